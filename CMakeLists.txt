@@ -1,0 +1,64 @@
+cmake_minimum_required(VERSION 3.25)
+project(Tilewise VERSION 0.1.0 LANGUAGES C CXX)
+
+option(TILEWISE_BUILD_TESTS "Build the unit tests" ON)
+option(TILEWISE_SANITIZE "Build with the address and undefined-behaviour sanitizers" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+
+include(cmake/dependencies.cmake)
+
+if(TILEWISE_SANITIZE)
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer -D_GLIBCXX_ASSERTIONS)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
+file(GLOB schema_files CONFIGURE_DEPENDS proto/*.proto)
+add_library(tilewise_schema STATIC ${schema_files})
+set(generated ${PROJECT_BINARY_DIR}/generated)
+file(MAKE_DIRECTORY ${generated})
+protobuf_generate(TARGET tilewise_schema IMPORT_DIRS ${PROJECT_SOURCE_DIR}
+                  PROTOC_OUT_DIR ${generated})
+target_include_directories(tilewise_schema SYSTEM PUBLIC ${generated})
+target_link_libraries(tilewise_schema PUBLIC protobuf::libprotobuf)
+# Generated code runs once, at start-up: build it quickly.
+target_compile_options(tilewise_schema PRIVATE -O1)
+set_target_properties(tilewise_schema PROPERTIES COMPILE_WARNING_AS_ERROR OFF)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
+set(unit_tests ${sources})
+list(FILTER unit_tests INCLUDE REGEX "_test\\.cpp$")
+list(FILTER sources EXCLUDE REGEX "(_test\\.cpp$|/src/cli/)")
+file(GLOB program_sources CONFIGURE_DEPENDS src/cli/*.cpp)
+list(FILTER program_sources EXCLUDE REGEX "_test\\.cpp$")
+
+add_library(tilewise_core STATIC ${sources})
+target_include_directories(tilewise_core PUBLIC src)
+target_compile_definitions(tilewise_core PUBLIC TILEWISE_VERSION="${PROJECT_VERSION}")
+target_compile_options(tilewise_core PUBLIC -Wall -Wextra -Wpedantic -Wshadow
+                       -Wno-missing-field-initializers)
+target_link_libraries(tilewise_core
+  PUBLIC tilewise_schema fmt::fmt nlohmann_json::nlohmann_json
+  PRIVATE DNNL::dnnl hwy::hwy PkgConfig::openblas OpenMP::OpenMP_CXX MPI::MPI_C
+          ZLIB::ZLIB PkgConfig::libzip Threads::Threads)
+
+add_executable(tilewise ${program_sources})
+target_link_libraries(tilewise PRIVATE tilewise_core CLI11::CLI11)
+
+if(TILEWISE_BUILD_TESTS)
+  find_package(doctest 2.4 CONFIG REQUIRED)
+  file(GLOB test_support CONFIGURE_DEPENDS tests/support/*.cpp)
+  add_executable(tilewise_tests ${unit_tests} ${test_support})
+  target_include_directories(tilewise_tests PRIVATE tests)
+  target_compile_definitions(tilewise_tests PRIVATE DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
+  target_compile_options(tilewise_tests PRIVATE -O1)
+  target_link_libraries(tilewise_tests PRIVATE tilewise_core doctest::doctest hwy::hwy)
+endif()

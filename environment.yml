@@ -1,0 +1,28 @@
+# Everything that builds, tests and lints Tilewise. `./run` installs it.
+name: tilewise
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - cxx-compiler
+  - cmake >=3.25
+  - ninja
+  - ccache
+  - pkg-config
+  - doctest >=2.4,<3
+  - clang-tools 22.*
+  - openmpi >=5,<6
+  - onednn >=3.13,<4 omp*
+  - openblas >=0.3.28 openmp*
+  - libhwy >=1.2,<2
+  - libprotobuf >=5
+  - cli11 >=2.4,<3
+  - fmt >=10
+  - nlohmann_json >=3.11,<4
+  - zlib
+  - libzip >=1.10,<2
+  - python >=3.11
+  - numpy >=2
+  - pytest
+  - ruff
+  - mypy

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "base/shape.hpp"
+
+namespace tilewise::cpu {
+
+/// The steps from row to row and from column to column. One of them is 1, unless it never counts.
+struct MatrixStrides {
+  Index row;
+  Index column;
+
+  MatrixStrides transposed() const { return {column, row}; }
+};
+
+/// The product of an m x k matrix `a` and a k x n matrix `b`, into `c`.
+struct Gemm {
+  Index m;
+  Index n;
+  Index k;
+  MatrixStrides a;
+  MatrixStrides b;
+  MatrixStrides c;
+  bool accumulate = false;
+};
+
+/// Uses all threads, unless it is called from a parallel region.
+template <class T> void gemm(const Gemm& shape, const T* a, const T* b, T* c);
+
+}  // namespace tilewise::cpu

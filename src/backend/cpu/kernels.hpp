@@ -1,0 +1,42 @@
+#pragma once
+
+#include "backend/backend.hpp"
+
+namespace tilewise::cpu {
+
+/// The arguments of `Backend::formats`.
+struct FormatQuery {
+  const Op& op;
+  const NodeTypes& types;
+  const std::vector<AxisOrder>& operands;
+  const AxisOrder& liked;
+};
+
+template <class Kind> const Kind& op_of(const Call& call) {
+  return dynamic_cast<const Kind&>(*call.op);
+}
+
+/// Builds `KernelFor<float>` or `KernelFor<double>`, by the type of the call's result.
+template <template <class> class KernelFor>
+std::unique_ptr<Kernel> make_typed(const Call& call, int threads) {
+  return with_type(call.results[0].dtype, [&]<class T>() -> std::unique_ptr<Kernel> {
+    return std::make_unique<KernelFor<T>>(call, threads);
+  });
+}
+
+Formats contract_formats(const FormatQuery& query);
+
+std::unique_ptr<Kernel> make_concat(const Call& call, int threads);
+std::unique_ptr<Kernel> make_contract(const Call& call, int threads);
+std::unique_ptr<Kernel> make_conv(const Call& call, int threads);
+std::unique_ptr<Kernel> make_copy(const Call& call, int threads);
+std::unique_ptr<Kernel> make_fused(const Call& call, int threads);
+std::unique_ptr<Kernel> make_iota(const Call& call, int threads);
+std::unique_ptr<Kernel> make_pool(const Call& call, int threads);
+std::unique_ptr<Kernel> make_random(const Call& call, int threads);
+std::unique_ptr<Kernel> make_tessellate(const Call& call, int threads);
+
+/// A convolution of any type and geometry, as matrix products.
+std::unique_ptr<Kernel> make_conv_by_gemm(const Call& call, int threads);
+
+}  // namespace tilewise::cpu

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "geometry/box.hpp"
+
+namespace tilewise::cpu {
+
+/// All threads, or one where waking the rest would cost more than about `work` operations.
+inline int threads_for(Index work, int available) { return work < 24'000 ? 1 : available; }
+
+/// Calls `body(thread)` once for each of [0, threads).
+template <class Body> void on_threads(int threads, const Body& body) {
+  if (threads == 1) {
+    body(0);
+    return;
+  }
+#pragma omp parallel for num_threads(threads) schedule(static, 1)
+  for (int thread = 0; thread < threads; ++thread) body(thread);
+}
+
+/// Calls `body(item)` for each of [0, items), in one run of neighbours per thread.
+template <class Body> void parallel_for(int threads, Index items, const Body& body) {
+  on_threads(threads, [&](int thread) {
+    const Interval share = even_piece(items, threads, thread);
+    for (Index item = share.begin; item < share.end; ++item) body(item);
+  });
+}
+
+}  // namespace tilewise::cpu

@@ -1,0 +1,74 @@
+#include "backend/cpu/simd/formula_loops.hpp"
+
+#include <array>
+#include <cmath>
+#include <limits>
+
+#include "backend/cpu/simd/scalar_math.hpp"
+#include "backend/cpu/simd/targets.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backend/cpu/simd/formula_loops.cpp"
+#include <hwy/foreach_target.h>
+
+#include <hwy/contrib/math/math-inl.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace tilewise::cpu::HWY_NAMESPACE {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+using namespace saves;
+
+#include "backend/cpu/simd/math.inc"
+#undef TW_INLINE
+#define TW_INLINE HWY_INLINE
+#include "scalar/operators.inc"
+
+template <class T, class Operator, int Which, int... I>
+HWY_INLINE void sweep(const Stream* arguments, T* result, Index count,
+                      std::integer_sequence<int, I...>) {
+  const Tag<T> d;
+  const std::array<const T*, sizeof...(I)> data = {static_cast<const T*>(arguments[I].data)...};
+  const std::array<Index, sizeof...(I)> masks = {arguments[I].mask...};
+  for (Index i = 0; i < count; i += hn::Lanes(d)) {
+    const Vec<T> y = formula<Operator, Which>(Vec<T>(hn::LoadU(d, data[I] + (i & masks[I])))...);
+    hn::StoreU(y.raw, d, result + i);
+  }
+}
+
+template <class T, class Operator, int Which>
+void loop(const Stream* arguments, void* result, Index count) {
+  sweep<T, Operator, Which>(arguments, static_cast<T*>(result), count,
+                            std::make_integer_sequence<int, arity<Operator>(Which)>());
+}
+
+FormulaLoop find_loop(int slot, DType dtype) {
+  FormulaLoop found = nullptr;
+  for_each_formula(Operators(), [&]<class Operator, int Which>() {
+    if constexpr (arity<Operator>(Which) > 0) {
+      if (slot == 0) {
+        found = dtype == DType::f32 ? loop<float, Operator, Which> : loop<double, Operator, Which>;
+      }
+    }
+    --slot;
+  });
+  return found;
+}
+
+}  // namespace
+}  // namespace tilewise::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tilewise::cpu {
+
+HWY_EXPORT(find_loop);
+
+FormulaLoop formula_loop(Formula formula, DType dtype) {
+  return HWY_DYNAMIC_DISPATCH(find_loop)(formula.slot(), dtype);
+}
+
+}  // namespace tilewise::cpu
+#endif

@@ -1,0 +1,178 @@
+// A SIMD vector with the arithmetic that scalar/operators.inc asks for. It is included once per
+// instruction set, inside that set's namespace.
+//
+// Each function takes any argument. Lanes outside the range of the fast method go to the C library,
+// and no lane's result depends on its neighbours, so a split cannot change it.
+
+template <class T> using Tag = hn::ScalableTag<T>;
+
+template <class T> struct Mask {
+  hn::Mask<Tag<T>> raw;
+};
+
+template <class T> struct Vec {
+  using Lane = T;
+  using Raw = hn::Vec<Tag<T>>;
+
+  HWY_INLINE explicit Vec(double value) : raw(hn::Set(Tag<T>(), static_cast<T>(value))) {}
+  HWY_INLINE Vec(Raw vector) : raw(vector) {}  // NOLINT(google-explicit-constructor)
+
+  Raw raw;
+};
+
+#define TW_BINARY(Result, function, Argument, Highway)                             \
+  template <class T> HWY_INLINE Result<T> function(Argument<T> a, Argument<T> b) { \
+    return {hn::Highway(a.raw, b.raw)};                                            \
+  }
+#define TW_UNARY(Result, function, Argument, Highway) \
+  template <class T> HWY_INLINE Result<T> function(Argument<T> a) { return {hn::Highway(a.raw)}; }
+
+TW_BINARY(Vec, operator+, Vec, Add)
+TW_BINARY(Vec, operator-, Vec, Sub)
+TW_BINARY(Vec, operator*, Vec, Mul)
+TW_BINARY(Vec, operator/, Vec, Div)
+TW_BINARY(Vec, copysign, Vec, CopySign)
+TW_BINARY(Mask, operator==, Vec, Eq)
+TW_BINARY(Mask, operator<, Vec, Lt)
+TW_BINARY(Mask, operator<=, Vec, Le)
+TW_BINARY(Mask, operator>, Vec, Gt)
+TW_BINARY(Mask, operator>=, Vec, Ge)
+TW_BINARY(Mask, operator&&, Mask, And)
+TW_BINARY(Mask, operator||, Mask, Or)
+TW_BINARY(Mask, operator!=, Mask, Xor)
+TW_UNARY(Mask, operator!, Mask, Not)
+TW_UNARY(Mask, isfinite, Vec, IsFinite)
+TW_UNARY(Vec, operator-, Vec, Neg)
+TW_UNARY(Vec, abs, Vec, Abs)
+TW_UNARY(Vec, sqrt, Vec, Sqrt)
+TW_UNARY(Vec, ceil, Vec, Ceil)
+TW_UNARY(Vec, floor, Vec, Floor)
+TW_UNARY(Vec, trunc, Vec, Trunc)
+
+#undef TW_BINARY
+#undef TW_UNARY
+
+template <class T> HWY_INLINE Vec<T> fma(Vec<T> a, Vec<T> b, Vec<T> c) {
+  return hn::MulAdd(a.raw, b.raw, c.raw);
+}
+template <class T> HWY_INLINE Vec<T> choose(Mask<T> condition, Vec<T> a, Vec<T> b) {
+  return hn::IfThenElse(condition.raw, a.raw, b.raw);
+}
+template <class V> HWY_INLINE V epsilon() {
+  return V(std::numeric_limits<typename V::Lane>::epsilon());
+}
+template <class T> HWY_INLINE Vec<T> by_type(double for_float, double for_double) {
+  return Vec<T>(sizeof(T) == 4 ? for_float : for_double);
+}
+template <class T> HWY_INLINE Vec<T> at_least(double low, Vec<T> x) {
+  return choose(x < Vec<T>(low), Vec<T>(low), x);
+}
+
+/// Halves go away from zero.
+template <class T> HWY_INLINE Vec<T> round(Vec<T> x) {
+  const Vec<T> whole = trunc(x);
+  return choose(abs(x - whole) >= Vec<T>(0.5), whole + copysign(Vec<T>(1), x), whole);
+}
+
+/// `fast` in the lanes where it is `valid`, and `exact(a, b)` in the others.
+template <class T>
+HWY_INLINE Vec<T> guarded(Mask<T> valid, Vec<T> fast, double (*exact)(double, double), Vec<T> a,
+                          Vec<T> b) {
+  const Tag<T> d;
+  if (HWY_LIKELY(hn::AllTrue(d, valid.raw))) return fast;
+  std::array<T, hn::MaxLanes(d)> first;
+  std::array<T, hn::MaxLanes(d)> second;
+  hn::StoreU(a.raw, d, first.data());
+  hn::StoreU(b.raw, d, second.data());
+  apply_by_lane(exact, first.data(), second.data(), first.size());
+  return choose(valid, fast, Vec<T>(hn::LoadU(d, first.data())));
+}
+
+#define TW_GUARDED(function, valid, fast)                          \
+  template <class T> HWY_INLINE Vec<T> function(Vec<T> x) {        \
+    using V = Vec<T>;                                              \
+    const Tag<T> d;                                                \
+    return guarded(valid, V(fast), exact_unary<::function>, x, x); \
+  }
+
+TW_GUARDED(exp, x <= by_type<T>(88, 706), hn::Exp(d, at_least(-1000, x).raw))
+TW_GUARDED(expm1, x <= by_type<T>(88, 706), hn::Expm1(d, at_least(-80, x).raw))
+TW_GUARDED(log, x >= V(std::numeric_limits<T>::min()) && isfinite(x), hn::Log(d, x.raw))
+TW_GUARDED(log1p, x > V(-1) && isfinite(x), hn::Log1p(d, x.raw))
+TW_GUARDED(sin, abs(x) <= V(1000), hn::Sin(d, x.raw))
+TW_GUARDED(cos, abs(x) <= V(1000), hn::Cos(d, x.raw))
+TW_GUARDED(tan, abs(x) <= V(1000), hn::Div(hn::Sin(d, x.raw), hn::Cos(d, x.raw)))
+TW_GUARDED(asin, abs(x) <= V(1), hn::Asin(d, x.raw))
+TW_GUARDED(acos, abs(x) <= V(1), hn::Acos(d, x.raw))
+TW_GUARDED(atan, isfinite(x), hn::Atan(d, x.raw))
+TW_GUARDED(sinh, abs(x) <= by_type<T>(88, 706), hn::Sinh(d, x.raw))
+TW_GUARDED(cosh, abs(x) <= by_type<T>(88, 706),
+           V(0.5) * (V(hn::Exp(d, abs(x).raw)) + V(1) / V(hn::Exp(d, abs(x).raw))))
+TW_GUARDED(tanh, isfinite(x), hn::Tanh(d, x.raw))
+TW_GUARDED(asinh, abs(x) <= V(1e18), hn::Asinh(d, x.raw))
+TW_GUARDED(acosh, x >= V(1) && x <= V(1e18), hn::Acosh(d, x.raw))
+TW_GUARDED(atanh, abs(x) < V(1), hn::Atanh(d, x.raw))
+
+#undef TW_GUARDED
+
+template <class T> HWY_INLINE Vec<T> fmod(Vec<T> a, Vec<T> b) {
+  using V = Vec<T>;
+  // With a fused multiply-add, the remainder of the right quotient is exact.
+  const V quotient = trunc(abs(a) / abs(b));
+  const V remainder = fma(-quotient, abs(b), abs(a));
+  const Mask<T> valid =
+      quotient <= V(HWY_NATIVE_FMA ? 0x1p22 : 2) && remainder >= V(0) && remainder < abs(b);
+  return guarded(valid, copysign(remainder, a), ::fmod, a, b);
+}
+
+/// `a` is positive. The error grows with `b * log(a)`, so floats work in double.
+template <class T> HWY_INLINE Vec<T> positive_power(Vec<T> a, Vec<T> b) {
+  if constexpr (sizeof(T) == 8) {
+    return exp(b * Vec<T>(hn::Log(Tag<T>(), a.raw)));
+  } else {
+    const Tag<double> wide;
+    const hn::Half<Tag<T>> half;
+    const auto low =
+        positive_power<double>(hn::PromoteLowerTo(wide, a.raw), hn::PromoteLowerTo(wide, b.raw));
+    const auto high =
+        positive_power<double>(hn::PromoteUpperTo(wide, a.raw), hn::PromoteUpperTo(wide, b.raw));
+    return hn::Combine(Tag<T>(), hn::DemoteTo(half, high.raw), hn::DemoteTo(half, low.raw));
+  }
+}
+
+template <class T> HWY_INLINE Vec<T> pow(Vec<T> a, Vec<T> b) {
+  using V = Vec<T>;
+  const V magnitude = positive_power(abs(a), b);
+  const Mask<T> is_accurate =
+      magnitude >= by_type<T>(1e-37, 1e-7) && magnitude <= by_type<T>(1e38, 1e7);
+  const Mask<T> is_ordinary = abs(a) >= V(std::numeric_limits<T>::min()) && isfinite(a) &&
+                              isfinite(b) && (a > V(0) || trunc(b) == b);
+  const Mask<T> is_even = trunc(V(0.5) * b) == V(0.5) * b;
+  return guarded(is_accurate && is_ordinary, choose(a > V(0) || is_even, magnitude, -magnitude),
+                 ::pow, a, b);
+}
+
+/// Clenshaw's sum, with as many terms as the type can show.
+template <class T> HWY_INLINE Vec<T> evaluate(const ChebyshevSeries& series, Vec<T> x) {
+  using V = Vec<T>;
+  const V u = (x - V(series.centre)) * V(1 / series.radius);
+  V later(0);
+  V latest(0);
+  for (int k = (sizeof(T) == 4 ? series.float_terms : series.double_terms) - 1; k > 0; --k) {
+    const V term = fma(u + u, latest, V(series.coefficients[k]) - later);
+    later = latest;
+    latest = term;
+  }
+  return fma(u, latest, V(series.coefficients[0]) - later);
+}
+
+/// For x >= 0.4.
+template <class T> HWY_INLINE Vec<T> erfc(Vec<T> x) {
+  const Vec<T> t = Vec<T>(2) / (Vec<T>(2) + x);
+  return exp(-x * x) * t * evaluate(erfc_series(), t);
+}
+
+template <class T> HWY_INLINE Vec<T> erf(Vec<T> x) {
+  using V = Vec<T>;
+  return choose(abs(x) < V(1), x * evaluate(erf_series(), x * x), copysign(V(1) - erfc(abs(x)), x));
+}

@@ -1,0 +1,190 @@
+#include "ops/tessellate.hpp"
+
+#include <array>
+
+#include "backend/cpu/kernels.hpp"
+#include "backend/cpu/parallel.hpp"
+#include "backend/cpu/simd/blocks.hpp"
+
+namespace tilewise::cpu {
+namespace {
+
+/// One axis of a tiling, on this rank. Coordinates are global.
+struct TiledAxis {
+  Index period;
+  Interval pattern;
+  Interval tiled;
+  Index pattern_stride;
+  Index tiled_stride;
+
+  /// The first tiled coordinate that reads entry `i` of the pattern. It may lie past the end.
+  Index first_reader(Index i) const {
+    return tiled.begin + (i - tiled.begin % period + period) % period;
+  }
+};
+
+/// The axes in memory order. Inner axes that do not repeat merge into the next one out.
+std::vector<TiledAxis> tiled_axes(const Call& call) {
+  const auto& op = op_of<Tessellate>(call);
+  const Layout& pattern = op.adjoint ? call.results[0] : call.operands[0];
+  const Layout& tiled = op.adjoint ? call.operands[0] : call.results[0];
+  std::vector<TiledAxis> axes;
+  for (const int axis : tiled.order()) {
+    TiledAxis next{op.pattern_shape(call.types)[axis], pattern.box[axis], tiled.box[axis],
+                   pattern.strides[axis], tiled.strides[axis]};
+    const Index n = next.period;
+    if (!axes.empty() && next.pattern == Interval{0, n} && next.tiled == next.pattern &&
+        axes.back().pattern_stride == n * next.pattern_stride &&
+        axes.back().tiled_stride == n * next.tiled_stride) {
+      const TiledAxis outer = axes.back();
+      axes.pop_back();
+      next.period = outer.period * n;
+      next.pattern = {outer.pattern.begin * n, outer.pattern.end * n};
+      next.tiled = {outer.tiled.begin * n, outer.tiled.end * n};
+    }
+    axes.push_back(next);
+  }
+  return axes;
+}
+
+/// Walks the rows of one of the two tensors, in chunks, and leaves each chunk to `Derived::fill`.
+template <class Derived> class RowKernel : public Kernel {
+ public:
+  void run(const Addresses& at) final {
+    const Interval row = inner_.*written_;
+    const Index chunks = ceil_div(row.size(), chunk);
+    Index rows = 1;
+    for (const TiledAxis& axis : outer_) rows *= (axis.*written_).size();
+    parallel_for(threads_, rows * chunks, [&](Index item) {
+      const Index begin = row.begin + item % chunks * chunk;
+      static_cast<const Derived*>(this)->fill(at, item / chunks,
+                                              {begin, std::min(begin + chunk, row.end)});
+    });
+  }
+
+ private:
+  friend Derived;
+  static constexpr Index chunk = 2048;
+
+  RowKernel(const Call& call, int threads, Interval TiledAxis::* written)
+      : outer_(tiled_axes(call)),
+        inner_(outer_.back()),
+        written_(written),
+        threads_(threads_for(volume(call.loops), threads)) {
+    outer_.pop_back();
+    std::ranges::reverse(outer_);
+  }
+
+  /// From the inside out.
+  std::vector<TiledAxis> outer_;
+  TiledAxis inner_;
+  Interval TiledAxis::* written_;
+  int threads_;
+};
+
+template <class T> class TessellateKernel final : public RowKernel<TessellateKernel<T>> {
+ public:
+  TessellateKernel(const Call& call, int threads)
+      : RowKernel<TessellateKernel>(call, threads, &TiledAxis::tiled) {}
+
+  void fill(const Addresses& at, Index row, Interval columns) const {
+    const T* source = at.operand<T>();
+    T* target = at.result<T>();
+    for (const TiledAxis& axis : this->outer_) {
+      const Index j = row % axis.tiled.size();
+      row /= axis.tiled.size();
+      source += ((axis.tiled.begin + j) % axis.period - axis.pattern.begin) * axis.pattern_stride;
+      target += j * axis.tiled_stride;
+    }
+    const auto [period, pattern, tiled, read, write] = this->inner_;
+    target += (columns.begin - tiled.begin) * write;
+    // One period comes from the pattern. After that the row copies itself, doubling each time.
+    Index done = 0;
+    for (const Index first = std::min(period, columns.size()); done < first;) {
+      const Index phase = (columns.begin + done) % period;
+      const Index count = std::min(period - phase, first - done);
+      copy(source + (phase - pattern.begin) * read, read, target + done * write, write, count);
+      done += count;
+    }
+    for (; done < columns.size(); done *= 2) {
+      copy(target, write, target + done * write, write, std::min(done, columns.size() - done));
+    }
+  }
+
+ private:
+  static void copy(const T* source, Index read, T* target, Index write, Index count) {
+    if (read == 1 && write == 1) {
+      std::copy_n(source, count, target);
+    } else {
+      for (Index i = 0; i < count; ++i) target[i * write] = source[i * read];
+    }
+  }
+};
+
+/// Each chunk of the pattern gathers its own terms, in double, so threads never meet.
+template <class T> class AdjointKernel final : public RowKernel<AdjointKernel<T>> {
+ public:
+  AdjointKernel(const Call& call, int threads)
+      : RowKernel<AdjointKernel>(call, threads, &TiledAxis::pattern) {}
+
+  void fill(const Addresses& at, Index row, Interval columns) const {
+    std::array<double, AdjointKernel::chunk> totals;
+    std::fill_n(totals.begin(), columns.size(), 0);
+    add_rows(0, row, at.operand<T>(), columns, totals.data());
+    const TiledAxis& inner = this->inner_;
+    T* target = at.result<T>() + (columns.begin - inner.pattern.begin) * inner.pattern_stride;
+    for (const TiledAxis& axis : this->outer_) {
+      target += row % axis.pattern.size() * axis.pattern_stride;
+      row /= axis.pattern.size();
+    }
+    for (Index i = 0; i < columns.size(); ++i) {
+      target[i * inner.pattern_stride] = static_cast<T>(totals[i]);
+    }
+  }
+
+ private:
+  /// Adds every tiled row that reads the given row of the pattern.
+  void add_rows(int depth, Index row, const T* source, Interval columns, double* totals) const {
+    if (depth == count_of(this->outer_)) {
+      add_row(source, columns, totals);
+      return;
+    }
+    const TiledAxis& axis = this->outer_[depth];
+    const Index i = axis.pattern.begin + row % axis.pattern.size();
+    for (Index j = axis.first_reader(i); j < axis.tiled.end; j += axis.period) {
+      add_rows(depth + 1, row / axis.pattern.size(),
+               source + (j - axis.tiled.begin) * axis.tiled_stride, columns, totals);
+    }
+  }
+
+  void add_row(const T* source, Interval columns, double* totals) const {
+    const auto [period, pattern, tiled, unused, stride] = this->inner_;
+    for (Index base = tiled.begin / period * period; base < tiled.end;) {
+      const Interval run = intersect(tiled, {base + columns.begin, base + columns.end});
+      // Whole periods lie back to back, so a few at once make the rows of one dense matrix.
+      const Index repeats =
+          run.size() == period ? std::min<Index>((tiled.end - base) / period, 32) : 1;
+      if (!run.empty()) {
+        const T* terms = source + (run.begin - tiled.begin) * stride;
+        double* sums = totals + (run.begin - base - columns.begin);
+        if (stride == 1) {
+          routines_.reduce(terms, {repeats, run.size(), 0, 1}, Reduction::sum, sums);
+        } else {
+          for (Index i = 0; i < repeats * run.size(); ++i) sums[i % period] += terms[i * stride];
+        }
+      }
+      base += repeats * period;
+    }
+  }
+
+  BlockRoutines<T> routines_ = block_routines<T>();
+};
+
+}  // namespace
+
+std::unique_ptr<Kernel> make_tessellate(const Call& call, int threads) {
+  return op_of<Tessellate>(call).adjoint ? make_typed<AdjointKernel>(call, threads)
+                                         : make_typed<TessellateKernel>(call, threads);
+}
+
+}  // namespace tilewise::cpu

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <algorithm>
+#include <string>
+#include <vector>
+
+#include "base/error.hpp"
+
+namespace tilewise {
+
+/// Runs `body`, and puts `place` in front of any complaint about the input.
+template <class Body> decltype(auto) in_context(std::string_view place, Body&& body) {
+  try {
+    return body();
+  } catch (const InputError& error) {
+    reject("{}: {}", place, error.what());
+  }
+}
+
+/// Things that the user should know but that need not stop the run. Each is kept once.
+class Notices {
+ public:
+  template <class... Args> void add(fmt::format_string<Args...> format, Args&&... args) {
+    std::string text = fmt::format(format, std::forward<Args>(args)...);
+    if (std::ranges::count(lines_, text) == 0) lines_.push_back(std::move(text));
+  }
+  const std::vector<std::string>& lines() const { return lines_; }
+
+ private:
+  std::vector<std::string> lines_;
+};
+
+}  // namespace tilewise

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <source_location>
+#include <stdexcept>
+#include <utility>
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+namespace tilewise {
+
+/// A fault in what the user gave us. The message names the place, the cause and the remedy.
+class InputError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+template <class... Args>
+[[noreturn]] void reject(fmt::format_string<Args...> format, Args&&... args) {
+  throw InputError(fmt::format(format, std::forward<Args>(args)...));
+}
+
+[[noreturn]] void internal_error(std::string_view what,
+                                 std::source_location where = std::source_location::current());
+
+/// Guards against our own bugs, in every build. Bad input goes to `reject` instead.
+inline void ensure(bool holds, std::string_view what,
+                   std::source_location where = std::source_location::current()) {
+  if (!holds) internal_error(what, where);
+}
+
+}  // namespace tilewise

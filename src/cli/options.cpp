@@ -1,0 +1,212 @@
+#include "cli/options.hpp"
+
+#include <array>
+
+#include <CLI/CLI.hpp>
+
+#include "base/text.hpp"
+#include "cli/host.hpp"
+#include "schema/messages.hpp"
+
+namespace tilewise {
+namespace {
+
+constexpr const char* hidden = "";
+
+/// LBANN's flags that tune or trace its internals, and so cannot change a result here.
+constexpr std::array idle_flags = {"serialize_io",
+                                   "hydrogen_block_size",
+                                   "trainer_grid_height",
+                                   "num_io_threads",
+                                   "max_io_thread_rngs",
+                                   "disable_background_io_activity",
+                                   "use_data_store",
+                                   "preload_data_store",
+                                   "node_sizes_vary",
+                                   "keep_sample_order",
+                                   "load_full_sample_list_once",
+                                   "ltfb_verbose",
+                                   "multitrainer_verbose",
+                                   "print_affinity",
+                                   "stack_trace_to_file",
+                                   "disable_signal_handler",
+                                   "no_inplace",
+                                   "no_backprop_disable",
+                                   "disable-cudnn-tensor-ops",
+                                   "init_shmem",
+                                   "init_nvshmem",
+                                   "caliper",
+                                   "data_store_"};
+
+constexpr std::array unsupported_flags = {"generate_multi_proto",
+                                          "sample_list_",
+                                          "checkpoint_dir",
+                                          "ckpt_dir",
+                                          "restart_dir",
+                                          "load_model_weights_dir",
+                                          "load_model_weights_dir_is_complete",
+                                          "num-subgrids",
+                                          "num-subgrids-block-order",
+                                          "trainer_",
+                                          "hang",
+                                          "ltfb_allow_global_statistics",
+                                          "memory-limit"};
+
+/// Entries that end with an underscore are prefixes.
+template <class Flags> bool lists(const Flags& flags, const std::string& name) {
+  return std::ranges::any_of(flags, [&](std::string_view flag) {
+    return flag.ends_with('_') ? name.starts_with(flag) : name == flag;
+  });
+}
+
+void handle_other(const std::string& argument, const CLI::App& app, Notices& notices) {
+  if (!argument.starts_with("--")) {
+    reject("cannot read the argument '{}'. Flags have the form --name=value, as in --prototext={}.",
+           argument, argument);
+  }
+  const std::string name = argument.substr(2, argument.find('=') - 2);
+  if (lists(idle_flags, name)) {
+    notices.add("--{} has no effect", name);
+    return;
+  }
+  if (lists(unsupported_flags, name)) refuse("--" + name);
+  Names known;
+  for (const CLI::Option* option : app.get_options()) known.push_back(option->get_name());
+  reject("there is no flag --{}.{}", name,
+         or_default(suggestion("--" + name, known), " See 'tilewise --help'."));
+}
+
+void add_overrides(CLI::App& app, Overrides& overrides) {
+  app.option_defaults()->group("Overrides of the experiment");
+  app.add_option("--mini_batch_size", overrides.mini_batch_size,
+                 "Samples per step, over all ranks");
+  app.add_option("--num_epochs", overrides.num_epochs, "Passes over the training data");
+  app.add_option("--random_seed,--rand_seed", overrides.random_seed, "Seed of all random numbers")
+      ->envname("LBANN_RANDOM_SEED");
+  app.add_option("--data_filedir", overrides.data_folder,
+                 "Folder of every reader. For one role there are --data_filedir_ROLE, "
+                 "--data_filename_ROLE and --label_filename_ROLE: train, validate or test");
+  auto* fraction = app.add_option("--data_reader_fraction", overrides.fraction,
+                                  "Share of each reader's samples");
+  app.add_option("--absolute_sample_count", overrides.sample_count,
+                 "Number of each reader's samples")
+      ->excludes(fraction);
+  app.add_flag("--disable_distconv", overrides.drop_strategies, "Drop every parallel_strategy")
+      ->envname("LBANN_DISABLE_DISTCONV");
+  for (const std::string role : {"train", "validate", "test"}) {
+    Overrides::ReaderFiles& files = overrides.readers[role];
+    app.add_option("--data_filedir_" + role, files.folder)->group(hidden);
+    app.add_option("--data_filename_" + role, files.data)->group(hidden);
+    app.add_option("--label_filename_" + role, files.labels)->group(hidden);
+  }
+}
+
+void add_running(CLI::App& app, Options& options) {
+  app.option_defaults()->group("Running");
+  app.add_option("--split", options.split,
+                 "Ranks along sample, channel, depth, height and width, as in sample=2,depth=2")
+      ->type_name("MESH");
+  const auto set_device = [&](const std::string& device) {
+    if (device == "gpu") refuse("--device=gpu", "Use --device=cpu.");
+    options.all_on_cpu = true;
+  };
+  app.add_option_function<std::string>("--device", set_device, "Replaces every device in the file")
+      ->check(CLI::IsMember({"cpu", "gpu"}));
+  app.add_flag("--disable_cuda", options.all_on_cpu)->group(hidden);
+  app.add_option("--threads,--omp_num_threads", options.threads,
+                 "Per rank. Default: its share of its cores")
+      ->check(CLI::Range(1, max_threads));
+  app.add_option("--procs_per_trainer", options.procs_per_trainer)
+      ->envname("LBANN_PROCS_PER_TRAINER")
+      ->group(hidden);
+  const auto set_subgrids = [](int count) {
+    if (count > 1) refuse("LBANN_NUM_SUBGRIDS", "Unset it.");
+  };
+  app.add_option_function<int>("--lbann_num_subgrids", set_subgrids)
+      ->envname("LBANN_NUM_SUBGRIDS")
+      ->group(hidden);
+  app.add_option("--gradient-check-limit", options.gradient_check_limit,
+                 "Entries of each weights object that check_gradients probes")
+      ->check(CLI::PositiveNumber.description(""));
+  app.add_flag("--exit_after_setup", options.exit_after_setup,
+               "Check and compile, but do not train");
+  app.add_flag("--poison", options.poison, "For debugging: fill unused memory with NaN");
+}
+
+void add_output(CLI::App& app, Options& options) {
+  app.option_defaults()->group("Output");
+  app.add_option("--report", options.report, "Write steps, metrics and memory as JSON")
+      ->type_name("FILE");
+  app.add_option("--write-experiment", options.write_experiment,
+                 "Write the experiment back in one piece; after training, with the trained weights")
+      ->type_name("FILE");
+  const auto set_style = [&](const std::string& style) {
+    if (style == "bar") options.progress = ProgressStyle::bar;
+    if (style == "lines") options.progress = ProgressStyle::lines;
+    if (style == "none") options.progress = ProgressStyle::none;
+  };
+  app.add_option_function<std::string>("--progress", set_style,
+                                       "Default: a bar on a terminal, else lines")
+      ->check(CLI::IsMember({"auto", "bar", "lines", "none"}));
+  app.add_flag("--verbose", options.verbose, "Describe the model before training");
+}
+
+/// Removes the command word, if there is one.
+std::string take_command(std::vector<std::string>& arguments) {
+  if (arguments.empty() || arguments[0].starts_with('-')) return "train";
+  std::string command = arguments[0];
+  arguments.erase(arguments.begin());
+  if (command == "plan" || command == "predict") {
+    refuse(fmt::format("the command '{}'", command), "Use train or describe.");
+  }
+  if (command != "train" && command != "describe") {
+    reject("there is no command '{}'. Use train or describe, with --prototext=FILE.", command);
+  }
+  return command;
+}
+
+}  // namespace
+
+Options parse_options(std::vector<std::string> arguments, Notices& notices) {
+  Options options;
+  CLI::App app("Trains neural networks whose samples or layers are too big for one device.",
+               "tilewise");
+  app.usage(
+      "Usage: tilewise [train|describe] --prototext=FILE [FLAGS]\n"
+      "  train     Train, validate and test. For more ranks: mpirun -n N tilewise ...\n"
+      "  describe  Check the experiment, and list its layers, operators and weights");
+  app.set_version_flag("--version", "Tilewise " TILEWISE_VERSION);
+  app.allow_extras();
+  app.option_defaults()->multi_option_policy(CLI::MultiOptionPolicy::Throw)->group("Experiment");
+  constexpr std::array parts = {"prototext", "model", "reader", "metadata", "optimizer"};
+  std::array<std::optional<std::string>, parts.size()> files;
+  for (std::size_t i = 0; i < parts.size(); ++i) {
+    app.add_option(fmt::format("--{}", parts[i]), files[i],
+                   i == 0 ? "The experiment, as text or .protobin" : "A part of it, to merge in")
+        ->type_name("FILE");
+  }
+  add_running(app, options);
+  add_output(app, options);
+  add_overrides(app, options.overrides);
+
+  if (arguments.empty()) return {.text = app.help()};
+  options.command = take_command(arguments);
+  try {
+    std::ranges::reverse(arguments);
+    app.parse(arguments);
+  } catch (const CLI::CallForHelp&) {
+    return {.text = app.help()};
+  } catch (const CLI::CallForVersion& version) {
+    return {.text = version.what()};
+  } catch (const CLI::ParseError& error) {
+    reject("{}. See 'tilewise --help'.", error.what());
+  }
+  for (const std::string& argument : app.remaining()) handle_other(argument, app, notices);
+  for (const auto& file : files) {
+    if (file) options.files.push_back(*file);
+  }
+  if (options.files.empty()) reject("there is no experiment. Pass --prototext=FILE.");
+  return options;
+}
+
+}  // namespace tilewise

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <limits>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/context.hpp"
+#include "base/shape.hpp"
+#include "train/console.hpp"
+
+namespace tilewise {
+
+/// Flags that replace settings of the experiment's files.
+struct Overrides {
+  struct ReaderFiles {
+    std::optional<std::string> folder;
+    std::optional<std::string> data;
+    std::optional<std::string> labels;
+  };
+
+  std::optional<Index> mini_batch_size;
+  std::optional<Index> num_epochs;
+  std::optional<Index> random_seed;
+  std::optional<std::string> data_folder;
+  std::optional<double> fraction;
+  std::optional<Index> sample_count;
+  /// By role.
+  std::map<std::string, ReaderFiles> readers;
+  bool drop_strategies = false;
+};
+
+/// The command line.
+struct Options {
+  /// "train" or "describe". It is empty if there is only `text` to print.
+  std::string command;
+  std::string text;
+  /// In the order in which they merge.
+  std::vector<std::string> files;
+  Overrides overrides;
+  std::optional<std::string> split;
+  bool all_on_cpu = false;
+  std::optional<int> threads;
+  std::optional<int> procs_per_trainer;
+  Index gradient_check_limit = std::numeric_limits<Index>::max();
+  std::optional<std::string> report;
+  std::optional<std::string> write_experiment;
+  /// None leaves the choice to what the output is.
+  std::optional<ProgressStyle> progress;
+  bool verbose = false;
+  bool exit_after_setup = false;
+  bool poison = false;
+};
+
+/// `arguments` lacks the program's name.
+Options parse_options(std::vector<std::string> arguments, Notices& notices);
+
+}  // namespace tilewise

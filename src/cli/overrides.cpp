@@ -1,0 +1,52 @@
+#include "cli/overrides.hpp"
+
+#include "schema/mode.hpp"
+
+namespace tilewise {
+namespace {
+
+void override_readers(const Overrides& overrides, proto::DataReader& data) {
+  auto& readers = *data.mutable_reader();
+  for (proto::Reader& reader : readers) {
+    if (overrides.data_folder) reader.set_data_filedir(*overrides.data_folder);
+    if (overrides.fraction || overrides.sample_count) {
+      reader.set_fraction_of_data_to_use(overrides.fraction.value_or(0));
+      reader.set_absolute_sample_count(overrides.sample_count.value_or(0));
+      reader.clear_first_n();
+    }
+  }
+  for (const auto& [role, files] : overrides.readers) {
+    if (!files.folder && !files.data && !files.labels) continue;
+    const auto reader = std::ranges::find(
+        readers, parse_mode(role), [](const proto::Reader& one) { return parse_mode(one.role()); });
+    if (reader == readers.end()) {
+      reject(
+          "a flag sets the files for '{}', but no reader has that role. Add one, or drop the flag.",
+          role);
+    }
+    if (files.folder) reader->set_data_filedir(*files.folder);
+    if (files.data) reader->set_data_filename(*files.data);
+    if (files.labels) reader->set_label_filename(*files.labels);
+  }
+}
+
+}  // namespace
+
+void load_experiment(const Options& options, Experiment& experiment) {
+  for (const std::string& path : options.files) experiment.merge_file(path);
+  const Overrides& overrides = options.overrides;
+  proto::LbannPB& root = experiment.root;
+  if (overrides.mini_batch_size)
+    root.mutable_trainer()->set_mini_batch_size(*overrides.mini_batch_size);
+  if (overrides.random_seed) root.mutable_trainer()->set_random_seed(*overrides.random_seed);
+  if (root.has_data_reader()) override_readers(overrides, *root.mutable_data_reader());
+  if (!root.has_model()) return;
+  if (overrides.num_epochs) root.mutable_model()->set_num_epochs(*overrides.num_epochs);
+  if (options.all_on_cpu) root.mutable_model()->set_disable_cuda(true);
+  if (overrides.drop_strategies) {
+    for (proto::Layer& layer : *root.mutable_model()->mutable_layer())
+      layer.clear_parallel_strategy();
+  }
+}
+
+}  // namespace tilewise

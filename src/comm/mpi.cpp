@@ -1,0 +1,202 @@
+#include "comm/mpi.hpp"
+
+#include <mpi.h>
+
+#include <chrono>
+#include <cstdlib>
+#include <map>
+#include <numeric>
+#include <thread>
+
+#include "base/error.hpp"
+
+namespace tilewise {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// MPI 3 counts in `int`, so anything larger travels in pieces.
+constexpr std::size_t max_piece_bytes = std::size_t{1} << 30;
+
+template <class Visit> void for_each_piece(std::span<std::byte> bytes, Visit visit) {
+  for (std::size_t done = 0; done < bytes.size(); done += max_piece_bytes) {
+    visit(bytes.data() + done, static_cast<int>(std::min(max_piece_bytes, bytes.size() - done)));
+  }
+}
+
+/// Requests that `post` starts. MPI's default error handler ends the job if one fails.
+class Requests final : public Communication {
+ public:
+  using Post = std::function<void(std::vector<MPI_Request>&)>;
+
+  Requests(int& in_flight, Post post) : in_flight_(in_flight), post_(std::move(post)) {}
+
+  void start() override {
+    requests_.clear();
+    post_(requests_);
+    ++in_flight_;
+  }
+
+  void wait() override {
+    MPI_Waitall(count_of(requests_), requests_.data(), MPI_STATUSES_IGNORE);
+    --in_flight_;
+  }
+
+ private:
+  int& in_flight_;
+  Post post_;
+  std::vector<MPI_Request> requests_;
+};
+
+/// Polls until `holds` or until the time is up.
+bool becomes_true(std::chrono::seconds patience, const std::function<bool()>& holds) {
+  const auto deadline = std::chrono::steady_clock::now() + patience;
+  while (!holds()) {
+    if (std::chrono::steady_clock::now() > deadline) return false;
+    std::this_thread::sleep_for(1ms);
+  }
+  return true;
+}
+
+class World final : public MpiCommunicator {
+ public:
+  World() {
+    int provided = 0;
+    MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank_);
+    MPI_Comm_size(MPI_COMM_WORLD, &size_);
+    MPI_Comm_dup(MPI_COMM_WORLD, &failures_);
+    MPI_Comm_dup(MPI_COMM_WORLD, &messages_);
+    groups_[axis_range(0, size_)] = MPI_COMM_WORLD;
+  }
+  ~World() override { MPI_Finalize(); }
+
+  int rank() const override { return rank_; }
+  int size() const override { return size_; }
+
+  std::unique_ptr<Communication> exchange(std::vector<Message> sends,
+                                          std::vector<Message> receives) override {
+    return std::make_unique<Requests>(in_flight_, [=, this](std::vector<MPI_Request>& requests) {
+      for (const Message& message : receives) {
+        for_each_piece(message.bytes, [&](std::byte* data, int size) {
+          MPI_Irecv(data, size, MPI_BYTE, message.peer, 0, messages_, &requests.emplace_back());
+        });
+      }
+      for (const Message& message : sends) {
+        for_each_piece(message.bytes, [&](std::byte* data, int size) {
+          MPI_Isend(data, size, MPI_BYTE, message.peer, 0, messages_, &requests.emplace_back());
+        });
+      }
+    });
+  }
+
+  std::unique_ptr<Communication> all_reduce(const std::vector<int>& group,
+                                            std::span<std::byte> bytes, DType dtype,
+                                            Reduction reduction) override {
+    MPI_Comm members = communicator_of(group);
+    return std::make_unique<Requests>(in_flight_, [=](std::vector<MPI_Request>& requests) {
+      for_each_piece(bytes, [&](std::byte* data, int size) {
+        MPI_Iallreduce(MPI_IN_PLACE, data, static_cast<int>(size / size_of(dtype)),
+                       dtype == DType::f32 ? MPI_FLOAT : MPI_DOUBLE,
+                       reduction == Reduction::sum ? MPI_SUM : MPI_MAX, members,
+                       &requests.emplace_back());
+      });
+    });
+  }
+
+  void poll() override {
+    if (in_flight_ > 0) has_message(messages_);
+  }
+
+  std::pair<std::vector<std::vector<int>>, int> gather_on_host(
+      const std::vector<int>& numbers) override {
+    MPI_Comm host = MPI_COMM_NULL;
+    MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, rank_, MPI_INFO_NULL, &host);
+    int place = 0;
+    int neighbours = 0;
+    MPI_Comm_rank(host, &place);
+    MPI_Comm_size(host, &neighbours);
+    std::vector<std::vector<int>> gathered(neighbours, numbers);
+    for (int root = 0; root < neighbours; ++root) {
+      int count = count_of(numbers);
+      MPI_Bcast(&count, 1, MPI_INT, root, host);
+      gathered[root].resize(count);
+      MPI_Bcast(gathered[root].data(), count, MPI_INT, root, host);
+    }
+    MPI_Comm_free(&host);
+    return {gathered, place};
+  }
+
+  void fail(int status, const std::function<void()>& report) override {
+    // Tell the higher ranks, which then leave the report to a lower one.
+    std::vector<MPI_Request> notices(size_ - rank_ - 1);
+    for (int i = 0; i < count_of(notices); ++i) {
+      MPI_Isend(nullptr, 0, MPI_BYTE, rank_ + 1 + i, 0, failures_, &notices[i]);
+    }
+    MPI_Request everyone = MPI_REQUEST_NULL;
+    MPI_Ibarrier(failures_, &everyone);
+    const auto all_failed = [&] {
+      int done = 0;
+      MPI_Test(&everyone, &done, MPI_STATUS_IGNORE);
+      return done != 0;
+    };
+
+    bool has_reported = false;
+    if (!becomes_true(2s, all_failed)) {
+      has_reported = !has_message(failures_);
+      if (has_reported) report();
+      // Time for the launcher to pass the report on, or for the lower rank to make it.
+      if (!becomes_true(has_reported ? 1s : 10s, all_failed)) MPI_Abort(MPI_COMM_WORLD, status);
+    }
+    for (int lower = 0; lower < rank_; ++lower) {
+      MPI_Recv(nullptr, 0, MPI_BYTE, lower, 0, failures_, MPI_STATUS_IGNORE);
+    }
+    MPI_Waitall(count_of(notices), notices.data(), MPI_STATUSES_IGNORE);
+    int reports = has_reported ? 1 : 0;
+    MPI_Allreduce(MPI_IN_PLACE, &reports, 1, MPI_INT, MPI_SUM, failures_);
+    if (reports == 0 && rank_ == 0) report();
+  }
+
+ private:
+  static bool has_message(MPI_Comm communicator) {
+    int found = 0;
+    MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, communicator, &found, MPI_STATUS_IGNORE);
+    return found != 0;
+  }
+
+  /// Only the group's members take part in making it.
+  MPI_Comm communicator_of(const std::vector<int>& ranks) {
+    const auto [entry, is_new] = groups_.try_emplace(ranks, MPI_COMM_NULL);
+    if (is_new) {
+      MPI_Group world = MPI_GROUP_NULL;
+      MPI_Group members = MPI_GROUP_NULL;
+      MPI_Comm_group(MPI_COMM_WORLD, &world);
+      MPI_Group_incl(world, count_of(ranks), ranks.data(), &members);
+      MPI_Comm_create_group(MPI_COMM_WORLD, members, 0, &entry->second);
+      MPI_Group_free(&members);
+      MPI_Group_free(&world);
+    }
+    return entry->second;
+  }
+
+  int rank_ = 0;
+  int size_ = 1;
+  int in_flight_ = 0;
+  MPI_Comm messages_ = MPI_COMM_NULL;
+  MPI_Comm failures_ = MPI_COMM_NULL;
+  std::map<std::vector<int>, MPI_Comm> groups_;
+};
+
+}  // namespace
+
+bool has_launcher() {
+  constexpr std::array markers = {"OMPI_COMM_WORLD_SIZE", "PMIX_RANK",      "PMI_RANK",
+                                  "SLURM_STEP_NUM_TASKS", "FLUX_TASK_RANK", "PALS_RANKID",
+                                  "MV2_COMM_WORLD_SIZE",  "ALPS_APP_PE"};
+  return std::ranges::any_of(markers,
+                             [](const char* name) { return std::getenv(name) != nullptr; });
+}
+
+std::unique_ptr<MpiCommunicator> MpiCommunicator::create() { return std::make_unique<World>(); }
+
+}  // namespace tilewise

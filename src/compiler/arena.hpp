@@ -1,0 +1,10 @@
+#pragma once
+
+#include "compiler/program.hpp"
+
+namespace tilewise {
+
+/// Places the buffers so that those alive at the same time do not overlap, and sets `arena_bytes`.
+void plan_arena(Program& program);
+
+}  // namespace tilewise

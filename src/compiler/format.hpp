@@ -1,0 +1,18 @@
+#pragma once
+
+#include "backend/backend.hpp"
+
+namespace tilewise {
+
+/// The same on every rank, so that messages need no description.
+struct FormatPlan {
+  /// For each node.
+  std::vector<Formats> nodes;
+  /// For each value.
+  std::vector<AxisOrder> orders;
+};
+
+/// Chooses the order of each value's axes in memory. Inputs and variables are row-major.
+FormatPlan choose_formats(const Graph& graph, const Backend& backend);
+
+}  // namespace tilewise

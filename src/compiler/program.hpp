@@ -1,0 +1,89 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "backend/backend.hpp"
+
+namespace tilewise {
+
+/// A variable as a graph declares it.
+struct Declaration {
+  std::string name;
+  Type type;
+  double initial = 0;
+};
+
+struct Buffer {
+  Index bytes = 0;
+  /// A variable's buffer outlasts the run. The others lie in the arena.
+  std::optional<Declaration> variable;
+  Index arena_offset = 0;
+  /// The steps from the first that touches it to the last.
+  Interval lifetime;
+};
+
+/// A box of a tensor, somewhere in a buffer.
+struct Tile {
+  int buffer = 0;
+  /// In bytes.
+  Index offset = 0;
+  Layout layout;
+
+  Tile part(const Box& box) const {
+    const Index skipped = volume(box) == 0 ? 0 : layout.offset_of(box) * size_of(layout.dtype);
+    return {buffer, offset + skipped, {layout.dtype, box, layout.strides}};
+  }
+  bool operator==(const Tile&) const = default;
+};
+
+namespace steps {
+
+/// Runs a kernel. `kernel` and `workspace` are set once the buffers are final.
+struct Compute {
+  Call call;
+  std::shared_ptr<Kernel> kernel;
+  int workspace = 0;
+};
+/// Fills a row-major tile with a box of an input, which has the given shape.
+struct Feed {
+  std::string name;
+  Shape shape;
+};
+/// Starts sending each read tile, and receiving each written one. All are dense.
+struct Exchange {
+  std::vector<int> send_peers;
+  std::vector<int> receive_peers;
+};
+/// Starts combining the written tile in place.
+struct AllReduce {
+  std::vector<int> group;
+  Reduction reduction;
+};
+/// Finishes what an earlier step started, and lists the same tiles.
+struct Wait {
+  int start;
+};
+
+}  // namespace steps
+
+struct Step {
+  std::variant<steps::Compute, steps::Feed, steps::Exchange, steps::AllReduce, steps::Wait> action;
+  std::vector<Tile> reads;
+  std::vector<Tile> writes;
+  /// The layer that it serves, as an index into the graph's origins.
+  int origin = 0;
+};
+
+/// Everything that one rank does in one run of a graph.
+struct Program {
+  std::vector<Buffer> buffers;
+  std::vector<Step> steps;
+  /// Whole and row-major.
+  std::vector<Tile> outputs;
+  Index arena_bytes = 0;
+};
+
+}  // namespace tilewise

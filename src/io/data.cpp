@@ -1,0 +1,147 @@
+#include "io/data.hpp"
+
+#include <cmath>
+#include <numeric>
+
+#include "io/readers.hpp"
+
+namespace tilewise {
+namespace {
+
+/// Every rank lists the samples of a pass.
+constexpr Index max_samples = Index{1} << 31;
+
+/// floor(fraction * total), where 0.29 of 100 is 29 although the nearest double is a little less.
+Index share_of(double fraction, Index total) {
+  return static_cast<Index>(std::floor(fraction * static_cast<double>(total) * (1 + 1e-14)));
+}
+
+Index selected_count(const proto::Reader& reader, Index available) {
+  const double fraction = reader.fraction_of_data_to_use();
+  const Index count = reader.absolute_sample_count();
+  if ((fraction == 0) == (count == 0)) {
+    reject(
+        "set exactly one of fraction_of_data_to_use and absolute_sample_count. For all the data, "
+        "write fraction_of_data_to_use: 1.0.");
+  }
+  if (count < 0 || count > available) {
+    reject("absolute_sample_count is {}. Use 1 to {}, the number of samples.", count, available);
+  }
+  if (count > 0) return count;
+  if (!(0 < fraction && fraction <= 1) || share_of(fraction, available) == 0) {
+    reject("fraction_of_data_to_use is {} of {} samples. Use a fraction up to 1 that leaves some.",
+           fraction, available);
+  }
+  return share_of(fraction, available);
+}
+
+std::vector<Index> select_samples(const proto::Reader& reader, Index available,
+                                  RandomStream shuffler) {
+  if (reader.first_n() < 0 || reader.first_n() > available) {
+    reject("first_n is {}. Use 1 to {}, the number of samples.", reader.first_n(), available);
+  }
+  const Index loaded = or_default<Index>(reader.first_n(), available);
+  if (loaded > max_samples) reject("it has {} samples, past the limit of 2^31. Use fewer.", loaded);
+  const Index kept = reader.first_n() > 0 ? loaded : selected_count(reader, available);
+  std::vector<Index> samples(loaded);
+  std::iota(samples.begin(), samples.end(), 0);
+  if (reader.shuffle()) shuffle(samples, shuffler, 0);
+  samples.resize(kept);
+  return samples;
+}
+
+/// Moves the samples that validation and tournaments take out of those for training.
+std::map<Mode, std::vector<Index>> hold_out(const proto::Reader& reader,
+                                            std::vector<Index> samples) {
+  const std::array<std::pair<Mode, double>, 2> fractions = {
+      {{Mode::validation, reader.validation_fraction()},
+       {Mode::tournament, reader.tournament_fraction()}}};
+  const double held = fractions[0].second + fractions[1].second;
+  const Index total = std::ssize(samples);
+  for (const auto& [mode, fraction] : fractions) {
+    if (fraction != 0 && !(fraction > 0 && 0 < held && held < 1 && share_of(fraction, total) > 0)) {
+      reject("{}_fraction is {} of {} samples. Use a fraction that takes some and leaves some.",
+             name_of(mode), fraction, total);
+    }
+  }
+  std::map<Mode, std::vector<Index>> parts;
+  const Index training = total - share_of(held, total);
+  auto next = samples.begin() + training;
+  for (const auto& [mode, fraction] : fractions) {
+    if (fraction == 0) continue;
+    parts[mode].assign(next, next + share_of(fraction, total));
+    next += share_of(fraction, total);
+  }
+  samples.resize(training);
+  parts[Mode::train] = std::move(samples);
+  return parts;
+}
+
+/// Keeps the fields that `dataset` has too.
+void narrow_fields(std::map<std::string, Shape>& fields, const Dataset& dataset) {
+  std::erase_if(fields, [&](const auto& field) { return !dataset.fields.contains(field.first); });
+  for (const auto& [name, shape] : fields) {
+    if (const Shape& own = dataset.fields.at(name).shape; own != shape) {
+      reject(
+          "its {} have the shape {}, but those of the reader before it have {}. Make them equal.",
+          name, format_shape(own), format_shape(shape));
+    }
+  }
+}
+
+void add_reader(const proto::Reader& reader, Mode role, RandomStream stream, Data& data,
+                Notices& notices) {
+  const Index classes = data.fields.contains("labels") ? data.fields["labels"][0] : 0;
+  const auto dataset = std::make_shared<const Dataset>(
+      open_dataset(reader, {stream.named("reader"), classes, notices}));
+  if (data.samplers.empty()) {
+    for (const auto& [name, field] : dataset->fields) data.fields[name] = field.shape;
+  }
+  narrow_fields(data.fields, *dataset);
+
+  const RandomStream shuffler = stream.named("shuffle");
+  std::map<Mode, std::vector<Index>> parts = {
+      {role, select_samples(reader, dataset->size, shuffler)}};
+  if (role == Mode::train) {
+    parts = hold_out(reader, std::move(parts[role]));
+  } else {
+    note_idle_fields(reader, {"validation_fraction", "tournament_fraction"}, notices);
+  }
+  for (auto& [mode, samples] : parts) {
+    data.samplers.insert_or_assign(
+        mode, Sampler(dataset, std::move(samples),
+                      reader.shuffle() ? std::optional(shuffler) : std::nullopt));
+  }
+}
+
+}  // namespace
+
+Data load_data(const Experiment& experiment, RandomStream stream, Notices& notices) {
+  const proto::DataReader& spec = experiment.root.data_reader();
+  note_idle_fields(spec, {"max_par_io_size", "requires_data_set_metadata"}, notices);
+  if (spec.reader().empty()) {
+    reject("{}: there is no reader. Add one in 'data_reader', or pass it with --reader.",
+           experiment.where(spec));
+  }
+  const auto place_of = [&](const proto::Reader& reader) {
+    return fmt::format("{}: {} reader for '{}'", experiment.where(reader), reader.name(),
+                       reader.role());
+  };
+  std::map<Mode, const proto::Reader*> readers;
+  for (const proto::Reader& reader : spec.reader()) {
+    in_context(place_of(reader), [&] {
+      if (!readers.emplace(parse_mode(reader.role()), &reader).second) {
+        reject("another reader has the same role. Remove one.");
+      }
+    });
+  }
+  Data data;
+  for (const auto& [role, reader] : readers) {
+    in_context(place_of(*reader),
+               [&] { add_reader(*reader, role, stream.named(name_of(role)), data, notices); });
+  }
+  if (data.samplers.contains(Mode::tournament)) notices.add("nothing reads the tournament data");
+  return data;
+}
+
+}  // namespace tilewise

@@ -1,0 +1,120 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "base/dtype.hpp"
+#include "base/shape.hpp"
+#include "geometry/mesh.hpp"
+
+namespace tilewise {
+
+class Graph;
+class Op;
+
+using ValueId = int;
+inline constexpr ValueId no_value = -1;
+
+struct Type {
+  DType dtype = DType::f32;
+  Shape shape;
+
+  bool operator==(const Type&) const = default;
+};
+
+/// A handle to a tensor in a graph. A default one stands for "none".
+class Value {
+ public:
+  Value() = default;
+  Value(Graph& graph, ValueId id) : graph_(&graph), id_(id) {}
+
+  explicit operator bool() const { return graph_ != nullptr; }
+  Graph& graph() const { return *graph_; }
+  ValueId id() const { return id_; }
+
+  const Type& type() const;
+  DType dtype() const { return type().dtype; }
+  const Shape& shape() const { return type().shape; }
+  Index extent(int axis) const { return shape()[axis]; }
+  int rank() const { return count_of(shape()); }
+
+  // For a batch, whose axis 0 counts samples.
+  Shape sample_shape() const { return drop_front(shape()); }
+  Index sample_size() const { return entries(sample_shape()); }
+  Axes feature_axes() const { return axis_range(1, rank()); }
+
+ private:
+  Graph* graph_ = nullptr;
+  ValueId id_ = no_value;
+};
+
+using Values = std::vector<Value>;
+
+/// Where a value would rather be. It steers the split and never changes a result.
+struct Hint {
+  /// The value is a batch of samples, which the mesh's axis names apply to.
+  bool is_batch = false;
+  /// Otherwise, a value of the same shape to imitate.
+  ValueId like = no_value;
+
+  bool empty() const { return !is_batch && like == no_value; }
+};
+
+/// The layer that a node came from, and the mesh that it runs on.
+struct Origin {
+  std::string name;
+  Mesh mesh;
+};
+
+struct Node {
+  std::shared_ptr<const Op> op;
+  std::vector<ValueId> operands;
+  std::vector<ValueId> results;
+  int origin = 0;
+};
+
+/// A value that replaces a variable's contents at the end of a run.
+struct Update {
+  ValueId variable;
+  ValueId value;
+};
+
+/// A computation on whole tensors. It defines the answer: ranks and devices change only rounding.
+/// Passes rewrite `nodes`, and values keep their ids.
+class Graph {
+ public:
+  /// `mesh` serves the nodes that belong to no layer.
+  explicit Graph(const Mesh& mesh = {}) : origins{{"", mesh}} {}
+
+  /// Appends a node with one result.
+  Value add(std::shared_ptr<const Op> op, const Values& operands, Type type);
+  /// Nodes added from here on belong to `origin`.
+  void begin_origin(Origin origin);
+
+  void output(Value value) { outputs.push_back(value.id()); }
+  void update(Value variable, Value value) { updates.push_back({variable.id(), value.id()}); }
+
+  int value_count() const { return count_of(hints); }
+  int ranks() const { return origins[0].mesh.ranks(); }
+  const Type& type(ValueId value) const { return *types_[value]; }
+  const Shape& shape(ValueId value) const { return type(value).shape; }
+  const Mesh& mesh(const Node& node) const { return origins[node.origin].mesh; }
+
+  /// In an order in which they can run.
+  std::vector<Node> nodes;
+  std::vector<Hint> hints;
+  std::vector<Origin> origins;
+  int current_origin = 0;
+  /// Every rank gets all of each output.
+  std::vector<ValueId> outputs;
+  std::vector<Update> updates;
+
+ private:
+  /// On the heap, so that references to shapes outlive the addition of nodes.
+  std::vector<std::shared_ptr<const Type>> types_;
+};
+
+inline const Type& Value::type() const { return graph_->type(id_); }
+
+}  // namespace tilewise

@@ -1,0 +1,72 @@
+#include "layers/layer.hpp"
+
+namespace tilewise {
+
+void LayerScope::require_inputs(std::size_t count) const {
+  if (all_inputs.size() == count) return;
+  reject("it takes {} parent(s), but has {}{}. Correct 'parents' here or 'children' elsewhere.",
+         count, all_inputs.size(),
+         all_inputs.empty() ? "" : fmt::format(" ('{}')", fmt::join(input_names, "', '")));
+}
+
+const Values& LayerScope::some_inputs() const {
+  if (all_inputs.empty()) reject("it has no parent. Name at least one in 'parents'.");
+  return all_inputs;
+}
+
+const Values& LayerScope::matching_inputs() const {
+  for (int i = 1; i < count_of(some_inputs()); ++i) {
+    if (all_inputs[i].shape() != all_inputs[0].shape()) {
+      reject("{} and {} differ in shape. Make them equal, with a reshape or tessellate if need be.",
+             show_input(0), show_input(i));
+    }
+  }
+  return all_inputs;
+}
+
+std::string LayerScope::show_input(int index) const {
+  return fmt::format("'{}' ({})", input_names[index],
+                     format_shape(all_inputs[index].sample_shape()));
+}
+
+void LayerScope::require_rank(int least, int most, std::string_view meaning) const {
+  for (int i = 0; i < count_of(all_inputs); ++i) {
+    const int rank = all_inputs[i].rank() - 1;
+    if (rank < least || rank > most) {
+      reject("it needs {}, but {} has rank {}. Put a reshape before it.", meaning, show_input(i),
+             rank);
+    }
+  }
+}
+
+int LayerScope::axis(Index setting, std::string_view field) const {
+  const int rank = some_inputs()[0].rank() - 1;
+  if (setting < 0 || setting >= rank) {
+    reject("'{}' is {}, but {} has no such axis. Use 0 to {}.", field, setting, show_input(),
+           rank - 1);
+  }
+  return static_cast<int>(setting) + 1;
+}
+
+int LayerScope::signed_axis(Index setting, std::string_view field) const {
+  const int rank = some_inputs()[0].rank() - 1;
+  return axis(-rank <= setting && setting < 0 ? setting + rank : setting, field);
+}
+
+Shape LayerScope::checked_shape(Shape shape, std::string_view field) const {
+  if (shape.empty() && !all_inputs.empty()) return all_inputs[0].sample_shape();
+  if (shape.empty()) reject("it has no shape. Set '{}' or 'hint_layer'.", field);
+  if (std::ranges::min(shape) < 1 || !is_within_limits(shape)) {
+    reject("'{}' is {}. Use positive extents, with at most 2^48 entries in all.", field,
+           format_shape(shape));
+  }
+  return shape;
+}
+
+void require_cpu(const LayerScope& layer, bool asks_for_gpu) {
+  if (asks_for_gpu && !layer.allows_gpu_placement) {
+    refuse("the GPU device", "Pass --device=cpu to run every layer on the CPU.");
+  }
+}
+
+}  // namespace tilewise

@@ -1,0 +1,90 @@
+#include "layers/registry.hpp"
+#include "ops/convert.hpp"
+
+namespace tilewise {
+namespace {
+
+using proto::Layer;
+
+Value sample_sum(Value x) { return reshape_samples(sum(x, x.feature_axes()), {1}); }
+Value sample_mean(Value x) { return reshape_samples(mean(x, x.feature_axes()), {1}); }
+
+/// The prediction and the target.
+std::array<Value, 2> compared(const LayerScope& layer) {
+  layer.require_inputs(2);
+  return {layer.matching_inputs()[0], layer.all_inputs[1]};
+}
+
+Value cross_entropy(LayerScope& layer, const Layer::CrossEntropy& config) {
+  if (!config.use_labels()) {
+    const auto [prediction, target] = compared(layer);
+    return sample_sum(map("CrossEntropy", {prediction, target}));
+  }
+  const auto [prediction, labels] = layer.inputs<2>();
+  const Shape expected = joined({1}, drop_front(prediction.sample_shape()));
+  if (labels.sample_shape() != expected) {
+    reject(
+        "with use_labels, {} must have one class number for each position of {}. Give it the "
+        "shape {}.",
+        layer.show_input(1), layer.show_input(0), format_shape(expected));
+  }
+  const Value truncated = labels - map("Mod", {labels, 1});
+  const Value target = map("Equal", {iota(*layer.graph, prediction.type(), 1), truncated});
+  return sample_sum(map("CrossEntropy", {prediction, target}));
+}
+
+Value mean_squared_error(LayerScope& layer, const Layer::MeanSquaredError&) {
+  const auto [prediction, target] = compared(layer);
+  return sample_mean(map("SquaredDifference", {prediction, target}));
+}
+
+Value mean_absolute_error(LayerScope& layer, const Layer::MeanAbsoluteError&) {
+  const auto [prediction, target] = compared(layer);
+  return sample_mean(map("Abs", {prediction - target}));
+}
+
+Value l2_norm2(LayerScope& layer, const Layer::L2Norm2&) {
+  return sample_sum(square(layer.input()));
+}
+
+Value l1_norm(LayerScope& layer, const Layer::L1Norm&) {
+  return sample_sum(map("Abs", {layer.input()}));
+}
+
+Value categorical_accuracy(LayerScope& layer, const Layer::CategoricalAccuracy&) {
+  const auto [prediction, target] = compared(layer);
+  const Axes axes = target.feature_axes();
+  const Value predicted = argmax(prediction, axes);
+  const Value agrees = map("Equal", {predicted, argmax(target, axes)});
+  return reshape_samples(convert(agrees, layer.dtype), {1});
+}
+
+Value reduction(LayerScope& layer, const Layer::Reduction& config) {
+  const std::string mode = or_default(config.mode(), "sum");
+  if (mode != "sum" && mode != "mean" && mode != "average") {
+    reject("'{}' is not a mode of reduction. Use \"sum\" or \"mean\".", mode);
+  }
+  return mode == "sum" ? sample_sum(layer.input()) : sample_mean(layer.input());
+}
+
+Value channelwise_mean(LayerScope& layer, const Layer::ChannelwiseMean&) {
+  const Value x = layer.input();
+  return reshape_samples(mean(x, axis_range(2, x.rank())), {x.extent(1)});
+}
+
+}  // namespace
+
+LayerKinds loss_layers() {
+  return {
+      {cross_entropy, "-sum(target * log(probability))"},
+      {mean_squared_error, "mean((prediction - target)^2)"},
+      {mean_absolute_error, "mean(abs(prediction - target))"},
+      {l2_norm2, "sum(x^2)"},
+      {l1_norm, "sum(abs(x))"},
+      {categorical_accuracy, "1 if both inputs are greatest at the same entry"},
+      {reduction, "sum or mean of the sample"},
+      {channelwise_mean, "mean of each channel"},
+  };
+}
+
+}  // namespace tilewise

@@ -1,0 +1,116 @@
+#include "layers/registry.hpp"
+#include "ops/contract.hpp"
+#include "ops/normalize.hpp"
+
+namespace tilewise {
+namespace {
+
+using proto::Layer;
+
+constexpr double default_epsilon = 1e-5;
+
+double checked_epsilon(double epsilon) {
+  if (!(epsilon >= 0)) reject("epsilon is {}. Use a small positive number, such as 1e-5.", epsilon);
+  return epsilon;
+}
+
+template <class Config> double epsilon_of(const Config& config) {
+  return checked_epsilon(config.has_epsilon() ? config.epsilon().value() : default_epsilon);
+}
+
+/// How many shares of the batch pool their statistics. It is 0 or less for all.
+Index statistics_group_size(const Layer::BatchNormalization& config) {
+  const std::string& aggregation = config.stats_aggregation();
+  if (aggregation.empty()) return config.statistics_group_size();
+  if (aggregation == "local") return 1;
+  if (aggregation == "global") return 0;
+  if (aggregation == "node_local") {
+    refuse("stats_aggregation \"node_local\"", "Set statistics_group_size to the ranks per node.");
+  }
+  reject("'{}' is not a stats_aggregation. Use \"local\" or \"global\".", aggregation);
+}
+
+/// One channel's entries over the batch or, with `groups`, over each group of its samples.
+Population channel_population(Value x, Value groups) {
+  const Axes space = axis_range(2, x.rank());
+  const Axes axes = groups ? space : joined({0}, space);
+  const Value count = constant_for(x, count_along(x, axes));
+  if (!groups) return {axes, count, count};
+  const auto pool = [groups](Value sums) {
+    const Axes by_sample = axis_range(0, sums.rank());
+    const Axes by_group = joined({sums.rank()}, axis_range(1, sums.rank()));
+    const Axes members = {0, sums.rank()};
+    return contract(groups, members, contract(groups, members, sums, by_sample, by_group), by_group,
+                    by_sample);
+  };
+  const Value pooled = pool(broadcast(count, joined({x.extent(0)}, count.sample_shape())));
+  return {.axes = axes, .count = pooled, .divisor = pooled, .pool = pool};
+}
+
+Value batch_normalization(LayerScope& layer, const Layer::BatchNormalization& config) {
+  const Value x = layer.input();
+  note_idle_fields(config, {"scale_init", "bias_init"}, layer.notices());
+  const double epsilon = checked_epsilon(or_default(config.epsilon(), default_epsilon));
+  const Index group_size = statistics_group_size(config);
+  const Shape channels = {x.extent(1)};
+  const auto per_channel = [&](Value vector) {
+    return reshape(vector, joined({1, x.extent(1)}, Shape(x.rank() - 2, 1)));
+  };
+  const Value scale = per_channel(layer.weights({"scale", channels, 1}));
+  const Value bias = per_channel(layer.weights({"bias", channels}));
+  const Value running_mean =
+      layer.weights({.suffix = "running_mean", .shape = channels, .is_learned = false});
+  const Value running_variance = layer.weights(
+      {.suffix = "running_variance", .shape = channels, .fill = 1, .is_learned = false});
+  if (!layer.is_training) {
+    const Value gain = scale * map("Rsqrt", {per_channel(running_variance) + epsilon});
+    return multiply_add(x - per_channel(running_mean), gain, bias);
+  }
+
+  Population population =
+      channel_population(x, group_size > 0 ? layer.sample_groups(x, group_size) : Value());
+  population.epsilon = population.floor = epsilon;
+  if (!config.no_bessel_correction()) population.divisor = map("Max", {population.count - 1, 1});
+  const auto [y, mean, variance] = normalize(x, population, scale, bias);
+
+  // Every sample's statistics count alike, but a population of one entry has none.
+  const Value counts = map("Greater", {population.count, 1});
+  const Value rate =
+      map("SafeDivide", {counts, sum(counts, {0})}) * (1 - or_default(config.decay(), 0.9));
+  for (const auto& [running, latest] :
+       {std::pair(running_mean, mean), {running_variance, variance}}) {
+    const Value change = sum(rate * (latest - per_channel(running)), {0});
+    layer.update(running, running + reshape(change, channels));
+  }
+  return y;
+}
+
+Value layer_norm(LayerScope& layer, const Layer::LayerNorm& config) {
+  const Value x = layer.input();
+  const int first = layer.signed_axis(config.start_dim(), "start_dim");
+  const Shape shape = drop_front(x.shape(), first);
+  const auto learned = [&](const char* suffix, double fill) {
+    return reshape(layer.weights({suffix, shape, fill}), joined(Shape(first, 1), shape));
+  };
+  Value y = normalize(x, population_along(x, axis_range(first, x.rank()), epsilon_of(config))).y;
+  if (config.scale()) y = y * learned("scale_weights", 1);
+  if (config.bias()) y = y + learned("bias_weights", 0);
+  return y;
+}
+
+Value instance_norm(LayerScope& layer, const Layer::InstanceNorm& config) {
+  const Value x = layer.input();
+  return normalize(x, population_along(x, axis_range(2, x.rank()), epsilon_of(config))).y;
+}
+
+}  // namespace
+
+LayerKinds normalization_layers() {
+  return {
+      {batch_normalization, "normalizes each channel over the mini-batch, then scales and shifts"},
+      {layer_norm, "normalizes over a sample's last axes"},
+      {instance_norm, "normalizes each channel of each sample"},
+  };
+}
+
+}  // namespace tilewise

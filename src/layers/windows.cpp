@@ -1,0 +1,186 @@
+#include <map>
+
+#include "layers/registry.hpp"
+#include "ops/conv.hpp"
+#include "ops/pool.hpp"
+
+namespace tilewise {
+namespace {
+
+using proto::Layer;
+
+/// Keeps the arithmetic on windows far from overflow.
+constexpr Index max_setting = Index{1} << 24;
+
+/// The number of spatial axes.
+int check_spatial_axes(const LayerScope& layer, Index num_dims) {
+  const int axes = layer.input().rank() - first_spatial_axis;
+  layer.require_rank(2, 1 + max_spatial_axes, "channels and 1 to 3 spatial axes");
+  if (num_dims != 0 && num_dims != axes) {
+    reject(
+        "num_dims is {}, but {} has {} after its channels. Correct num_dims or the input's shape.",
+        num_dims, layer.show_input(), axes == 1 ? "1 axis" : fmt::format("{} axes", axes));
+  }
+  return axes;
+}
+
+/// A setting for each spatial axis, of at least `least`. One value serves all, and none means
+/// `least` where the field is optional.
+template <class List>
+Shape per_axis(const List& list, int axes, std::string_view field, Index least, bool optional) {
+  Shape values(list.begin(), list.end());
+  if (values.empty() && optional) values = {least};
+  if (values.size() == 1) values.resize(axes, values[0]);
+  if (count_of(values) != axes) {
+    reject("'{}' has {} values. Give 1, or {} for the spatial axes.", field, values.size(), axes);
+  }
+  if (std::ranges::min(values) < least || std::ranges::max(values) > max_setting) {
+    reject("'{}' is {}. Use values from {} to {}.", field, format_shape(values), least,
+           max_setting);
+  }
+  return values;
+}
+
+Windows make_windows(const Shape& size, const Shape& stride, const Shape& pad,
+                     const Shape& dilation) {
+  Windows windows;
+  for (int i = 0; i < count_of(size); ++i)
+    windows.push_back({size[i], stride[i], pad[i], dilation[i]});
+  return windows;
+}
+
+void require_fit(const LayerScope& layer, const Windows& windows) {
+  for (int i = 0; i < count_of(windows); ++i) {
+    const Index extent = layer.input().extent(first_spatial_axis + i);
+    if (windows[i].output_extent(extent) == 0) {
+      reject(
+          "its window spans {} entries, which does not fit axis {} of {} with padding {}. "
+          "Use padding of at least {}, or a smaller window.",
+          windows[i].span(), i + 1, layer.show_input(), windows[i].pad,
+          ceil_div(windows[i].span() - extent, 2));
+    }
+  }
+}
+
+/// What convolution and deconvolution have in common.
+struct ConvSettings {
+  Windows windows;
+  Index in_channels;
+  Index out_channels;
+  Index groups;
+  bool has_bias;
+
+  template <class Config>
+  ConvSettings(LayerScope& layer, const Config& config)
+      : in_channels(layer.input().extent(1)),
+        out_channels(config.out_channels()),
+        groups(config.has_groups() ? config.groups().value() : 1),
+        has_bias(!config.has_has_bias() || config.has_bias().value()) {
+    note_idle_fields(config, {"conv_tensor_op_mode"}, layer.notices());
+    const int axes = check_spatial_axes(layer, config.num_dims());
+    windows = make_windows(per_axis(config.kernel_size(), axes, "kernel_size", 1, false),
+                           per_axis(config.stride(), axes, "stride", 1, true),
+                           per_axis(config.padding(), axes, "padding", 0, true),
+                           per_axis(config.dilation(), axes, "dilation", 1, true));
+    if (out_channels < 1) reject("out_channels is {}. Use 1 or more.", out_channels);
+    if (groups < 1 || in_channels % groups != 0 || out_channels % groups != 0) {
+      reject(
+          "'groups' is {}. Use a number that divides both the {} channels of {} and the {} "
+          "out_channels.",
+          groups, in_channels, layer.show_input(), out_channels);
+    }
+  }
+
+  Value kernel(LayerScope& layer, Index filters, Index channels) const {
+    const Shape shape = joined({filters, channels / groups}, window_sizes(windows));
+    const Index taps = is_within_limits(shape) ? entries(window_sizes(windows)) : 0;
+    return layer.weights({.suffix = "kernel",
+                          .shape = shape,
+                          .fans = Fans{in_channels / groups * taps, out_channels / groups * taps}});
+  }
+
+  Value with_bias(LayerScope& layer, Value y) const {
+    if (!has_bias) {
+      layer.skip_weights("has_bias is false");
+      return y;
+    }
+    return y + reshape(layer.weights({"bias", {out_channels}}),
+                       joined({1, out_channels}, Shape(windows.size(), 1)));
+  }
+};
+
+Value convolution(LayerScope& layer, const Layer::Convolution& config) {
+  const ConvSettings settings(layer, config);
+  require_fit(layer, settings.windows);
+  const Value kernel = settings.kernel(layer, settings.out_channels, settings.in_channels);
+  return settings.with_bias(layer, conv(layer.input(), kernel, settings.windows, settings.groups));
+}
+
+Value deconvolution(LayerScope& layer, const Layer::Deconvolution& config) {
+  const ConvSettings settings(layer, config);
+  const Value x = layer.input();
+  const int axes = count_of(settings.windows);
+  const Shape extra = per_axis(config.output_padding(), axes, "output_padding", 0, true);
+  Shape shape = {layer.batch, settings.out_channels};
+  for (int i = 0; i < axes; ++i) {
+    const Window& window = settings.windows[i];
+    if (extra[i] >= window.stride) {
+      reject("output_padding is {} with stride {}. Keep it below the stride.", extra[i],
+             window.stride);
+    }
+    shape.push_back(window.reach({0, x.extent(first_spatial_axis + i)}).end - window.pad +
+                    extra[i]);
+    if (shape.back() < 1) {
+      reject("padding {} leaves no output along axis {} of {}. Use less padding.", window.pad,
+             i + 1, layer.show_input());
+    }
+  }
+  const Value kernel = settings.kernel(layer, settings.in_channels, settings.out_channels);
+  return settings.with_bias(layer,
+                            conv_transpose(x, kernel, shape, settings.windows, settings.groups));
+}
+
+Value pooling(LayerScope& layer, const Layer::Pooling& config) {
+  static const std::map<std::string, PoolMode> modes = {
+      {"max", PoolMode::max},
+      {"average", PoolMode::average},
+      {"average_no_pad", PoolMode::average_inside}};
+  if (!modes.contains(config.pool_mode())) {
+    reject("'{}' is not a pool_mode. Use \"max\", \"average\" or \"average_no_pad\".",
+           config.pool_mode());
+  }
+  const bool listed = config.has_vectors();
+  note_idle_fields(config,
+                   listed ? Names{"pool_dims_i", "pool_strides_i", "pool_pads_i"}
+                          : Names{"pool_dims", "pool_strides", "pool_pads"},
+                   layer.notices());
+  const int axes = check_spatial_axes(layer, config.num_dims());
+  const auto setting = [&](const auto& list, Index single, const std::string& field, Index least) {
+    return listed ? per_axis(list, axes, field, least, least == 0)
+                  : per_axis(Shape{single}, axes, field + "_i", least, false);
+  };
+  const Windows windows = make_windows(
+      setting(config.pool_dims(), config.pool_dims_i(), "pool_dims", 1),
+      setting(config.pool_strides(), config.pool_strides_i(), "pool_strides", 1),
+      setting(config.pool_pads(), config.pool_pads_i(), "pool_pads", 0), Shape(axes, 1));
+  for (const Window& window : windows) {
+    if (window.pad >= window.size) {
+      reject("padding {} leaves a window of {} empty. Keep the padding below the window's size.",
+             window.pad, window.size);
+    }
+  }
+  require_fit(layer, windows);
+  return pool(layer.input(), modes.at(config.pool_mode()), windows);
+}
+
+}  // namespace
+
+LayerKinds window_layers() {
+  return {
+      {convolution, "cross-correlation with a learned kernel, plus a bias"},
+      {deconvolution, "the adjoint of a convolution, plus a bias"},
+      {pooling, "maximum or mean of each window"},
+  };
+}
+
+}  // namespace tilewise

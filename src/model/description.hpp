@@ -1,0 +1,19 @@
+#pragma once
+
+#include <functional>
+
+#include "base/array.hpp"
+#include "model/model.hpp"
+
+namespace tilewise {
+
+/// Each layer with its settings, shapes, types and operators; then the weights, objective and
+/// metrics.
+std::string describe(const Model& model);
+
+/// The model's experiment in one piece, with every name, edge and weights object spelled out. With
+/// `values`, which gives weights in row-major order, they start from those.
+proto::LbannPB to_experiment(const Model& model,
+                             const std::function<Array(const Weights&)>& values = nullptr);
+
+}  // namespace tilewise

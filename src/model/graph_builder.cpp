@@ -1,0 +1,243 @@
+#include "model/graph_builder.hpp"
+
+#include <ranges>
+
+#include "base/text.hpp"
+#include "layers/registry.hpp"
+#include "model/optimizers.hpp"
+#include "ops/convert.hpp"
+#include "ops/gradients.hpp"
+#include "ops/parameter.hpp"
+
+namespace tilewise {
+namespace {
+
+Value total_of(Value x) {
+  return reshape(convert(sum(x, axis_range(0, x.rank())), DType::f64), {});
+}
+
+}  // namespace
+
+/// Serves one layer's requests.
+class GraphBuilder::Scope final : public LayerScope {
+ public:
+  Scope(GraphBuilder& builder, const WiredLayer& layer, const Mesh& mesh)
+      : builder_(builder), model_(builder.model_), layer_(layer), mesh_(mesh) {}
+
+  Value weights(const WeightsSlot& slot) override {
+    const std::string name =
+        next_slot_ < layer_.spec->weights_size() ? layer_.spec->weights(next_slot_) : "";
+    ++next_slot_;
+    const Weights& found = model_.weights_.use(name, slot, layer_, dtype);
+    facts.weights.push_back(found.name());
+    const auto updated = builder_.statistics_.find(found.name());
+    const Value stored =
+        updated != builder_.statistics_.end() ? updated->second : builder_.variable_of(found);
+    const Value value = reshape(convert(stored, dtype), slot.shape);
+    given_[value.id()] = &found;
+    return value;
+  }
+
+  void skip_weights(std::string_view reason) override {
+    if (next_slot_ >= layer_.spec->weights_size()) return;
+    notices().add("layer '{}' does not use the weights '{}', since {}", layer_.name,
+                  layer_.spec->weights(next_slot_++), reason);
+  }
+
+  void update(Value statistics, Value next) override {
+    const Weights& target = *given_.at(statistics.id());
+    builder_.statistics_[target.name()] =
+        convert(reshape(next, target.type.shape), target.type.dtype);
+  }
+
+  Value data(const std::string& field) override {
+    const auto found = model_.fields_.find(field);
+    if (found == model_.fields_.end()) {
+      reject("the data has no field '{}'. Set data_field to one of \"{}\", or change the reader.",
+             field, fmt::join(std::views::keys(model_.fields_), "\", \""));
+    }
+    return tilewise::input(*graph, field, batch_of(found->second));
+  }
+
+  Value random(Value like, Variate variate) override {
+    const RandomStream stream =
+        trainer_stream(model_.experiment_.root.trainer()).named("layer").named(layer_.name);
+    return tilewise::random(like, stream, variate,
+                            tilewise::input(*graph, std::string(step_input), {DType::f64, {}}));
+  }
+
+  Value sample_groups(Value x, Index size) override {
+    const Index shares = split_by_name(mesh_, x.shape()).mesh.sample;
+    if (size >= shares) return {};
+    notices().add(
+        "batch normalization uses statistics of groups of {} rank(s), as the file asks, so "
+        "results depend on the split",
+        size);
+    // The bounds are those of `even_piece`.
+    const Type table{DType::f64, {batch, ceil_div(shares, size)}};
+    const Value sample = iota(*graph, table, 0);
+    const Value group = iota(*graph, table, 1);
+    const auto bound = [&](Value index) {
+      return map("Floor",
+                 {index * static_cast<double>(size * batch) / static_cast<double>(shares)});
+    };
+    return convert(
+        map("LessEqual", {bound(group), sample}) * map("Less", {sample, bound(group + 1)}), dtype);
+  }
+
+  Notices& notices() override { return model_.notices_; }
+  void describe(std::string line) override { facts.details.push_back(std::move(line)); }
+
+  void require_all_weights_used() const {
+    if (next_slot_ < layer_.spec->weights_size()) {
+      reject("it lists {} weights, but has a use for {}. Remove '{}' from its 'weights'.",
+             layer_.spec->weights_size(), next_slot_, layer_.spec->weights(next_slot_));
+    }
+  }
+
+  LayerFacts facts;
+
+ private:
+  GraphBuilder& builder_;
+  Model& model_;
+  const WiredLayer& layer_;
+  Mesh mesh_;
+  int next_slot_ = 0;
+  std::map<ValueId, const Weights*> given_;
+};
+
+GraphBuilder::GraphBuilder(Model& model, const GraphRequest& request)
+    : model_(model),
+      request_(request),
+      graph_(model.placement_.default_mesh()),
+      outputs_(model.wiring_.layers.size()),
+      evaluations_(outputs_.size(), 0),
+      evaluated_(outputs_.size(), 0) {}
+
+Graph GraphBuilder::build() && {
+  const Experiment& experiment = model_.experiment_;
+  count_evaluations();
+  for (const int number : model_.wiring_.order) {
+    in_context(model_.wiring_.layers[number].place, [&] { lower_layer(number); });
+  }
+  graph_.current_origin = 0;
+  const Value total = objective();
+  graph_.output(total);
+  for (const proto::Metric& metric : experiment.root.model().metric()) {
+    const auto& spec = metric.layer_metric();
+    const Value mean = in_context(experiment.where(metric), [&] { return evaluate(spec.layer()); });
+    graph_.output(spec.unit() == "%" ? mean * 100 : mean);
+  }
+  if (request_.purpose != Purpose::evaluate) {
+    Values targets;
+    for (const Weights* weights : model_.trained_weights())
+      targets.push_back(variable_of(*weights));
+    const Values weight_gradients = gradients(total, targets);
+    if (request_.purpose == Purpose::train) {
+      add_updates(weight_gradients);
+    } else {
+      for (const Value gradient : weight_gradients) graph_.output(gradient);
+    }
+  }
+  for (const std::string& name : request_.layers)
+    graph_.output(output_of(model_.wiring_.find(name), 0));
+  return std::move(graph_);
+}
+
+void GraphBuilder::count_evaluations() {
+  const proto::Model& spec = model_.experiment_.root.model();
+  const auto count = [&](const ProtoMessage& user, const std::string& layer) {
+    in_context(model_.experiment_.where(user), [&] { ++evaluations_[model_.wiring_.find(layer)]; });
+  };
+  for (const auto& term : spec.objective_function().layer_term()) count(term, term.layer());
+  for (const auto& metric : spec.metric()) count(metric, metric.layer_metric().layer());
+}
+
+void GraphBuilder::lower_layer(int number) {
+  const std::vector<WiredLayer>& layers = model_.wiring_.layers;
+  const WiredLayer& layer = layers[number];
+  const Choice choice = choice_of(*layer.spec);
+  const LayerKind& kind = layer_kind(choice);
+  const Mesh mesh = mesh_of(*layer.spec, model_.placement_, model_.notices_);
+  graph_.begin_origin({layer.name, mesh});
+
+  Scope scope(*this, layer, mesh);
+  scope.graph = &graph_;
+  scope.dtype = parse_dtype(layer.spec->datatype());
+  scope.batch = request_.batch;
+  scope.is_training = request_.is_training;
+  scope.allows_gpu_placement = model_.experiment_.root.model().disable_cuda();
+  scope.children = std::max(count_of(layer.children) + evaluations_[number], 1);
+  if (layer.hint) scope.hint = output_of(*layer.hint, 0).sample_shape();
+  require_cpu(scope, asks_for_gpu(*layer.spec));
+  for (const int parent : layer.parents) {
+    const std::vector<int>& siblings = layers[parent].children;
+    const auto place = static_cast<int>(std::ranges::find(siblings, number) - siblings.begin());
+    scope.all_inputs.push_back(convert(output_of(parent, place), scope.dtype));
+    scope.input_names.push_back(layers[parent].name);
+  }
+
+  outputs_[number] = kind.lower(scope, *choice.settings);
+  scope.require_all_weights_used();
+  for (const Value output : outputs_[number]) {
+    ensure(output.rank() > 1 && output.extent(0) == request_.batch, "a layer lost its sample axis");
+    graph_.hints[output.id()].is_batch = true;
+    scope.facts.outputs.push_back({output.dtype(), output.sample_shape()});
+  }
+  model_.facts_[number] = std::move(scope.facts);
+}
+
+Value GraphBuilder::output_of(int layer, int child) const {
+  return outputs_[layer].size() == 1 ? outputs_[layer][0] : outputs_[layer][child];
+}
+
+Value GraphBuilder::evaluate(const std::string& layer) {
+  const int number = model_.wiring_.find(layer);
+  const Value value =
+      output_of(number, count_of(model_.wiring_.layers[number].children) + evaluated_[number]++);
+  if (value.sample_size() != 1) {
+    reject(
+        "an objective term or metric needs one number per sample, but layer '{}' gives {}. "
+        "Put a loss or a reduction after it.",
+        layer, format_shape(value.sample_shape()));
+  }
+  return total_of(convert(value, DType::f64)) / static_cast<double>(request_.batch);
+}
+
+Value GraphBuilder::objective() {
+  const Experiment& experiment = model_.experiment_;
+  const proto::ObjectiveFunction& spec = experiment.root.model().objective_function();
+  Value total = constant(graph_, 0, {DType::f64, {}});
+  for (const auto& term : spec.layer_term()) {
+    const Value mean = in_context(experiment.where(term), [&] { return evaluate(term.layer()); });
+    total = multiply_add(mean, or_default(term.scale_factor(), 1), total);
+  }
+  for (const auto& term : spec.l2_weight_regularization()) {
+    for (const std::string& name : term.weights()) {
+      in_context(experiment.where(term), [&] { model_.weights_.require_known(name); });
+    }
+    for (const auto& [name, weights] : model_.weights_.all()) {
+      if (!term.weights().empty() && std::ranges::count(term.weights(), name) == 0) continue;
+      total = multiply_add(total_of(square(variable_of(weights))),
+                           or_default(term.scale_factor(), 1) / 2, total);
+    }
+  }
+  return total;
+}
+
+Value GraphBuilder::variable_of(const Weights& weights) {
+  Value& value = variables_[weights.name()];
+  if (!value) value = variable(graph_, weights.name(), weights.type);
+  return value;
+}
+
+void GraphBuilder::add_updates(const Values& weight_gradients) {
+  const std::vector<const Weights*> trained = model_.trained_weights();
+  for (int i = 0; i < count_of(trained); ++i) {
+    add_update(*trained[i]->optimizer, trained[i]->name(), variable_of(*trained[i]),
+               weight_gradients[i]);
+  }
+  for (const auto& [name, next] : statistics_) graph_.update(variables_.at(name), next);
+}
+
+}  // namespace tilewise

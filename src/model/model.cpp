@@ -1,0 +1,69 @@
+#include "model/model.hpp"
+
+#include "model/graph_builder.hpp"
+
+namespace tilewise {
+
+Model::Model(const Experiment& experiment, FieldShapes fields, const Placement& placement,
+             Notices& notices)
+    : experiment_(experiment),
+      notices_(notices),
+      fields_(std::move(fields)),
+      placement_(placement),
+      wiring_(experiment),
+      weights_(experiment, notices),
+      facts_(wiring_.layers.size()) {
+  in_context(experiment.where(experiment.root.model()), [&] { check_settings(); });
+  collect_metrics();
+  build({.is_training = true});
+  for (const std::string& unused : weights_.unused())
+    notices.add("no layer uses the weights '{}'", unused);
+  for (const auto& [key, used] : weights_.all()) {
+    if (used.fans && !choice_of(used.spec.initializer())) {
+      notices.add("the weights '{}' have no initializer, so they start at zero", key);
+    }
+  }
+}
+
+void Model::check_settings() const {
+  const proto::Model& spec = experiment_.root.model();
+  if (spec.layer().empty()) reject("the model has no layer. Add some, or pass them with --model.");
+  if (spec.amp().enabled()) refuse("mixed precision ('amp')");
+  note_idle_fields(
+      spec,
+      {"data_layout", "num_batches", "super_steps", "evaluation_frequency", "summarizer",
+       "subgraph_communication", "enable_subgraph_topology", "subgraph_parent_grid_resources"},
+      notices_);
+}
+
+void Model::collect_metrics() {
+  for (const proto::Metric& metric : experiment_.root.model().metric()) {
+    in_context(experiment_.where(metric), [&] {
+      if (!metric.has_layer_metric()) {
+        refuse(fmt::format("the metric '{}'", choice_of(metric).name), "Use a layer_metric.");
+      }
+      const auto& spec = metric.layer_metric();
+      const std::string label = or_default(spec.name(), spec.layer());
+      if (std::ranges::count(metrics_, label, &Metric::name) > 0) {
+        notices_.add("two metrics are called '{}'; checks and the report see the first", label);
+      }
+      metrics_.push_back({label, spec.unit()});
+    });
+  }
+}
+
+Graph Model::build(const GraphRequest& request) { return GraphBuilder(*this, request).build(); }
+
+std::vector<const Weights*> Model::trained_weights() const {
+  std::vector<const Weights*> trained;
+  for (const auto& [key, used] : weights_.all()) {
+    if (used.optimizer) trained.push_back(&used);
+  }
+  return trained;
+}
+
+RandomStream trainer_stream(const proto::Trainer& trainer) {
+  return {static_cast<std::uint64_t>(or_default<Index>(trainer.random_seed(), 42))};
+}
+
+}  // namespace tilewise

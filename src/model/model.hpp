@@ -1,0 +1,87 @@
+#pragma once
+
+#include <map>
+
+#include "model/strategy.hpp"
+#include "model/weights.hpp"
+#include "model/wiring.hpp"
+
+namespace tilewise {
+
+/// The sample shape of each field that the data has.
+using FieldShapes = std::map<std::string, Shape>;
+
+/// The scalar input that counts training steps, and so keys the random layers.
+inline constexpr std::string_view step_input = "step";
+
+enum class Purpose : std::uint8_t {
+  /// Outputs the objective, then each metric's mean over the mini-batch.
+  evaluate,
+  /// Those, then the gradient of each trained weights object.
+  differentiate,
+  /// Outputs as `evaluate` does, and updates weights, statistics and optimizer state.
+  train,
+};
+
+struct GraphRequest {
+  Purpose purpose = Purpose::evaluate;
+  /// Whether layers such as dropout behave as in training.
+  bool is_training = false;
+  Index batch = 1;
+  /// Layers whose values are output too, after everything else.
+  Names layers;
+
+  auto operator<=>(const GraphRequest&) const = default;
+};
+
+struct Metric {
+  std::string name;
+  std::string unit;
+};
+
+/// What lowering a layer showed about it.
+struct LayerFacts {
+  std::vector<Type> outputs;
+  Names weights;
+  Names details;
+};
+
+/// An experiment's model, which turns into a graph for any mode and mini-batch size.
+class Model {
+ public:
+  /// Checks the whole model. It keeps references to `experiment` and `notices`.
+  Model(const Experiment& experiment, FieldShapes fields, const Placement& placement,
+        Notices& notices);
+
+  Graph build(const GraphRequest& request);
+
+  std::string name() const { return or_default(experiment_.root.model().name(), "model0"); }
+  const Experiment& experiment() const { return experiment_; }
+  const Wiring& wiring() const { return wiring_; }
+  const WeightsTable& weights() const { return weights_; }
+  /// In the order of their gradients.
+  std::vector<const Weights*> trained_weights() const;
+  const std::vector<Metric>& metrics() const { return metrics_; }
+  /// Sample shapes, by layer number.
+  const LayerFacts& facts(int layer) const { return facts_[layer]; }
+
+ private:
+  friend class GraphBuilder;
+
+  void check_settings() const;
+  void collect_metrics();
+
+  const Experiment& experiment_;
+  Notices& notices_;
+  FieldShapes fields_;
+  Placement placement_;
+  Wiring wiring_;
+  WeightsTable weights_;
+  std::vector<Metric> metrics_;
+  std::vector<LayerFacts> facts_;
+};
+
+/// The source of all of a trainer's random numbers. Each use takes a stream of its own, by name.
+RandomStream trainer_stream(const proto::Trainer& trainer);
+
+}  // namespace tilewise

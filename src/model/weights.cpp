@@ -1,0 +1,130 @@
+#include "model/weights.hpp"
+
+#include <ranges>
+
+#include "base/text.hpp"
+#include "model/optimizers.hpp"
+
+namespace tilewise {
+namespace {
+
+proto::Weights created_spec(const std::string& name, const WeightsSlot& slot, DType dtype) {
+  proto::Weights spec;
+  spec.set_name(name);
+  spec.set_datatype(to_proto(dtype));
+  if (slot.fans) {
+    spec.mutable_initializer()->mutable_he_normal_initializer();
+  } else {
+    spec.mutable_initializer()->mutable_constant_initializer()->set_value(slot.fill);
+  }
+  if (!slot.is_learned) spec.mutable_optimizer()->mutable_no_optimizer();
+  return spec;
+}
+
+std::string place_of(const Experiment& experiment, const proto::Weights& spec) {
+  return fmt::format("{}: weights '{}'", experiment.where(spec), spec.name());
+}
+
+Index width_of(const WeightsSlot& slot) { return slot.is_matrix ? slot.shape[1] : 1; }
+
+void check_sharing(const Weights& weights, const WeightsSlot& slot, bool is_frozen) {
+  const std::string& other = weights.layers.front();
+  if (weights.size() != entries(slot.shape) || weights.width != width_of(slot)) {
+    reject(
+        "it needs weights '{}' to be {}, but layer '{}' made them {}. Give each its own weights.",
+        weights.name(), format_shape(slot.shape), other, format_shape(weights.type.shape));
+  }
+  if (weights.is_frozen != is_frozen) {
+    reject(
+        "it shares weights '{}' with layer '{}', but only one is frozen. Freeze both or neither.",
+        weights.name(), other);
+  }
+  if (weights.is_learned != slot.is_learned) {
+    reject(
+        "weights '{}', first used by layer '{}', would be both learned and a running statistic. "
+        "Use separate weights.",
+        weights.name(), other);
+  }
+}
+
+}  // namespace
+
+WeightsTable::WeightsTable(const Experiment& experiment, Notices& notices)
+    : experiment_(experiment) {
+  in_context(experiment.where(experiment.root.optimizer()),
+             [&] { check_optimizer(experiment.root.optimizer(), notices); });
+  for (const proto::Weights& spec : experiment.root.model().weights()) {
+    in_context(place_of(experiment, spec), [&] {
+      require_plain_name(spec.name());
+      refuse_fields(spec, {"sharded"});
+      note_idle_fields(spec, {"sharding_strategy"}, notices);
+      check_optimizer(spec.optimizer(), notices);
+      const auto [known, is_new] = declared_.emplace(spec.name(), &spec);
+      if (!is_new) {
+        reject("those at {} have the same name. Rename one.", experiment.where(*known->second));
+      }
+    });
+  }
+}
+
+Weights WeightsTable::make(proto::Weights spec, std::string place, const WeightsSlot& slot,
+                           bool is_frozen) const {
+  const proto::Optimizer& chosen =
+      spec.has_optimizer() ? spec.optimizer() : experiment_.root.optimizer();
+  const bool is_trained =
+      slot.is_learned && !is_frozen && choice_of(chosen) && !chosen.has_no_optimizer();
+  auto optimizer = is_trained ? std::make_shared<const proto::Optimizer>(chosen) : nullptr;
+  const Type type{parse_dtype(spec.datatype()), slot.shape};
+  return {std::move(spec), std::move(place),     type,      width_of(slot),
+          slot.fans,       std::move(optimizer), is_frozen, slot.is_learned};
+}
+
+const Weights& WeightsTable::use(const std::string& name, const WeightsSlot& slot,
+                                 const WiredLayer& layer, DType dtype) {
+  if (!is_within_limits(slot.shape)) {
+    reject("its weights of shape {} pass the limit of 2^48 entries. Make the layer smaller.",
+           format_shape(slot.shape));
+  }
+  const bool is_frozen = layer.spec->freeze();
+  std::string key = name;
+  if (name.empty()) {
+    // A created name gives way to declared ones, and to those of other layers.
+    const auto is_taken = [&] {
+      return declared_.contains(key) || (used_.contains(key) && used_[key].layers[0] != layer.name);
+    };
+    for (key = fmt::format("{}_{}", layer.name, slot.suffix); is_taken();) key += "_";
+  } else if (!declared_.contains(name)) {
+    const auto names = std::views::keys(declared_);
+    reject(
+        "there are no weights '{}'.{}", name,
+        or_default(suggestion(name, {names.begin(), names.end()}), " Declare them in the model."));
+  }
+  if (used_.contains(key)) {
+    check_sharing(used_[key], slot, is_frozen);
+  } else if (name.empty()) {
+    used_[key] = make(created_spec(key, slot, dtype), layer.place, slot, is_frozen);
+  } else {
+    used_[key] = make(*declared_[key], place_of(experiment_, *declared_[key]), slot, is_frozen);
+  }
+  Weights& weights = used_[key];
+  if (!weights.fans) weights.fans = slot.fans;
+  if (std::ranges::count(weights.layers, layer.name) == 0) weights.layers.push_back(layer.name);
+  return weights;
+}
+
+void WeightsTable::require_known(const std::string& name) const {
+  if (used_.contains(name) || declared_.contains(name)) return;
+  const auto names = std::views::keys(used_);
+  reject("there are no weights '{}'.{}", name,
+         or_default(suggestion(name, {names.begin(), names.end()}), " Correct the name."));
+}
+
+Names WeightsTable::unused() const {
+  Names names;
+  for (const auto& [name, spec] : declared_) {
+    if (!used_.contains(name)) names.push_back(name);
+  }
+  return names;
+}
+
+}  // namespace tilewise

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <array>
+
+#include "ir/op.hpp"
+
+namespace tilewise {
+
+/// A sum of products, as in Einstein notation. Each axis has a label, numbered from 0 without gaps,
+/// and each label appears in at least two of the three tensors. Those the result lacks are summed.
+class Contract final : public Op {
+ public:
+  /// For the two operands and the result.
+  using Labels = std::array<Axes, 3>;
+
+  explicit Contract(Labels axes) : labels(std::move(axes)) {}
+  std::string describe() const override;
+  Signature signature(const NodeTypes& types) const override;
+  Values gradients(const Backward& node) const override;
+  void evaluate(const NodeTypes& types, std::span<const Array> operands,
+                std::span<Array> results) const override;
+
+  const Labels labels;
+};
+
+Value contract(Value a, const Axes& a_labels, Value b, const Axes& b_labels,
+               const Axes& result_labels);
+
+}  // namespace tilewise

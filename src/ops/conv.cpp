@@ -1,0 +1,98 @@
+#include "ops/conv.hpp"
+
+#include "base/error.hpp"
+
+namespace tilewise {
+namespace {
+
+/// The two of `items` that are not the result's.
+template <class T> std::vector<T> operands_of(Conv::Role result, const std::array<T, 3>& items) {
+  std::vector<T> operands(items.begin(), items.end());
+  operands.erase(operands.begin() + result);
+  return operands;
+}
+
+Shape output_shape(const Shape& image, const Shape& filter, const Windows& windows, Index groups) {
+  ensure(image[1] == filter[1] * groups && filter[0] % groups == 0 &&
+             drop_front(filter, first_spatial_axis) == window_sizes(windows),
+         "a filter does not match its convolution");
+  Shape shape = windowed_shape(image, windows);
+  shape[1] = filter[0];
+  return shape;
+}
+
+}  // namespace
+
+std::string Conv::describe() const {
+  constexpr std::array names = {"conv_grad_input", "conv_grad_filter", "conv"};
+  return fmt::format("{}[{} groups {}]", names[computes], format_windows(windows), groups);
+}
+
+Signature Conv::signature(const NodeTypes& types) const {
+  const auto shapes = by_role(types.operand(0), types.operand(1), types.result());
+  // The loops are those of the output, and one more over the image's channels. With groups, the
+  // loop over filters counts groups instead, and the other has nothing to cut.
+  Shape loops = shapes[y];
+  const int channels = count_of(loops);
+  std::array<Accesses, 3> accesses = {entrywise(loops, loops), Accesses(loops.size()),
+                                      entrywise(loops, loops)};
+  for (int i = 0; i < count_of(windows); ++i) {
+    accesses[x][first_spatial_axis + i].window = windows[i];
+  }
+  if (groups == 1) {
+    loops.push_back(shapes[x][1]);
+    accesses[x][1] = accesses[w][1] = Access::along(channels);
+    accesses[w][0] = Access::along(1);
+  } else {
+    loops[1] = groups;
+    accesses[x][1] = Access::blocks(1, shapes[x][1] / groups);
+    accesses[y][1] = accesses[w][0] = Access::blocks(1, shapes[y][1] / groups);
+  }
+  return {loops, operands_of(computes, accesses), {accesses[computes]}};
+}
+
+Values Conv::gradients(const Backward& node) const {
+  const auto values = by_role(node.operands[0], node.operands[1], node.dy);
+  Values gradients;
+  for (const Role role : operands_of(computes, std::array{x, w, y})) {
+    gradients.push_back(node.y.graph().add(std::make_shared<Conv>(role, windows, groups),
+                                           operands_of(role, values), values[role].type()));
+  }
+  return gradients;
+}
+
+void Conv::evaluate(const NodeTypes&, std::span<const Array> operands,
+                    std::span<Array> results) const {
+  const auto arrays = by_role<const Array*>(operands.data(), &operands[1], results.data());
+  const Index group_channels = arrays[w]->shape[1];
+  const Index group_filters = arrays[w]->shape[0] / groups;
+  for_each_position(arrays[y]->shape, [&](const Position& output) {
+    const Index filter = output[1];
+    for_each_tap(windows, arrays[x]->shape, output, [&](const Position& tap, const Position& from) {
+      std::array<Position, 3> at = {from, joined({filter, 0}, tap), output};
+      for (Index channel = 0; channel < group_channels; ++channel) {
+        at[x][1] = filter / group_filters * group_channels + channel;
+        at[w][1] = channel;
+        double product = 1;
+        for (const Role role : {x, w, y}) {
+          if (role != computes) product *= (*arrays[role])[at[role]];
+        }
+        results[0][at[computes]] += product;
+      }
+    });
+  });
+}
+
+Value conv(Value x, Value w, const Windows& windows, Index groups) {
+  return x.graph().add(std::make_shared<Conv>(Conv::y, windows, groups), {x, w},
+                       {x.dtype(), output_shape(x.shape(), w.shape(), windows, groups)});
+}
+
+Value conv_transpose(Value y, Value w, const Shape& image, const Windows& windows, Index groups) {
+  ensure(output_shape(image, w.shape(), windows, groups) == y.shape(),
+         "a deconvolution's output does not match its input");
+  return y.graph().add(std::make_shared<Conv>(Conv::x, windows, groups), {w, y},
+                       {y.dtype(), image});
+}
+
+}  // namespace tilewise

@@ -1,0 +1,57 @@
+#include "ops/fused.hpp"
+
+#include <fmt/ranges.h>
+
+namespace tilewise {
+
+std::string Fused::describe() const {
+  std::vector<std::string> parts;
+  int target = code.operands;
+  for (const double value : code.constants) parts.push_back(fmt::format("r{}={}", target++, value));
+  for (const auto& [formula, arguments] : code.instructions) {
+    parts.push_back(
+        fmt::format("r{}={}(r{})", target++, formula.name(), fmt::join(arguments, ",r")));
+  }
+  for (const Result& result : code.results) parts.push_back(fmt::format("->r{}", result.source));
+  return fmt::format("fused {} {{{}}}", format_shape(shape), fmt::join(parts, " "));
+}
+
+Signature Fused::signature(const NodeTypes& types) const {
+  Signature signature{shape};
+  for (const Type& type : types.operands)
+    signature.operands.push_back(entrywise(type.shape, shape));
+  for (const Type& type : types.results) signature.results.push_back(entrywise(type.shape, shape));
+  for (const Result& result : code.results) signature.reductions.push_back(result.reduction);
+  return signature;
+}
+
+void Fused::evaluate(const NodeTypes& types, std::span<const Array> operands,
+                     std::span<Array> results) const {
+  for (int i = 0; i < count_of(results); ++i) {
+    std::ranges::fill(results[i].values, identity_of(code.results[i].reduction));
+  }
+  for_each_position(shape, [&](const Position& at) {
+    std::vector<double> registers;
+    for (const Array& operand : operands) registers.push_back(operand[at]);
+    registers = joined(registers, code.constants);
+    for (const auto& [formula, arguments] : code.instructions) {
+      registers.push_back(
+          formula.evaluate(select(registers, arguments).data(), types.results[0].dtype));
+    }
+    for (int i = 0; i < count_of(results); ++i) {
+      const auto [source, reduction] = code.results[i];
+      results[i][at] = combine(reduction, results[i][at], registers[source]);
+    }
+  });
+}
+
+bool Fused::may_overwrite(int result, int operand) const {
+  // A result may be written as soon as it is computed, so nothing after that may read the operand.
+  const int last_safe = code.results[result].source - code.first_instruction();
+  for (int i = std::max(last_safe + 1, 0); i < count_of(code.instructions); ++i) {
+    if (std::ranges::count(code.instructions[i].arguments, operand) > 0) return false;
+  }
+  return std::ranges::count(code.results, operand, &Result::source) == 0;
+}
+
+}  // namespace tilewise

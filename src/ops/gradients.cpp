@@ -1,0 +1,65 @@
+#include "ops/gradients.hpp"
+
+#include "base/error.hpp"
+#include "ops/generate.hpp"
+#include "ops/map.hpp"
+
+namespace tilewise {
+namespace {
+
+/// For each value, whether it depends on a target.
+std::vector<bool> influenced_by(const Graph& graph, const Values& targets) {
+  std::vector<bool> influenced(graph.value_count(), false);
+  for (const Value target : targets) influenced[target.id()] = true;
+  for (const Node& node : graph.nodes) {
+    if (std::ranges::any_of(node.operands, [&](ValueId value) { return influenced[value]; })) {
+      for (const ValueId value : node.results) influenced[value] = true;
+    }
+  }
+  return influenced;
+}
+
+/// A gradient is best kept where its value is.
+Value placed_like(Value gradient, Value value) {
+  ensure(gradient.type() == value.type(), "a gradient's type differs from its value's");
+  Hint& hint = value.graph().hints[gradient.id()];
+  if (hint.empty()) hint.like = value.id();
+  return gradient;
+}
+
+}  // namespace
+
+Values gradients(Value objective, const Values& targets) {
+  Graph& graph = objective.graph();
+  const int outer_origin = graph.current_origin;
+  const std::vector<bool> influenced = influenced_by(graph, targets);
+  const std::vector<Node> forward = graph.nodes;
+  Values totals(graph.value_count());
+  totals[objective.id()] = placed_like(constant(graph, 1, objective.type()), objective);
+
+  for (auto node = forward.rbegin(); node != forward.rend(); ++node) {
+    const ValueId y = node->results[0];
+    if (!totals[y] || !influenced[y] || node->operands.empty()) continue;
+    graph.current_origin = node->origin;
+    Backward backward{{}, {graph, y}, totals[y]};
+    for (const ValueId value : node->operands) backward.operands.emplace_back(graph, value);
+    const Values terms = node->op->gradients(backward);
+    for (int i = 0; i < count_of(terms); ++i) {
+      const Value operand = backward.operands[i];
+      if (!terms[i] || !influenced[operand.id()]) continue;
+      const Value term = placed_like(terms[i], operand);
+      Value& total = totals[operand.id()];
+      total = total ? placed_like(total + term, operand) : term;
+    }
+  }
+
+  graph.current_origin = outer_origin;
+  Values results;
+  for (const Value target : targets) {
+    const Value total = totals[target.id()];
+    results.push_back(total ? total : constant(graph, 0, target.type()));
+  }
+  return results;
+}
+
+}  // namespace tilewise

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "ir/graph.hpp"
+
+namespace tilewise {
+
+/// Appends the backward pass, and returns the gradient of the sum of `objective`'s entries with
+/// respect to each of `targets`. A target that the objective does not depend on gets zeros.
+Values gradients(Value objective, const Values& targets);
+
+}  // namespace tilewise

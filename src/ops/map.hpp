@@ -1,0 +1,47 @@
+#pragma once
+
+#include "ir/op.hpp"
+#include "scalar/operator_table.hpp"
+
+namespace tilewise {
+
+/// One formula, applied entry by entry. Operands' axes of extent 1 broadcast.
+class Map final : public Op {
+ public:
+  explicit Map(Formula applied) : formula(applied) {}
+  std::string describe() const override { return formula.name(); }
+  Signature signature(const NodeTypes& types) const override;
+  Values gradients(const Backward& node) const override;
+  void evaluate(const NodeTypes& types, std::span<const Array> operands,
+                std::span<Array> results) const override;
+
+  const Formula formula;
+};
+
+/// An argument of `map`: a tensor or a number.
+struct Term {
+  Term(Value tensor) : value(tensor) {}        // NOLINT(google-explicit-constructor)
+  Term(double constant) : number(constant) {}  // NOLINT(google-explicit-constructor)
+
+  Value value;
+  double number = 0;
+};
+
+/// The tensors have one type. They have one rank too, except that scalars go with any.
+Value map(Formula formula, const std::vector<Term>& terms);
+/// Applies the operator of scalar/operators.inc that has this name.
+Value map(std::string_view name, const std::vector<Term>& terms);
+
+/// Repeats `x` along its axes of extent 1.
+Value broadcast(Value x, const Shape& shape);
+
+inline Value operator+(Term a, Term b) { return map("Add", {a, b}); }
+inline Value operator-(Term a, Term b) { return map("Subtract", {a, b}); }
+inline Value operator*(Term a, Term b) { return map("Multiply", {a, b}); }
+inline Value operator/(Term a, Term b) { return map("Divide", {a, b}); }
+inline Value operator-(Value x) { return map("Negative", {x}); }
+inline Value multiply_add(Term a, Term b, Term c) { return map("MultiplyAdd", {a, b, c}); }
+inline Value square(Value x) { return map("Square", {x}); }
+inline Value where(Value condition, Term a, Term b) { return map("Where", {condition, a, b}); }
+
+}  // namespace tilewise

@@ -1,0 +1,34 @@
+#pragma once
+
+#include "ir/op.hpp"
+
+namespace tilewise {
+
+/// Combines entries along the axes where the result has extent 1.
+class Reduce final : public Op {
+ public:
+  explicit Reduce(Reduction kind) : reduction(kind) {}
+  std::string describe() const override { return std::string(name_of(reduction)); }
+  Signature signature(const NodeTypes& types) const override;
+  Values gradients(const Backward& node) const override;
+  void evaluate(const NodeTypes& types, std::span<const Array> operands,
+                std::span<Array> results) const override;
+
+  const Reduction reduction;
+};
+
+// The reduced axes stay, with extent 1.
+Value sum(Value x, const Axes& axes);
+Value mean(Value x, const Axes& axes);
+/// Entries that tie share the gradient equally.
+Value max(Value x, const Axes& axes);
+/// The row-major index, within `axes`, of the first greatest entry. It is a double.
+Value argmax(Value x, const Axes& axes);
+
+/// The adjoint of a broadcast from `shape`.
+Value sum_to(Value x, const Shape& shape);
+
+/// How many entries of `x` each sum along `axes` has.
+double count_along(Value x, const Axes& axes);
+
+}  // namespace tilewise

@@ -1,0 +1,25 @@
+#include "ops/softmax.hpp"
+
+#include "ops/composite.hpp"
+#include "ops/map.hpp"
+#include "ops/reduce.hpp"
+
+namespace tilewise {
+
+Value softmax(Value x, const Axes& axes, double floor) {
+  const Value powers = map("Exp", {x - max(x, axes)});
+  Value y = powers * (1 / sum(powers, axes));
+  if (floor > 0) y = map("Max", {y, floor});
+  return with_gradient(y, {x}, [=](Value dy) { return Values{y * (dy - sum(y * dy, axes))}; });
+}
+
+Value log_softmax(Value x, const Axes& axes) {
+  const Value shifted = x - max(x, axes);
+  const Value y = shifted - map("Log", {sum(map("Exp", {shifted}), axes)});
+  return with_gradient(y, {x}, [=](Value dy) {
+    const Value total = sum(dy, axes);
+    return Values{dy - map("Exp", {y}) * total};
+  });
+}
+
+}  // namespace tilewise

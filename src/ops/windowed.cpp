@@ -1,0 +1,50 @@
+#include "ops/windowed.hpp"
+
+#include "base/error.hpp"
+
+namespace tilewise {
+namespace {
+
+Shape each(const Windows& windows, Index Window::* member) {
+  Shape values;
+  for (const Window& window : windows) values.push_back(window.*member);
+  return values;
+}
+
+}  // namespace
+
+Shape window_sizes(const Windows& windows) { return each(windows, &Window::size); }
+
+Shape windowed_shape(Shape input, const Windows& windows) {
+  ensure(count_of(input) == first_spatial_axis + count_of(windows) && !windows.empty() &&
+             count_of(windows) <= max_spatial_axes,
+         "there must be one window for each of 1 to 3 spatial axes");
+  for (int i = 0; i < count_of(windows); ++i) {
+    Index& extent = input[first_spatial_axis + i];
+    extent = windows[i].output_extent(extent);
+    ensure(extent > 0, "a window does not fit its input");
+  }
+  return input;
+}
+
+void for_each_tap(const Windows& windows, const Shape& input, const Position& at,
+                  const std::function<void(const Position& tap, const Position& source)>& visit) {
+  Position source = at;
+  for_each_position(window_sizes(windows), [&](const Position& tap) {
+    for (int i = 0; i < count_of(windows); ++i) {
+      const int axis = first_spatial_axis + i;
+      source[axis] = windows[i].input(at[axis], tap[i]);
+      if (source[axis] < 0 || source[axis] >= input[axis]) return;
+    }
+    visit(tap, source);
+  });
+}
+
+std::string format_windows(const Windows& windows) {
+  return fmt::format("{} stride {} pad {} dilation {}", format_shape(window_sizes(windows)),
+                     format_shape(each(windows, &Window::stride)),
+                     format_shape(each(windows, &Window::pad)),
+                     format_shape(each(windows, &Window::dilation)));
+}
+
+}  // namespace tilewise

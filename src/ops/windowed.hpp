@@ -1,0 +1,26 @@
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "geometry/window.hpp"
+
+/// What convolution and pooling share. Their tensors are samples x channels x spatial axes.
+namespace tilewise {
+
+inline constexpr int first_spatial_axis = 2;
+inline constexpr int max_spatial_axes = 3;
+
+Shape window_sizes(const Windows& windows);
+
+/// `input` with the spatial extents that the windows give.
+Shape windowed_shape(Shape input, const Windows& windows);
+
+/// For the output at `at`, visits each tap that falls inside `input`, in row-major order. The
+/// sample and channel of the visited position are those of `at`.
+void for_each_tap(const Windows& windows, const Shape& input, const Position& at,
+                  const std::function<void(const Position& tap, const Position& source)>& visit);
+
+std::string format_windows(const Windows& windows);
+
+}  // namespace tilewise

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <string>
+#include <unordered_map>
+
+#include "proto/experiment.pb.h"
+#include "schema/messages.hpp"
+
+namespace tilewise {
+
+/// An experiment as its files give it, and the line that each of its messages came from.
+class Experiment {
+ public:
+  Experiment() = default;
+  Experiment(const Experiment&) = delete;
+  Experiment& operator=(const Experiment&) = delete;
+  ~Experiment() = default;
+
+  /// Merges a file in. It is binary if its path contains "protobin", and otherwise text.
+  void merge_file(const std::string& path);
+  void merge_text(std::string_view text, const std::string& path);
+
+  /// As in "net.prototext:41", for a message inside `root`. Others get the names of the files.
+  std::string where(const ProtoMessage& message) const;
+
+  proto::LbannPB root;
+
+ private:
+  Names paths_;
+  std::unordered_map<const ProtoMessage*, std::string> places_;
+};
+
+/// Writes binary or text, by the same rule.
+void write_experiment(const proto::LbannPB& experiment, const std::string& path);
+
+}  // namespace tilewise

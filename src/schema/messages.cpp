@@ -1,0 +1,87 @@
+#include "schema/messages.hpp"
+
+#include <google/protobuf/descriptor.h>
+#include <google/protobuf/text_format.h>
+
+namespace tilewise {
+
+namespace pb = google::protobuf;
+
+Choice choice_of(const ProtoMessage& message) {
+  const pb::Reflection& reflection = *message.GetReflection();
+  const pb::FieldDescriptor* field =
+      reflection.GetOneofFieldDescriptor(message, message.GetDescriptor()->oneof_decl(0));
+  if (field == nullptr) return {};
+  return {std::string(field->name()), &reflection.GetMessage(message, field)};
+}
+
+std::unique_ptr<ProtoMessage> unpack(const pb::Any& any) {
+  const std::string url(any.type_url());
+  const std::string name = url.substr(url.rfind('/') + 1);
+  const pb::Descriptor* type = pb::DescriptorPool::generated_pool()->FindMessageTypeByName(name);
+  if (type == nullptr) {
+    reject(
+        "'parameters' has the unknown type '{}'. Write it as, for example, "
+        "parameters {{ [type.googleapis.com/lbann_data.TanhOperator] {{}} }}.",
+        name);
+  }
+  std::unique_ptr<ProtoMessage> message(
+      pb::MessageFactory::generated_factory()->GetPrototype(type)->New());
+  if (!any.UnpackTo(message.get()) ||
+      !message->GetReflection()->GetUnknownFields(*message).empty()) {
+    reject("the value of 'parameters' is not a valid '{}'. Write the experiment again.", name);
+  }
+  return message;
+}
+
+Names set_fields(const ProtoMessage& message) {
+  std::vector<const pb::FieldDescriptor*> fields;
+  message.GetReflection()->ListFields(message, &fields);
+  Names names;
+  for (const pb::FieldDescriptor* field : fields) names.emplace_back(field->name());
+  return names;
+}
+
+std::string one_line(const ProtoMessage& message) {
+  pb::TextFormat::Printer printer;
+  printer.SetSingleLineMode(true);
+  printer.SetUseShortRepeatedPrimitives(true);
+  printer.SetExpandAny(true);
+  std::string text;
+  ensure(printer.PrintToString(message, &text), "a message cannot be printed");
+  return text.substr(0, text.find_last_not_of(' ') + 1);
+}
+
+void refuse(std::string_view feature, std::string_view remedy) {
+  reject("{} is not supported yet. {}", feature, remedy);
+}
+
+void refuse_fields(const ProtoMessage& message, const Names& fields) {
+  for (const std::string& name : set_fields(message)) {
+    if (std::ranges::count(fields, name) > 0) refuse(fmt::format("'{}'", name));
+  }
+}
+
+void note_idle_fields(const ProtoMessage& message, const Names& fields, Notices& notices) {
+  for (const std::string& name : set_fields(message)) {
+    if (std::ranges::count(fields, name) > 0) {
+      notices.add("{}.{} has no effect", message.GetDescriptor()->name(), name);
+    }
+  }
+}
+
+DType parse_dtype(proto::DataType type, DType unset) {
+  switch (type) {
+    case proto::DEFAULT_DATATYPE: return unset;
+    case proto::FLOAT: return DType::f32;
+    case proto::DOUBLE: return DType::f64;
+    default:
+      refuse(fmt::format("the data type {}",
+                         or_default(std::string(proto::DataType_Name(type)), std::to_string(type))),
+             "Use FLOAT or DOUBLE.");
+  }
+}
+
+proto::DataType to_proto(DType dtype) { return dtype == DType::f32 ? proto::FLOAT : proto::DOUBLE; }
+
+}  // namespace tilewise

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include <google/protobuf/any.pb.h>
+#include <google/protobuf/message.h>
+
+#include "base/context.hpp"
+#include "base/dtype.hpp"
+#include "proto/types.pb.h"
+
+namespace tilewise {
+
+namespace proto = lbann_data;
+using ProtoMessage = google::protobuf::Message;
+using Names = std::vector<std::string>;
+
+/// The member of a message's `oneof` that is set, such as a layer's `convolution`.
+struct Choice {
+  std::string name;
+  const ProtoMessage* settings = nullptr;
+
+  explicit operator bool() const { return settings != nullptr; }
+};
+
+Choice choice_of(const ProtoMessage& message);
+
+/// The message inside an `Any`.
+std::unique_ptr<ProtoMessage> unpack(const google::protobuf::Any& any);
+
+/// The names of the fields that hold something other than their default.
+Names set_fields(const ProtoMessage& message);
+
+/// The set fields on one line, as in "stride: 2 has_bias { value: true }".
+std::string one_line(const ProtoMessage& message);
+
+/// For a part of the format that Tilewise does not implement.
+[[noreturn]] void refuse(std::string_view feature, std::string_view remedy = "Remove it.");
+
+/// Refuses the first of `fields` that is set.
+void refuse_fields(const ProtoMessage& message, const Names& fields);
+
+/// Notes each of `fields` that is set, since none can change a result.
+void note_idle_fields(const ProtoMessage& message, const Names& fields, Notices& notices);
+
+DType parse_dtype(proto::DataType type, DType unset = DType::f32);
+proto::DataType to_proto(DType dtype);
+
+/// The format's rule for many settings: zero stands for the default.
+template <class T> T or_default(T value, std::type_identity_t<T> fallback) {
+  return value == T{} ? fallback : value;
+}
+
+}  // namespace tilewise

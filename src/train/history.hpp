@@ -1,0 +1,39 @@
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "base/shape.hpp"
+#include "schema/mode.hpp"
+
+namespace tilewise {
+
+/// One pass over the samples of a mode, so far.
+struct Pass {
+  Mode mode = Mode::train;
+  /// For a training pass, counted from 0.
+  Index epoch = 0;
+  Index samples = 0;
+  /// The objective and then each metric, summed over samples.
+  std::vector<double> sums;
+  /// Of each mini-batch, from the end of the one before or the start of the pass.
+  std::vector<double> seconds;
+
+  double objective() const { return sums[0] / static_cast<double>(samples); }
+  double metric(int index) const { return sums[1 + index] / static_cast<double>(samples); }
+};
+
+struct StepRecord {
+  double objective;
+  double seconds;
+};
+
+/// What a run has measured. Times aside, it is the same on every rank.
+struct History {
+  std::vector<StepRecord> steps;
+  std::map<Mode, Pass> last_pass;
+  Index gradient_entries = 0;
+  Index gradient_failures = 0;
+};
+
+}  // namespace tilewise
