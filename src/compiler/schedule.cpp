@@ -21,6 +21,13 @@ struct Holding {
   std::vector<const Distribution*> windowed_needs;
 };
 
+/// True if the axes lie in `order`, perhaps with gaps, but with none along the innermost.
+bool has_rows_in(const AxisOrder& order, const Layout& layout) {
+  const Axes axes = significant(order, layout.shape());
+  return axes == significant(layout.order(), layout.shape()) &&
+         (axes.empty() || layout.strides[axes.back()] == 1);
+}
+
 class Scheduler {
  public:
   Scheduler(const Graph& graph, const Partition& partition, const FormatPlan& formats, int rank)
@@ -165,9 +172,7 @@ class Scheduler {
   /// This rank's box of `need`, with its axes in `order`.
   Tile arranged(ValueId value, const Distribution& need, const AxisOrder& order, bool dense) {
     Tile tile = fetch(value, need);
-    const Shape shape = tile.layout.shape();
-    const bool in_order = significant(formats_.orders[value], shape) == significant(order, shape);
-    if (tile.layout.is_dense(order) || (in_order && !dense)) return tile;
+    if (tile.layout.is_dense(order) || (!dense && has_rows_in(order, tile.layout))) return tile;
     auto& copies = holdings_[value].copies;
     for (const auto& [original, copy] : copies) {
       if (original == tile && copy.layout.is_dense(order)) return copy;

@@ -4,6 +4,27 @@
 
 namespace tilewise {
 
+Graph::Graph(const Graph& other)
+    : nodes(other.nodes),
+      hints(other.hints),
+      origins(other.origins),
+      current_origin(other.current_origin),
+      outputs(other.outputs),
+      updates(other.updates),
+      types_(other.types_) {}
+
+Graph::Graph(Graph&& other) noexcept
+    : nodes(std::move(other.nodes)),
+      hints(std::move(other.hints)),
+      origins(std::move(other.origins)),
+      current_origin(other.current_origin),
+      outputs(std::move(other.outputs)),
+      updates(std::move(other.updates)),
+      types_(std::move(other.types_)),
+      address_(std::move(other.address_)) {
+  *address_ = this;
+}
+
 Value Graph::add(std::shared_ptr<const Op> op, const Values& operands, Type type) {
   if (!is_within_limits(type.shape)) {
     reject("a tensor of shape {} passes the limit of 2^48 entries", format_shape(type.shape));

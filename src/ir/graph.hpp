@@ -23,14 +23,15 @@ struct Type {
   bool operator==(const Type&) const = default;
 };
 
-/// A handle to a tensor in a graph. A default one stands for "none".
+/// A handle to a tensor in a graph, which follows the graph when that is moved. A default one
+/// stands for "none".
 class Value {
  public:
   Value() = default;
-  Value(Graph& graph, ValueId id) : graph_(&graph), id_(id) {}
+  Value(Graph& graph, ValueId id);
 
   explicit operator bool() const { return graph_ != nullptr; }
-  Graph& graph() const { return *graph_; }
+  Graph& graph() const { return **graph_; }
   ValueId id() const { return id_; }
 
   const Type& type() const;
@@ -45,7 +46,7 @@ class Value {
   Axes feature_axes() const { return axis_range(1, rank()); }
 
  private:
-  Graph* graph_ = nullptr;
+  Graph* const* graph_ = nullptr;
   ValueId id_ = no_value;
 };
 
@@ -86,6 +87,11 @@ class Graph {
  public:
   /// `mesh` serves the nodes that belong to no layer.
   explicit Graph(const Mesh& mesh = {}) : origins{{"", mesh}} {}
+  /// Values go with the original, and so do the gradient rules that hold some.
+  Graph(const Graph& other);
+  Graph(Graph&& other) noexcept;
+  Graph& operator=(const Graph&) = delete;
+  ~Graph() = default;
 
   /// Appends a node with one result.
   Value add(std::shared_ptr<const Op> op, const Values& operands, Type type);
@@ -113,8 +119,13 @@ class Graph {
  private:
   /// On the heap, so that references to shapes outlive the addition of nodes.
   std::vector<std::shared_ptr<const Type>> types_;
+  /// What values point to.
+  std::unique_ptr<Graph*> address_ = std::make_unique<Graph*>(this);
+
+  friend class Value;
 };
 
-inline const Type& Value::type() const { return graph_->type(id_); }
+inline Value::Value(Graph& graph, ValueId id) : graph_(graph.address_.get()), id_(id) {}
+inline const Type& Value::type() const { return graph().type(id_); }
 
 }  // namespace tilewise

@@ -2,7 +2,17 @@
 
 namespace tilewise {
 
-void LayerScope::require_inputs(std::size_t count) const {
+void LayerScope::require_inputs(std::size_t count) {
+  if (all_inputs.size() > count) {
+    Axes firsts = axis_range(0, count_of(all_inputs));
+    std::erase_if(firsts, [&](int i) {
+      return std::ranges::find(input_names, input_names[i]) != input_names.begin() + i;
+    });
+    if (firsts.size() == count) {
+      all_inputs = select(all_inputs, firsts);
+      input_names = select(input_names, firsts);
+    }
+  }
   if (all_inputs.size() == count) return;
   reject("it takes {} parent(s), but has {}{}. Correct 'parents' here or 'children' elsewhere.",
          count, all_inputs.size(),

@@ -59,14 +59,15 @@ class LayerScope {
   /// Adds a line to the layer's description.
   virtual void describe(std::string line) = 0;
 
-  template <std::size_t Count> std::array<Value, Count> inputs() const {
+  template <std::size_t Count> std::array<Value, Count> inputs() {
     require_inputs(Count);
     std::array<Value, Count> some;
     std::copy_n(all_inputs.begin(), Count, some.begin());
     return some;
   }
-  Value input() const { return inputs<1>()[0]; }
-  void require_inputs(std::size_t count) const;
+  Value input() { return inputs<1>()[0]; }
+  /// A parent that is listed twice counts twice, unless only counting it once gives `count`.
+  void require_inputs(std::size_t count);
   /// One or more inputs.
   const Values& some_inputs() const;
   /// One or more inputs of one shape.

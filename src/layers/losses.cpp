@@ -10,7 +10,7 @@ Value sample_sum(Value x) { return reshape_samples(sum(x, x.feature_axes()), {1}
 Value sample_mean(Value x) { return reshape_samples(mean(x, x.feature_axes()), {1}); }
 
 /// The prediction and the target.
-std::array<Value, 2> compared(const LayerScope& layer) {
+std::array<Value, 2> compared(LayerScope& layer) {
   layer.require_inputs(2);
   return {layer.matching_inputs()[0], layer.all_inputs[1]};
 }

@@ -13,7 +13,7 @@ using proto::Layer;
 constexpr Index max_setting = Index{1} << 24;
 
 /// The number of spatial axes.
-int check_spatial_axes(const LayerScope& layer, Index num_dims) {
+int check_spatial_axes(LayerScope& layer, Index num_dims) {
   const int axes = layer.input().rank() - first_spatial_axis;
   layer.require_rank(2, 1 + max_spatial_axes, "channels and 1 to 3 spatial axes");
   if (num_dims != 0 && num_dims != axes) {
@@ -49,7 +49,7 @@ Windows make_windows(const Shape& size, const Shape& stride, const Shape& pad,
   return windows;
 }
 
-void require_fit(const LayerScope& layer, const Windows& windows) {
+void require_fit(LayerScope& layer, const Windows& windows) {
   for (int i = 0; i < count_of(windows); ++i) {
     const Index extent = layer.input().extent(first_spatial_axis + i);
     if (windows[i].output_extent(extent) == 0) {

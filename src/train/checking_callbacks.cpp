@@ -68,6 +68,13 @@ std::set<Index> choose_entries(Index size, Index limit, RandomStream stream) {
   return chosen;
 }
 
+struct Estimate {
+  double value;
+  double tolerance;
+
+  bool covers(double computed) const { return std::abs(computed - value) <= tolerance; }
+};
+
 /// Compares gradients with fourth-order differences, on the first mini-batch of a mode. It changes
 /// no weights, statistics or results.
 class CheckGradients final : public Check {
@@ -98,11 +105,7 @@ class CheckGradients final : public Check {
       gradients.push_back(plan.output(1 + count_of(learner.model.metrics()) + i));
     }
 
-    // The step balances the objective's rounding against the formula's error.
     const double magnitude = or_default(std::abs(plan.scalar_output(0)), 1);
-    const double noise = std::pow(std::numeric_limits<float>::epsilon(), 0.9);
-    const double h = or_default(step_size_, magnitude * std::sqrt(noise));
-    const double tolerance = std::pow(noise * magnitude / h + std::pow(h, 4) / 18, 0.9);
 
     const RandomStream stream =
         trainer_stream(learner.model.experiment().root.trainer()).named("check");
@@ -111,13 +114,16 @@ class CheckGradients final : public Check {
       const std::string& name = trained[i]->name();
       for (const Index entry : choose_entries(trained[i]->size(), limit_, stream.named(name))) {
         const double computed = gradients[i].values[entry];
-        const double estimated = estimate(learner, mode, name, entry, h);
-        const bool agrees = std::abs(computed - estimated) <= tolerance;
+        Estimate found = estimate(learner, mode, name, entry, magnitude);
+        // An objective may be small because its terms cancel, and then it rounds as they do.
+        if (!found.covers(computed) && magnitude < 1)
+          found = estimate(learner, mode, name, entry, 1);
+        const bool agrees = found.covers(computed);
         if (!agrees || is_verbose_) {
           run.console.line(
               fmt::format("{} weights '{}' entry {}: computed {:g}, estimated {:g}, tolerance {:g}",
                           agrees ? "gradient of" : "GRADIENT ERROR in", name, entry, computed,
-                          estimated, tolerance));
+                          found.value, found.tolerance));
         }
         ++run.history.gradient_entries;
         failures += agrees ? 0 : 1;
@@ -130,8 +136,12 @@ class CheckGradients final : public Check {
     }
   }
 
-  static double estimate(Learner& learner, Mode mode, const std::string& name, Index entry,
-                         double h) {
+  /// `magnitude` is the size of the numbers that the objective is summed from.
+  Estimate estimate(Learner& learner, Mode mode, const std::string& name, Index entry,
+                    double magnitude) const {
+    // The step balances the objective's rounding against the formula's error.
+    const double noise = std::pow(std::numeric_limits<float>::epsilon(), 0.9);
+    const double h = or_default(step_size_, magnitude * std::sqrt(noise));
     Variables& variables = learner.runtime.variables;
     const double original = variables.read(name, entry);
     double total = 0;
@@ -141,7 +151,7 @@ class CheckGradients final : public Check {
           factor * learner.run(Purpose::evaluate, mode, learner.batch(mode, 0)).scalar_output(0);
     }
     variables.write(name, entry, original);
-    return total / (12 * h);
+    return {total / (12 * h), std::pow(noise * magnitude / h + std::pow(h, 4) / 18, 0.9)};
   }
 
   double step_size_;

@@ -52,7 +52,7 @@ dnnl::primitive_desc describe(const Conv& conv, const Volume& volume, const Desc
 /// oneDNN's direct convolution. The filter passes through the workspace, in oneDNN's own layout.
 class OneDnnConv final : public Kernel {
  public:
-  OneDnnConv(const Call& call, const Volume& volume) : op_(call.op), conv_(op_of<Conv>(call)) {
+  explicit OneDnnConv(const Call& call) : op_(call.op), conv_(op_of<Conv>(call)) {
     const auto [x, w, y] = conv_.by_role(call.operands[0], call.operands[1], call.results[0]);
     Shape filter = w.shape();
     if (const Index groups = x.box[1].size() / filter[1]; groups > 1) {
@@ -60,7 +60,8 @@ class OneDnnConv final : public Kernel {
       filter.insert(filter.begin(), groups);
     }
     const dnnl::primitive_desc chosen =
-        describe(conv_, volume, channels_last(x), {filter, f32, Tag::any}, channels_last(y));
+        describe(conv_, local_volume(conv_.windows, x.box, y.box), channels_last(x),
+                 {filter, f32, Tag::any}, channels_last(y));
     const bool writes_filter = conv_.computes == Conv::w;
     const auto unbound = [](const Descriptor& layout) {
       return dnnl::memory(layout, engine(), DNNL_MEMORY_NONE);
@@ -119,16 +120,8 @@ class OneDnnConv final : public Kernel {
 
 }  // namespace
 
-std::unique_ptr<Kernel> make_conv(const Call& call, int threads) {
-  const auto& conv = op_of<Conv>(call);
-  const auto [x, w, y] = conv.by_role(call.operands[0], call.operands[1], call.results[0]);
-  const Volume volume = local_volume(conv.windows, x.box, y.box);
-  // oneDNN has no double convolution on CPUs, and its kernels expect every window to meet data.
-  const bool is_ordinary = std::ranges::all_of(volume, [](const SpatialAxis& axis) {
-    return axis.inputs > 0 && std::max(axis.window.pad, axis.high_pad()) < axis.window.span();
-  });
-  if (x.dtype == DType::f32 && is_ordinary) return std::make_unique<OneDnnConv>(call, volume);
-  return make_conv_by_gemm(call, threads);
+std::unique_ptr<Kernel> make_onednn_conv(const Call& call) {
+  return std::make_unique<OneDnnConv>(call);
 }
 
 }  // namespace tilewise::cpu

@@ -36,7 +36,12 @@ std::unique_ptr<Kernel> make_pool(const Call& call, int threads);
 std::unique_ptr<Kernel> make_random(const Call& call, int threads);
 std::unique_ptr<Kernel> make_tessellate(const Call& call, int threads);
 
-/// A convolution of any type and geometry, as matrix products.
+// What `make_conv` chooses from.
+/// In float, where every window meets data.
+std::unique_ptr<Kernel> make_onednn_conv(const Call& call);
+/// The same, without groups or dilation along the width.
+std::unique_ptr<Kernel> make_filter_gradient(const Call& call, int threads);
+/// Any type and geometry, as matrix products.
 std::unique_ptr<Kernel> make_conv_by_gemm(const Call& call, int threads);
 
 }  // namespace tilewise::cpu

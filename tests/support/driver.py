@@ -1,0 +1,101 @@
+"""Writes experiments and runs the `tilewise` program on them, in the working directory."""
+
+import gzip
+import json
+import re
+import struct
+import subprocess
+from pathlib import Path
+
+import numpy as np
+
+ROOT = Path(__file__).resolve().parents[2]
+PLAIN = "disable_labels: true disable_responses: true"
+
+
+def launch(command):
+    return subprocess.run(
+        list(map(str, command)),
+        capture_output=True,
+        text=True,
+        timeout=900,
+        errors="replace",
+        stdin=subprocess.DEVNULL,
+    )
+
+
+def tilewise(*arguments, ranks=1):
+    launcher = ["mpirun", "-n", ranks] if ranks > 1 else []
+    return launch([*launcher, "tilewise", *arguments])
+
+
+def run_files(*arguments, ranks=1):
+    """Returns the report of a run that must succeed."""
+    done = tilewise(*arguments, "--report=report.json", ranks=ranks)
+    assert done.returncode == 0, done.stderr
+    return json.loads(Path("report.json").read_text())
+
+
+def train(text, *arguments, ranks=1):
+    Path("net.prototext").write_text(text)
+    return run_files("--prototext=net.prototext", *arguments, ranks=ranks)
+
+
+def objectives(report):
+    return [step["objective"] for step in report["steps"]]
+
+
+def error_of(done, status=2):
+    """The one error message of a run that must fail."""
+    errors = re.findall(r"^error: (.*)", done.stderr, re.MULTILINE)
+    assert (done.returncode, len(errors)) == (status, 1), done.stderr
+    return errors[0]
+
+
+def reader(file="x.npy", role="train", name="numpy", settings=PLAIN):
+    return (
+        f'reader {{ name: "{name}" role: "{role}" data_filename: "{file}" '
+        f"fraction_of_data_to_use: 1 {settings} }}"
+    )
+
+
+def layer(name, parents, body):
+    return f'layer {{ name: "{name}" parents: {parents.split()} {body} }}\n'
+
+
+def data_layer(name="x", field="samples", settings=""):
+    return layer(name, "", f'{settings} input {{ data_field: "{field}" }}')
+
+
+def metric(name):
+    return f'metric {{ layer_metric {{ layer: "{name}" }} }}\n'
+
+
+def objective(name):
+    return f'objective_function {{ layer_term {{ layer: "{name}" }} }}\n'
+
+
+def stored_weights(name, values, settings=""):
+    np.save(f"{name}.npy", values)
+    initializer = f'initializer {{ numpy_initializer {{ file: "{name}.npy" }} }}'
+    return f'weights {{ name: "{name}" datatype: DOUBLE {initializer} {settings} }}\n'
+
+
+def experiment(model, readers=None, optimizer="no_optimizer {}", batch=4, epochs=1):
+    """The model's first line is line 5."""
+    return (
+        f"trainer {{ mini_batch_size: {batch} }}\noptimizer {{ {optimizer} }}\n"
+        f"data_reader {{ {readers or reader()} }}\nmodel {{ num_epochs: {epochs}\n{model}}}\n"
+    )
+
+
+def written_values(path, name):
+    """The value list of one weights object in a file of `--write-experiment`."""
+    pattern = rf'weights {{\s+name: "{name}".*?values(?:_d)?: \[(.*?)\]'
+    return np.array(re.search(pattern, Path(path).read_text(), re.DOTALL)[1].split(","), float)
+
+
+def write_idx(path, array):
+    contents = struct.pack(f">{1 + array.ndim}I", 0x800 + array.ndim, *array.shape)
+    contents += array.astype(np.uint8).tobytes()
+    Path(path).write_bytes(gzip.compress(contents) if str(path).endswith(".gz") else contents)

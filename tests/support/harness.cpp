@@ -1,0 +1,217 @@
+#include "support/harness.hpp"
+
+#include <cmath>
+#include <numeric>
+
+#include "backend/cpu/simd/targets.hpp"
+
+#include <hwy/targets.h>
+
+#include "backend/cpu/cpu_backend.hpp"
+#include "base/error.hpp"
+#include "comm/in_process.hpp"
+#include "compiler/compile.hpp"
+#include "ops/generate.hpp"
+#include "ops/gradients.hpp"
+#include "ops/map.hpp"
+#include "ops/parameter.hpp"
+#include "ops/reduce.hpp"
+#include "runtime/runtime.hpp"
+
+namespace tilewise::testing {
+namespace {
+
+std::vector<Array> run_rank(const Graph& graph, Bindings& bindings, Communicator& self,
+                            int threads) {
+  const auto backend = make_cpu_backend(threads);
+  Runtime runtime(*backend, self);
+  runtime.poison = true;
+  Plan plan(runtime, graph);
+  std::vector<std::string> variables;
+  for (const Buffer& buffer : plan.program().buffers) {
+    if (buffer.variable) variables.push_back(buffer.variable->name);
+  }
+  const auto feed = [&](const std::string& name, const Shape& shape, const Layout& box,
+                        std::byte* target) {
+    const Strides strides = row_major_strides(shape);
+    const double* corner = bindings.at(name).values.data() + dot(corner_of(box.box), strides);
+    with_type(box.dtype, [&]<class T>() {
+      auto* next = reinterpret_cast<T*>(target);
+      for_each_position(box.shape(), [&](const Position& at) {
+        *next++ = static_cast<T>(corner[dot(at, strides)]);
+      });
+    });
+  };
+  // The second run shows that the first left nothing behind.
+  for (int run = 0; run < 2; ++run) {
+    for (const std::string& name : variables)
+      runtime.variables.write(name, bindings.at(name).values);
+    plan.run(feed);
+  }
+  for (const std::string& name : variables) bindings[name] = runtime.variables.read(name);
+  std::vector<Array> outputs;
+  outputs.reserve(graph.outputs.size());
+  for (int i = 0; i < count_of(graph.outputs); ++i) outputs.push_back(plan.output(i));
+  return outputs;
+}
+
+bool same(double a, double b) { return a == b || (std::isnan(a) && std::isnan(b)); }
+
+}  // namespace
+
+Shape Dice::shape(int rank, Index largest) {
+  Shape extents(rank);
+  for (Index& extent : extents) extent = between(1, largest);
+  return extents;
+}
+
+Axes Dice::permutation(int rank) {
+  Axes axes = axis_range(0, rank);
+  for (int i = rank - 1; i > 0; --i) std::swap(axes[i], axes[between(0, i)]);
+  return axes;
+}
+
+Mesh Dice::mesh(int ranks) {
+  Mesh grid;
+  for (int factor = 2; ranks > 1; ++factor) {
+    for (; ranks % factor == 0; ranks /= factor)
+      grid[static_cast<int>(between(0, mesh_rank - 1))] *= factor;
+  }
+  return grid;
+}
+
+Value batch(Graph& graph, const std::string& name, const Shape& shape, DType dtype) {
+  const Value x = input(graph, name, {dtype, shape});
+  graph.hints[x.id()].is_batch = true;
+  return x;
+}
+
+Bindings random_bindings(const Graph& graph) {
+  Bindings bindings;
+  for (const Node& node : graph.nodes) {
+    const auto* parameter = op_as<Parameter>(node);
+    if (parameter == nullptr) continue;
+    Array array(graph.shape(node.results[0]), 3);
+    if (!array.shape.empty()) {
+      RandomStream()
+          .named(parameter->name)
+          .fill(Variate::uniform, 0, 0, entries(array.shape), array.values.data());
+      const auto* state = op_as<Variable>(node);
+      const bool is_positive =
+          (state != nullptr && state->initial > 0) || parameter->name.ends_with("variance");
+      for (double& value : array.values) value = is_positive ? value : 2 * value - 1;
+    }
+    bindings[parameter->name] = array;
+  }
+  return bindings;
+}
+
+std::vector<std::string> output_with_gradients(Value y) {
+  Graph& graph = y.graph();
+  Values targets;
+  std::vector<std::string> names;
+  for (const Node& node : graph.nodes) {
+    const auto* parameter = op_as<Parameter>(node);
+    if (parameter == nullptr || graph.shape(node.results[0]).empty()) continue;
+    targets.emplace_back(graph, node.results[0]);
+    names.push_back(parameter->name);
+  }
+  const Value objective = sum(y * input(graph, "seed", y.type()), axis_range(0, y.rank()));
+  for (const Value output : joined({y, objective}, gradients(objective, targets)))
+    graph.output(output);
+  return names;
+}
+
+std::vector<Array> run_split(const Graph& graph, Bindings& bindings, int threads) {
+  std::vector<std::vector<Array>> outputs(graph.ranks());
+  std::vector<Bindings> states(graph.ranks(), bindings);
+  run_in_process(graph.ranks(), [&](Communicator& self) {
+    outputs[self.rank()] = run_rank(graph, states[self.rank()], self, threads);
+  });
+  for (int rank = 1; rank < graph.ranks(); ++rank) {
+    for (int i = 0; i < count_of(graph.outputs); ++i) {
+      CHECK(std::ranges::equal(outputs[rank][i].values, outputs[0][i].values, same));
+    }
+    for (const auto& [name, array] : states[rank])
+      CHECK(std::ranges::equal(array.values, states[0][name].values, same));
+  }
+  bindings = states[0];
+  return outputs[0];
+}
+
+Program program_of(const Graph& graph, int rank) {
+  return compile(graph, *make_cpu_backend(1), rank);
+}
+
+void check_close(const Array& actual, const Array& expected, double tolerance) {
+  REQUIRE(actual.shape == expected.shape);
+  double scale = 1;
+  for (const double value : expected.values)
+    scale = std::isfinite(value) ? std::max(scale, std::abs(value)) : scale;
+  const auto [got, wanted] = std::ranges::mismatch(
+      actual.values, expected.values,
+      [&](double a, double b) { return same(a, b) || std::abs(a - b) <= tolerance * scale; });
+  const std::string difference =
+      got == actual.values.end()
+          ? ""
+          : fmt::format("entry {} of {} is {}, not {}", got - actual.values.begin(),
+                        format_shape(actual.shape), *got, *wanted);
+  CHECK_MESSAGE(difference.empty(), difference);
+}
+
+void check_against_reference(const Graph& graph, DType dtype, RunOptions options) {
+  const double tolerance = dtype == DType::f32 ? 1e-4 : 1e-11;
+  Bindings expected_state = random_bindings(graph);
+  const Bindings start = expected_state;
+  const std::vector<Array> expected = run_reference(graph, expected_state);
+  const auto check = [&] {
+    Bindings state = start;
+    const std::vector<Array> actual = run_split(graph, state, options.threads);
+    for (int output = 0; output < count_of(expected); ++output) {
+      CAPTURE(output);
+      check_close(actual[output], expected[output], tolerance);
+    }
+    for (const auto& entry : state) {
+      CAPTURE(entry.first);
+      check_close(entry.second, expected_state[entry.first], tolerance);
+    }
+  };
+  options.every_instruction_set ? for_each_instruction_set(check) : check();
+}
+
+void check_finite_differences(const Graph& graph, const std::vector<std::string>& names) {
+  const int objective = count_of(graph.outputs) - count_of(names) - 1;
+  const Bindings start = random_bindings(graph);
+  const auto outputs_at = [&](const std::string& name, double step) {
+    Bindings moved = start;
+    // One step along a random direction tests every entry at once.
+    Array direction(moved[name].shape);
+    RandomStream().fill(Variate::normal, 0, 0, entries(direction.shape), direction.values.data());
+    for (Index i = 0; i < entries(direction.shape); ++i)
+      moved[name].values[i] += step * direction.values[i];
+    return std::pair(run_reference(graph, moved), direction);
+  };
+  for (int i = 0; i < count_of(names); ++i) {
+    CAPTURE(names[i]);
+    constexpr double h = 1e-7;
+    const auto [outputs, direction] = outputs_at(names[i], 0);
+    const std::vector<double>& gradient = outputs[objective + 1 + i].values;
+    const double slope =
+        std::inner_product(gradient.begin(), gradient.end(), direction.values.begin(), 0.0);
+    const double rise = outputs_at(names[i], h).first[objective].values[0] -
+                        outputs_at(names[i], -h).first[objective].values[0];
+    CHECK(slope == doctest::Approx(rise / (2 * h)).epsilon(1e-5));
+  }
+}
+
+void for_each_instruction_set(const std::function<void()>& body) {
+  for (const std::int64_t target : hwy::SupportedAndGeneratedTargets()) {
+    const std::string instruction_set = hwy::TargetName(target);
+    CAPTURE(instruction_set);
+    hwy::SetSupportedTargetsForTest(target);
+    body();
+  }
+  hwy::SetSupportedTargetsForTest(0);
+}
+
+}  // namespace tilewise::testing

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <functional>
+#include <random>
+
+#include <doctest/doctest.h>
+
+#include "compiler/program.hpp"
+#include "ops/reference.hpp"
+
+namespace tilewise::testing {
+
+/// Seeded choices that are the same on every platform.
+class Dice {
+ public:
+  explicit Dice(std::uint64_t seed) : engine_(seed) {}
+
+  Index between(Index low, Index high) {
+    return low + static_cast<Index>(engine_() % (high - low + 1));
+  }
+  bool flip() { return between(0, 1) == 1; }
+  template <class T> T pick(const std::vector<T>& options) {
+    return options[between(0, std::ssize(options) - 1)];
+  }
+  Shape shape(int rank, Index largest);
+  Axes permutation(int rank);
+  /// Spreads `ranks` over random axes.
+  Mesh mesh(int ranks);
+
+ private:
+  std::mt19937_64 engine_;
+};
+
+/// A batch of samples, which the graph's mesh splits.
+Value batch(Graph& graph, const std::string& name, const Shape& shape, DType dtype = DType::f32);
+
+/// Values in (-1, 1), exact in float, for each input and variable. Scalars get 3, and variables
+/// that start above 0, such as variances, stay positive.
+Bindings random_bindings(const Graph& graph);
+
+/// Makes `y` an output, then a randomly weighted sum of it, then that sum's gradient with respect
+/// to each input and variable. Returns the names of those.
+std::vector<std::string> output_with_gradients(Value y);
+
+/// Runs on the CPU, on as many in-process ranks as the graph's mesh has, with dead memory poisoned.
+/// Checks that all ranks agree to the bit, and applies the updates to `bindings`.
+std::vector<Array> run_split(const Graph& graph, Bindings& bindings, int threads = 1);
+
+/// One rank's program for the CPU.
+Program program_of(const Graph& graph, int rank = 0);
+
+/// Compares every entry. The tolerance is relative to the largest expected one, or to 1.
+void check_close(const Array& actual, const Array& expected, double tolerance);
+
+struct RunOptions {
+  int threads = 1;
+  bool every_instruction_set = false;
+};
+
+/// Compares all outputs and updates of `run_split` with the reference's.
+void check_against_reference(const Graph& graph, DType dtype, RunOptions options = {});
+
+/// Compares the reference's gradients with central differences. The graph's last outputs are those
+/// of `output_with_gradients`, which gave `names`.
+void check_finite_differences(const Graph& graph, const std::vector<std::string>& names);
+
+/// Runs `body` once for each instruction set that this processor has.
+void for_each_instruction_set(const std::function<void()>& body);
+
+}  // namespace tilewise::testing

@@ -1,0 +1,39 @@
+#pragma once
+
+#include "support/harness.hpp"
+
+namespace tilewise::testing {
+
+/// A model written as a list of layers, in the experiment format's text.
+class Network {
+ public:
+  explicit Network(DType dtype = DType::f32) : dtype_(dtype) {}
+
+  /// Each returns the new layer's name.
+  std::string input(const Shape& sample);
+  std::string add(const std::vector<std::string>& parents, const std::string& body);
+  /// Weights that layers can share by name.
+  void declare_weights(const std::string& name);
+
+  /// Of one sample of the last layer.
+  Shape output_shape() const;
+
+  /// The training graph, whose last output is the last layer. With a `split` it has that mesh, and
+  /// otherwise the layers' own strategies.
+  Graph graph(Index samples, int ranks, const std::optional<Mesh>& split,
+              bool is_training = true) const;
+
+  const std::string& text() const { return text_; }
+
+ private:
+  std::string datatype() const;
+
+  DType dtype_;
+  std::string text_;
+  int layers_ = 0;
+  std::map<std::string, Shape> fields_;
+};
+
+inline Value last_output(Graph& graph) { return {graph, graph.outputs.back()}; }
+
+}  // namespace tilewise::testing

@@ -1,0 +1,214 @@
+"""Bad input gets one message that says where and what, before training, and exit status 2."""
+
+import gzip
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from driver import (
+    PLAIN,
+    ROOT,
+    data_layer,
+    error_of,
+    experiment,
+    launch,
+    layer,
+    objective,
+    reader,
+    tilewise,
+    write_idx,
+)
+
+
+@pytest.fixture(autouse=True)
+def samples(in_scratch_folder):
+    np.save("x.npy", np.zeros((4, 2, 3, 5), np.float32))
+
+
+def message(text, *flags, ranks=1):
+    Path("net.prototext").write_text(text)
+    done = tilewise("--prototext=net.prototext", *flags, ranks=ranks)
+    assert done.stdout == ""
+    return error_of(done)
+
+
+def on_x(body):
+    return layer("y", "x", body)
+
+
+OTHER = layer("z", "", "constant { num_neurons: [3, 5, 3] }")
+DENSE = "weights: 'w' fully_connected { num_neurons: %d }"
+# Each fault is on line 6.
+MODELS = [
+    (on_x("rleu {}"), "no field named \"rleu\". Did you mean 'relu'?"),
+    (on_x("reshape { dims: two }"), "Expected integer"),
+    (layer("y", "xx", "relu {}"), "relu layer 'y': there is no layer 'xx'. Did you mean 'x'?"),
+    (layer("y", "x z", "sum {}") + layer("z", "y", "relu {}"), "on the cycle y -> z -> y"),
+    (layer("y", "y", "relu {}"), "on the cycle y -> y"),
+    (layer("x", "", "relu {}"), "net.prototext:5 has the same name"),
+    (on_x(""), "it has no kind"),
+    (layer("y", "x z", "sum {}") + OTHER, "'x' (2x3x5) and 'z' (3x5x3) differ in shape"),
+    (layer("y", "x z", "matmul {}") + OTHER, "unequal batches"),
+    (layer("y", "x x", "matmul {}"), "gives 5 columns, but 'x' (2x3x5) gives 3 rows"),
+    (layer("y", "x z", "concatenation {}") + OTHER, "cannot be joined along axis 0"),
+    (on_x("matmul {}"), "it takes 2 parent(s), but has 1"),
+    (on_x("permute { axes: [0, 1, 1] }"), "axis 1 in [0, 1, 1] is repeated"),
+    (on_x("permute { axes: [0, 1, 3] }"), "axis 3 in [0, 1, 3] is out of range"),
+    (on_x("tessellate { dims: [4, 4] }"), "differs in rank"),
+    (on_x("tessellate { dims: [4, 0, 4] }"), "Use positive extents"),
+    (on_x("tessellate { dims: [99999999, 99999999, 99999999] }"), "at most 2^48 entries"),
+    (on_x("reshape { dims: [7, -1] }"), "has 30 entries"),
+    (on_x("slice { slice_points: [0, 3] }"), "ascend within 0 to 2"),
+    (on_x("convolution { out_channels: 2 kernel_size: 7 }"), "Use padding of at least 2"),
+    (on_x("convolution { out_channels: 3 kernel_size: 1 groups { value: 2 } }"), "divides both"),
+    (on_x("pooling { pool_mode: 'max' pool_dims_i: 2 }"), "'pool_strides_i' is 0"),
+    (on_x("operator_layer { ops {} }"), "unknown type"),
+    (on_x("device_allocation: 'gpu' relu {}"), "Pass --device=cpu"),
+    (on_x("datatype: FP16 relu {}"), "the data type FP16 is not supported yet"),
+    (on_x("grid_tag { value: 1 } relu {}"), "grid_tag"),
+    (data_layer("y", "labels"), "the data has no field 'labels'"),
+    (on_x(DENSE % 2), "there are no weights 'w'"),
+    (
+        layer("z", "y", DENSE % 2) + on_x(DENSE % 3) + "weights { name: 'w' }",
+        "layer 'y' made them 3x30",
+    ),
+    (
+        "weights { name: 'w' initializer { value_initializer { values: 1 } } }" + on_x(DENSE % 2),
+        "has 1 values, but layer 'y' needs 60",
+    ),
+    ("weights { name: 'w' sharded: true }", "'sharded' is not supported yet"),
+    ("weights { name: 'w' optimizer { rmsprop {} } }", "'rmsprop' is not supported yet"),
+    (objective("x"), "needs one number per sample"),
+    ("callback { check_metric { metric: 'm' } }", "there is no metric 'm'"),
+    ("callback { mixup {} }", "callback 'mixup': this callback is not supported yet"),
+]
+
+
+@pytest.mark.parametrize(("model", "expected"), MODELS, ids=[row[1][:30] for row in MODELS])
+def test_faults_in_the_model(model, expected):
+    text = message(experiment(data_layer() + model))
+    assert text.startswith("net.prototext:6:")
+    assert expected in text
+
+
+def test_each_layer_of_the_schema_is_documented_or_refused_by_name():
+    schema = (ROOT / "proto/layers.proto").read_text()
+    kinds = re.findall(
+        r"(\w+) = \d+;", re.search(r"oneof layer_type {(.*?)}", schema, re.DOTALL)[1]
+    )
+    documented = re.findall(r"^\| `(\w+)` ", (ROOT / "docs/layers.md").read_text(), re.MULTILINE)
+    refused = set()
+    for kind in kinds:
+        Path("net.prototext").write_text(experiment(data_layer() + on_x(f"{kind} {{}}")))
+        if (
+            f"the layer '{kind}' is not supported"
+            in tilewise("describe", "--prototext=net.prototext").stderr
+        ):
+            refused.add(kind)
+    assert refused == set(kinds) - set(documented)
+
+
+def cut(path, keep):
+    Path(path).write_bytes(Path(path).read_bytes()[:keep])
+
+
+def flip_a_bit(path, place):
+    contents = bytearray(Path(path).read_bytes())
+    contents[place] ^= 1
+    Path(path).write_bytes(contents)
+
+
+def claim_shape(shape):
+    with open("x.npy", "wb") as file:
+        np.lib.format.write_array_header_1_0(
+            file, {"descr": "<f4", "fortran_order": False, "shape": shape}
+        )
+
+
+NPZ = reader("x.npz", name="numpy_npz", settings="disable_responses: true")
+MNIST = reader("images.gz", name="mnist", settings="label_filename: 'labels'")
+HUGE_IDX = gzip.compress(bytes.fromhex("00000803 7fffffff 000000ff 000000ff"))
+DATA_FAULTS = [
+    (reader("gone.npy"), None, "cannot read 'gone.npy': No such file"),
+    (reader("."), None, "cannot read '.'"),
+    (reader(), lambda: cut("x.npy", -1), "'x.npy' is truncated"),
+    (reader(), lambda: cut("x.npy", 20), "truncated in its header"),
+    (reader(), lambda: cut("x.npy", 0), "'x.npy' is empty"),
+    (reader(), lambda: claim_shape((1 << 40, 1 << 40)), "past the limit"),
+    (reader(), lambda: np.save("x.npy", np.zeros(3, complex)), "entries of type 'c16'"),
+    (reader(), lambda: np.save("x.npy", np.zeros((0, 3))), "no samples"),
+    (reader("x.npz"), None, "for the numpy_npz reader"),
+    (reader(settings=""), None, "both label and response"),
+    (reader(settings=f"{PLAIN} validation_fraction: 0.1"), None, "takes some and leaves some"),
+    (reader(settings=f"{PLAIN} absolute_sample_count: 2"), None, "exactly one of"),
+    (
+        reader(settings=f"{PLAIN} transforms {{ pad {{}} }}"),
+        None,
+        "transform 'pad' is not supported",
+    ),
+    (reader(role="trian"), None, "'trian' is not a mode"),
+    (reader(name="cifar10"), None, "the reader 'cifar10' is not supported yet"),
+    (NPZ, lambda: cut("x.npz", 300), "'x.npz' is truncated"),
+    (NPZ, lambda: flip_a_bit("x.npz", 250), "'data' in 'x.npz' is damaged"),
+    (NPZ, lambda: np.savez("x.npz", data=np.zeros(4)), "or set disable_labels"),
+    (NPZ, lambda: np.savez("x.npz", data=np.zeros(2), labels=[0]), "has 1 samples"),
+    (NPZ, lambda: np.savez("x.npz", data=np.zeros(2), labels=[1, 2]), "has the label 0"),
+    (NPZ, lambda: np.savez("x.npz", data=np.zeros(2), labels=[0, -1]), "sample 1 of 'labels'"),
+    (MNIST, lambda: cut("images.gz", -6), "'images.gz' is truncated"),
+    (MNIST, lambda: cut("labels", -1), "'labels' is truncated"),
+    (MNIST, lambda: Path("images.gz").write_bytes(HUGE_IDX), "'images.gz' is truncated"),
+    (MNIST, lambda: write_idx("labels", np.zeros((4, 2, 2))), "not an IDX file of labels"),
+]
+
+
+@pytest.mark.parametrize(
+    ("readers", "damage", "expected"), DATA_FAULTS, ids=[row[2][:30] for row in DATA_FAULTS]
+)
+def test_faults_in_the_data(readers, damage, expected):
+    np.savez("x.npz", data=np.zeros((4, 30)), labels=[0, 1, 0, 1])
+    write_idx("images.gz", np.zeros((4, 28, 28)))
+    write_idx("labels", np.zeros(4))
+    if damage:
+        damage()
+    text = message(experiment(data_layer(), readers))
+    assert text.startswith("net.prototext:3:")
+    assert expected in text
+
+
+@pytest.mark.parametrize(
+    ("flag", "expected"),
+    [
+        ("--split=depth=2", "needs 2 ranks, but the job has 1"),
+        ("--split=dept=1", "cannot read 'dept=1'"),
+        ("--split=", "--split"),
+        ("--num_epoch=1", "Did you mean '--num_epochs'?"),
+        ("--threads=0", "--threads"),
+        ("--mini_batch_size=0", "mini_batch_size is 0"),
+        ("--device=gpu", "not supported yet"),
+        ("--checkpoint_dir=here", "--checkpoint_dir is not supported yet"),
+        ("--report=no/such/folder.json", "cannot write 'no/such/folder.json'"),
+        ("--model=x.npy", "x.npy: this is not UTF-8 text"),
+    ],
+)
+def test_faults_in_the_flags(flag, expected):
+    assert expected in message(experiment(data_layer()), flag)
+
+
+def test_many_ranks_give_one_message():
+    assert "is repeated" in message(
+        experiment(data_layer() + on_x("permute { axes: [1, 1] }")), ranks=3
+    )
+    assert "the job has 3" in message(experiment(data_layer()), "--split=depth=2", ranks=3)
+    strategy = on_x("parallel_strategy { height_groups: 2 } relu {}")
+    assert "does not fit 3 ranks" in message(experiment(data_layer() + strategy), ranks=3)
+
+
+@pytest.mark.parametrize("failing", [{0}, {2}, {1, 2}])
+def test_a_failure_on_some_ranks_ends_the_job(failing):
+    Path("net.prototext").write_text(experiment(data_layer()))
+    command = ["mpirun"]
+    for rank in range(3):
+        flags = ["--data_filename_train=gone.npy"] * (rank in failing)
+        command += ["-n", 1, "tilewise", "--prototext=net.prototext", *flags, ":"]
+    assert "gone.npy" in error_of(launch(command[:-1]))

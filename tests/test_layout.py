@@ -1,0 +1,54 @@
+"""Each folder of src/ includes only what lies below it."""
+
+import re
+
+from driver import ROOT
+
+BUILDS_ON = {
+    "base": [],
+    "geometry": ["base"],
+    "scalar": ["base"],
+    "ir": ["geometry"],
+    "ops": ["ir", "scalar"],
+    "comm": ["geometry"],
+    "backend": ["ops"],
+    "compiler": ["backend"],
+    "runtime": ["compiler", "comm"],
+    "proto": [],
+    "schema": ["base", "proto"],
+    "layers": ["ops", "schema"],
+    "model": ["layers"],
+    "io": ["geometry", "scalar", "schema"],
+    "train": ["model", "runtime", "io"],
+    "cli": ["train"],
+}
+# Concrete back ends and communicators, and the libraries behind them.
+PRIVATE = {
+    "backend/cpu/": ("backend/cpu/", "cli/"),
+    "comm/mpi": ("comm/", "cli/"),
+    "comm/in_process": ("comm/", "cli/"),
+    "mpi.h": ("comm/mpi.cpp",),
+    "oneapi/": ("backend/cpu/conv_onednn.cpp",),
+    "omp.h": ("backend/cpu/",),
+    "google/": ("schema/",),
+}
+
+
+def visible_from(folder):
+    return {folder}.union(*map(visible_from, BUILDS_ON[folder]))
+
+
+def test_includes_follow_the_layers_of_the_design():
+    sources = [p for p in (ROOT / "src").rglob("*.*") if not p.name.endswith("_test.cpp")]
+    assert len(sources) > 100
+    faults = []
+    for path in sources:
+        name = path.relative_to(ROOT / "src").as_posix()
+        for quote, header in re.findall(r'#include (["<])(.*)[">]', path.read_text()):
+            climbs = quote == '"' and header.split("/")[0] not in visible_from(name.split("/")[0])
+            leaks = any(
+                header.startswith(p) and not name.startswith(users) for p, users in PRIVATE.items()
+            )
+            if climbs or leaks:
+                faults.append((name, header))
+    assert faults == []
