@@ -11,6 +11,7 @@ dependencies:
   - pkg-config
   - doctest >=2.4,<3
   - clang-tools 22.*
+  - clang-22
   - openmpi >=5,<6
   - onednn >=3.13,<4 omp*
   - openblas >=0.3.28 openmp*

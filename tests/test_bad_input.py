@@ -195,6 +195,12 @@ def test_faults_in_the_flags(flag, expected):
     assert expected in message(experiment(data_layer()), flag)
 
 
+def test_weights_too_large_to_write_are_refused_before_training():
+    model = data_layer() + on_x("fully_connected { num_neurons: 9000000 }")
+    assert "limit of 2 GiB" in message(experiment(model), "--write-experiment=out.prototext")
+    assert sorted(path.name for path in Path().iterdir()) == ["net.prototext", "x.npy"]
+
+
 def test_many_ranks_give_one_message():
     assert "is repeated" in message(
         experiment(data_layer() + on_x("permute { axes: [1, 1] }")), ranks=3

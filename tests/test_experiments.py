@@ -22,7 +22,8 @@ MODEL = (
     + layer("conv", "x", "convolution { num_dims: 2 out_channels: 3 kernel_size: 3 }")
     + layer("norm", "conv", "batch_normalization {}")
     + layer("drop", "norm", "dropout { keep_prob: 0.9 }")
-    + "layer { parents: 'drop' children: 'loss' datatype: DOUBLE fully_connected { num_neurons: 4 } }"
+    + "layer { parents: 'drop' children: 'loss' datatype: DOUBLE "
+    + "fully_connected { num_neurons: 4 } }"
     + layer("loss", "", "l2_norm2 {}")
     + objective("loss")
     + metric("loss")

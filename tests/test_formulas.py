@@ -42,7 +42,8 @@ def check(body, inputs, expected, weights=(), flags=(), ranks=1):
 
 
 def operator(name, settings=""):
-    return f"ops {{ parameters {{ [type.googleapis.com/lbann_data.{name}Operator] {{ {settings} }} }} }}"
+    kind = f"type.googleapis.com/lbann_data.{name}Operator"
+    return f"ops {{ parameters {{ [{kind}] {{ {settings} }} }} }}"
 
 
 def sigmoid(x):

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <cstdio>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
@@ -17,6 +18,23 @@ namespace {
 [[noreturn]] void reject_writing(const std::string& path) {
   reject("cannot write '{}': {}. Choose another path.", path, std::strerror(errno));
 }
+
+/// A file is written beside its target and then renamed. Devices and pipes are written directly.
+struct Destination {
+  std::string target;
+  std::string draft;
+
+  explicit Destination(const std::string& path) : target(path), draft(path) {
+    std::error_code problem;
+    const std::filesystem::file_status status = std::filesystem::status(path, problem);
+    if (std::filesystem::is_regular_file(status)) {
+      target = std::filesystem::canonical(path);
+    } else if (std::filesystem::exists(status) || path.empty()) {
+      return;
+    }
+    draft = fmt::format("{}.{}.part", target, getpid());
+  }
+};
 
 }  // namespace
 
@@ -38,15 +56,19 @@ Bytes map_file(const std::string& path) {
 }
 
 void require_writable(const std::string& path) {
+  const Destination destination(path);
   std::error_code ignored;
-  const bool existed = std::filesystem::exists(std::filesystem::symlink_status(path, ignored));
-  if (!std::ofstream(path, std::ios::app)) reject_writing(path);
-  if (!existed) std::filesystem::remove(path);
+  if (!std::ofstream(destination.draft, std::ios::app)) reject_writing(path);
+  if (destination.draft != destination.target) std::filesystem::remove(destination.draft, ignored);
 }
 
 void write_file(const std::string& path, std::string_view contents) {
-  std::ofstream file(path, std::ios::binary);
-  if (!(file << contents << std::flush)) reject_writing(path);
+  const auto [target, draft] = Destination(path);
+  std::ofstream file(draft, std::ios::binary);
+  file << contents;
+  file.close();
+  if (!file || (draft != target && std::rename(draft.c_str(), target.c_str()) != 0))
+    reject_writing(path);
 }
 
 }  // namespace tilewise

@@ -23,6 +23,7 @@ Bytes map_file(const std::string& path);
 
 /// Fails now, and leaves no trace, if `write_file` would fail later.
 void require_writable(const std::string& path);
+/// A failure leaves what was there before.
 void write_file(const std::string& path, std::string_view contents);
 
 }  // namespace tilewise

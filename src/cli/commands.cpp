@@ -42,6 +42,12 @@ std::string describe_split(const Job& job, const Placement& placement) {
 
 void train(const Options& options, Job& job, const Placement& placement, int threads,
            Communicator& communicator, Console& console) {
+  if (options.write_experiment) {
+    Index bytes = 0;
+    for (const auto& [name, weights] : job.model.weights().all())
+      bytes += weights.size() * size_of(weights.type.dtype);
+    require_room_for_values(bytes, *options.write_experiment);
+  }
   const std::unique_ptr<Backend> backend = make_cpu_backend(threads);
   Runtime runtime(*backend, communicator);
   runtime.poison = options.poison;

@@ -142,7 +142,8 @@ class Scheduler {
   }
 
   /// Combines the ranks' contributions to a result.
-  void complete(ValueId value, const Tile& tile, Distribution computed, Reduction reduction) {
+  void complete(ValueId value, const Tile& tile, const Distribution& computed,
+                Reduction reduction) {
     const Distribution& owned = partition_.owned[value];
     if (computed.split != owned.split || computed.pieces != owned.pieces) {
       ensure(reduction == Reduction::sum, "only sums can be scattered");

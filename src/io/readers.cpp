@@ -12,7 +12,7 @@
 namespace tilewise {
 namespace {
 
-const std::string& required(const std::string& value, std::string_view field) {
+std::string required(const std::string& value, std::string_view field) {
   if (value.empty()) reject("it has no {}. Set it to a file.", field);
   return value;
 }
@@ -106,7 +106,7 @@ Dataset numpy(const proto::Reader& reader, const ReaderContext& context) {
 }
 
 Dataset numpy_npz(const proto::Reader& reader, const ReaderContext& context) {
-  const std::string& path = required(reader.data_filename(), "data_filename");
+  const std::string path = required(reader.data_filename(), "data_filename");
   const StoredArray data = load_npz(path, "data", "Save the samples under that key.");
   Dataset dataset{count_samples(data), {{"samples", whole_samples(data)}}};
   if (data.encoding().kind == 'i' && data.encoding().size == 2) {

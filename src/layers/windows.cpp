@@ -128,6 +128,9 @@ Value deconvolution(LayerScope& layer, const Layer::Deconvolution& config) {
       reject("output_padding is {} with stride {}. Keep it below the stride.", extra[i],
              window.stride);
     }
+    if (x.extent(first_spatial_axis + i) > max_entries / window.stride) {
+      reject("its output passes the limit of 2^48 entries. Use a smaller stride.");
+    }
     shape.push_back(window.reach({0, x.extent(first_spatial_axis + i)}).end - window.pad +
                     extra[i]);
     if (shape.back() < 1) {

@@ -28,13 +28,14 @@ std::vector<int> predecessors(const WiredLayer& layer) {
   const std::vector<int> all = axis_range(0, count_of(layers));
   int start = *std::ranges::find_if(all, is_stuck);
   for (int step = 0; step < count_of(layers); ++step) start = previous(start);
-  Names cycle = {layers[start].name};
-  for (int layer = start; cycle.size() == 1 || layer != start;) {
-    layer = previous(layer);
-    cycle.insert(cycle.begin(), layers[layer].name);
-  }
-  reject("{}: it is on the cycle {}. Remove one of these edges.", layers[start].place,
-         fmt::join(cycle, " -> "));
+  std::vector<int> cycle = {start};
+  while (previous(cycle.back()) != start) cycle.push_back(previous(cycle.back()));
+  std::ranges::reverse(cycle);
+  std::ranges::rotate(cycle, std::ranges::min_element(cycle));
+  Names names;
+  for (const int layer : joined(cycle, {cycle[0]})) names.push_back(layers[layer].name);
+  reject("{}: it is on the cycle {}. Remove one of these edges.", layers[cycle[0]].place,
+         fmt::join(names, " -> "));
 }
 
 }  // namespace

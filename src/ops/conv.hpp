@@ -22,7 +22,8 @@ class Conv final : public Op {
                 std::span<Array> results) const override;
 
   /// Sorts things that go with the two operands and the result into the order x, w, y.
-  template <class T> std::array<T, 3> by_role(T first, T second, T result) const {
+  template <class T>
+  std::array<T, 3> by_role(const T& first, const T& second, const T& result) const {
     if (computes == x) return {result, first, second};
     if (computes == w) return {first, result, second};
     return {first, second, result};

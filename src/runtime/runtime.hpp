@@ -41,7 +41,7 @@ class Plan {
   /// Compiles and takes memory, without communicating.
   Plan(Runtime& runtime, const Graph& graph);
 
-  /// After the first run it allocates nothing.
+  /// All of its tensors, workspaces and messages lie in the arena.
   void run(const Feeder& feed);
 
   /// Outputs last until any plan of this runtime runs, or a new one is made.

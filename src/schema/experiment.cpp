@@ -133,6 +133,14 @@ std::string Experiment::where(const ProtoMessage& message) const {
   return place != places_.end() ? place->second : fmt::to_string(fmt::join(paths_, ", "));
 }
 
+void require_room_for_values(Index bytes, const std::string& path) {
+  // As text, a float takes up to 17 characters and a double up to 26.
+  if (std::cmp_greater(is_binary(path) ? bytes : bytes / 4 * 17, max_file_bytes)) {
+    reject("{}: {} of weights would pass the format's limit of 2 GiB.{}", path, format_bytes(bytes),
+           is_binary(path) ? "" : " A .protobin file holds four times as many.");
+  }
+}
+
 void write_experiment(const proto::LbannPB& experiment, const std::string& path) {
   pb::TextFormat::Printer printer;
   printer.SetExpandAny(true);

@@ -3,6 +3,7 @@
 #include <string>
 #include <unordered_map>
 
+#include "base/shape.hpp"
 #include "proto/experiment.pb.h"
 #include "schema/messages.hpp"
 
@@ -29,6 +30,9 @@ class Experiment {
   Names paths_;
   std::unordered_map<const ProtoMessage*, std::string> places_;
 };
+
+/// Rejects a file that might be too small for a list of this many bytes of floats or doubles.
+void require_room_for_values(Index bytes, const std::string& path);
 
 /// Writes binary or text, by the same rule.
 void write_experiment(const proto::LbannPB& experiment, const std::string& path);

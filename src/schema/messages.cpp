@@ -16,8 +16,8 @@ Choice choice_of(const ProtoMessage& message) {
 }
 
 std::unique_ptr<ProtoMessage> unpack(const pb::Any& any) {
-  const std::string url(any.type_url());
-  const std::string name = url.substr(url.rfind('/') + 1);
+  const std::string_view url = any.type_url();
+  const std::string name(url.substr(url.rfind('/') + 1));
   const pb::Descriptor* type = pb::DescriptorPool::generated_pool()->FindMessageTypeByName(name);
   if (type == nullptr) {
     reject(

@@ -49,7 +49,7 @@ DType parse_dtype(proto::DataType type, DType unset = DType::f32);
 proto::DataType to_proto(DType dtype);
 
 /// The format's rule for many settings: zero stands for the default.
-template <class T> T or_default(T value, std::type_identity_t<T> fallback) {
+template <class T> T or_default(const T& value, const std::type_identity_t<T>& fallback) {
   return value == T{} ? fallback : value;
 }
 

@@ -134,7 +134,7 @@ template <class T> class FusedKernel final : public Kernel {
       const Index longest = trip_count(nest) / loop.extent * ceil_div(loop.extent, threads);
       const double depth_penalty = index + 1 == count_of(nest) ? 1.5 : 1 + 0.01 * index;
       return static_cast<double>(longest) * depth_penalty +
-             static_cast<double>(is_reduced_along(loop) ? 2 * threads * total_entries_ : 0);
+             static_cast<double>(is_reduced_along(loop) ? 2 * total_entries_ * threads : 0);
     };
     const int cut = std::ranges::min(axis_range(0, count_of(nest)), {}, time);
     total_sets_ = is_reduced_along(nest[cut]) ? threads : 1;

@@ -20,12 +20,14 @@ template <class T> struct Vec {
   Raw raw;
 };
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are names of templates.
 #define TW_BINARY(Result, function, Argument, Highway)                             \
   template <class T> HWY_INLINE Result<T> function(Argument<T> a, Argument<T> b) { \
     return {hn::Highway(a.raw, b.raw)};                                            \
   }
 #define TW_UNARY(Result, function, Argument, Highway) \
   template <class T> HWY_INLINE Result<T> function(Argument<T> a) { return {hn::Highway(a.raw)}; }
+// NOLINTEND(bugprone-macro-parentheses)
 
 TW_BINARY(Vec, operator+, Vec, Add)
 TW_BINARY(Vec, operator-, Vec, Sub)
