@@ -177,3 +177,16 @@ def test_a_terminal_gets_a_progress_bar(launcher):
         timeout=120,
     )
     assert re.search(rb"epoch 1/1 \[=+\] 2/2  loss", os.read(screen, 10_000))
+
+
+def test_binding_threads_does_not_change_their_number(monkeypatch):
+    Path("net.prototext").write_text(experiment(distance_model()))
+
+    def banner():
+        return tilewise("--prototext=net.prototext", "--exit_after_setup").stdout
+
+    unbound = banner()
+    monkeypatch.setenv("OMP_PROC_BIND", "true")
+    assert banner() == unbound
+    monkeypatch.setenv("OMP_NUM_THREADS", "3")
+    assert "Threads per rank: 3" in banner()

@@ -1,13 +1,12 @@
 #include "cli/host.hpp"
 
-#include <sched.h>
 #include <unistd.h>
 
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
 
-#include "backend/cpu/cpu_backend.hpp"
+#include "backend/cpu/threads.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "comm/mpi.hpp"
@@ -47,17 +46,6 @@ std::optional<int> threads_from_environment() {
 }
 
 }  // namespace
-
-std::vector<int> allowed_processors() {
-  cpu_set_t set;
-  CPU_ZERO(&set);
-  sched_getaffinity(0, sizeof set, &set);
-  std::vector<int> processors;
-  for (int processor = 0; processor < CPU_SETSIZE; ++processor) {
-    if (CPU_ISSET(processor, &set)) processors.push_back(processor);
-  }
-  return processors;
-}
 
 int set_up_threads(const std::vector<std::vector<int>>& neighbours, int place,
                    std::optional<int> wanted) {

@@ -8,9 +8,6 @@ namespace tilewise {
 
 inline constexpr int max_threads = 4096;
 
-/// The processors that this process may use.
-std::vector<int> allowed_processors();
-
 /// Chooses this rank's number of threads, and pins them if the ranks that share its processors fill
 /// them. `neighbours` has the processors of each rank on the host, and this rank is at `place`.
 int set_up_threads(const std::vector<std::vector<int>>& neighbours, int place,

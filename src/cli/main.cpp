@@ -1,8 +1,8 @@
 #include <iostream>
 
+#include "backend/cpu/threads.hpp"
 #include "base/error.hpp"
 #include "cli/commands.hpp"
-#include "cli/host.hpp"
 #include "comm/in_process.hpp"
 #include "comm/mpi.hpp"
 

@@ -1,7 +1,6 @@
 #include "backend/cpu/cpu_backend.hpp"
 
 #include <omp.h>
-#include <sched.h>
 #include <sys/mman.h>
 
 #include <cstdlib>
@@ -9,7 +8,6 @@
 #include <unordered_map>
 
 #include "backend/cpu/kernels.hpp"
-#include "backend/cpu/parallel.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "ops/concat.hpp"
@@ -129,16 +127,6 @@ class CpuBackend final : public Backend {
 
 std::unique_ptr<Backend> make_cpu_backend(int threads) {
   return std::make_unique<cpu::CpuBackend>(threads);
-}
-
-void pin_cpu_threads(std::span<const std::vector<int>> processors) {
-  omp_get_max_threads();  // The runtime must see all the processors before any thread is bound.
-  cpu::on_threads(count_of(processors), [&](int thread) {
-    cpu_set_t set;
-    CPU_ZERO(&set);
-    for (const int processor : processors[thread]) CPU_SET(processor, &set);
-    sched_setaffinity(0, sizeof set, &set);
-  });
 }
 
 }  // namespace tilewise
