@@ -18,6 +18,10 @@ include(cmake/dependencies.cmake)
 if(TILEWISE_SANITIZE)
   add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all
                       -fno-omit-frame-pointer -D_GLIBCXX_ASSERTIONS)
+  # Instrumentation makes GCC warn falsely, inside the standard library.
+  add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+  # Abseil's tables must keep the layout that the uninstrumented protobuf library gives them.
+  add_compile_definitions(NDEBUG_SANITIZER)
   add_link_options(-fsanitize=address,undefined)
 endif()
 

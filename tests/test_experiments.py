@@ -50,8 +50,10 @@ def test_parts_merge_to_the_whole():
     assert results(run_files("--model=m", "--reader=r", "--optimizer=o")) == results(train(WHOLE))
 
 
-def test_a_byte_order_mark_and_crlf_change_nothing():
-    assert results(train("\ufeff" + WHOLE.replace("\n", "\r\n"))) == results(train(WHOLE))
+@pytest.mark.parametrize("line_end", ["\r\n", "\r"])
+def test_a_byte_order_mark_and_line_ends_change_nothing(line_end):
+    saved = f"\ufeff# A comment\n{WHOLE}".replace("\n", line_end)
+    assert results(train(saved)) == results(train(WHOLE))
 
 
 @pytest.mark.parametrize("copy", ["copy.prototext", "copy.protobin"])

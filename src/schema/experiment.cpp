@@ -113,6 +113,11 @@ void Experiment::merge_text(std::string_view text, const std::string& path) {
         "name with .protobin.",
         path);
   }
+  // A carriage return on its own ends a line too, or a comment would swallow the rest of the file.
+  std::string lines_text(text);
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    if (text[i] == '\r' && !text.substr(i).starts_with("\r\n")) lines_text[i] = '\n';
+  }
   FirstError error;
   LineTree lines;
   pb::TextFormat::Parser parser;
@@ -120,7 +125,7 @@ void Experiment::merge_text(std::string_view text, const std::string& path) {
   parser.WriteLocationsTo(&lines);
   parser.SetRecursionLimit(100);
   proto::LbannPB part;
-  if (!parser.ParseFromString(text, &part)) {
+  if (!parser.ParseFromString(lines_text, &part)) {
     reject("{}:{}{}", path, error.text, remedy_for(error.text));
   }
   root.MergeFrom(part);

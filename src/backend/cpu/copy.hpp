@@ -6,7 +6,7 @@
 namespace tilewise::cpu {
 
 /// A copy between two layouts of one shape. Where their innermost axes differ it transposes, in
-/// blocks that stay in the first-level cache. Source axes of extent 1 broadcast.
+/// blocks that stay in cache. Source axes of extent 1 broadcast.
 template <class From, class To> class StridedCopy {
  public:
   StridedCopy(const Layout& source, const Layout& target, int threads);

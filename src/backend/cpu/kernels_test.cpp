@@ -25,7 +25,7 @@ TEST_CASE("kernels match the reference on several threads and every instruction 
     std::function<Value(Value)> build;
   } cases[] = {
       {"transposition with ragged blocks",
-       {131, 203},
+       {261, 303},
        [](Value x) { return transpose(x, {1, 0}); }},
       {"transposition with three channels",
        {3, 9001},
