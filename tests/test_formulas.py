@@ -23,7 +23,7 @@ ERF = np.vectorize(math.erf)
 
 
 def check(body, inputs, expected, weights=(), flags=(), ranks=1):
-    """Runs one layer in double on a batch, and returns nothing unless an entry differs."""
+    """Runs one layer in double on a batch, and compares its whole output with `expected`."""
     tensors = [*inputs, np.asarray(expected, float)]
     np.save("x.npy", np.hstack([t.reshape(len(t), -1) for t in tensors]))
     points = [0, *itertools.accumulate(t[0].size for t in tensors)]
