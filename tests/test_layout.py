@@ -19,7 +19,8 @@ BUILDS_ON = {
     "layers": ["ops", "schema"],
     "model": ["layers"],
     "io": ["geometry", "scalar", "schema"],
-    "train": ["model", "runtime", "io"],
+    "planner": ["model", "compiler"],
+    "train": ["planner", "runtime", "io"],
     "cli": ["train"],
 }
 # Concrete back ends and communicators, and the libraries behind them.

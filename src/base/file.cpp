@@ -52,7 +52,14 @@ Bytes map_file(const std::string& path) {
   if (file >= 0) close(file);
   if (mapped == MAP_FAILED) reject("cannot read '{}': {}.", path, std::strerror(cause));
   return {{mapped, [size](void* start) { munmap(start, size); }},
-          {static_cast<const std::byte*>(mapped), size}};
+          {static_cast<const std::byte*>(mapped), size},
+          true};
+}
+
+void release_pages(const Bytes& mapped) {
+  const auto* start = static_cast<const std::byte*>(mapped.owner.get());
+  madvise(const_cast<std::byte*>(start), mapped.data.data() + mapped.data.size() - start,
+          MADV_DONTNEED);
 }
 
 void require_writable(const std::string& path) {
@@ -63,9 +70,13 @@ void require_writable(const std::string& path) {
 }
 
 void write_file(const std::string& path, std::string_view contents) {
+  write_file(path, [&](std::ostream& file) { file << contents; });
+}
+
+void write_file(const std::string& path, const std::function<void(std::ostream&)>& produce) {
   const auto [target, draft] = Destination(path);
   std::ofstream file(draft, std::ios::binary);
-  file << contents;
+  produce(file);
   file.close();
   if (!file || (draft != target && std::rename(draft.c_str(), target.c_str()) != 0))
     reject_writing(path);

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
+#include <iosfwd>
 #include <memory>
 #include <span>
 #include <string>
@@ -12,6 +14,8 @@ namespace tilewise {
 struct Bytes {
   std::shared_ptr<const void> owner;
   std::span<const std::byte> data;
+  /// The bytes are a file's own pages, which take memory only once they are read.
+  bool is_mapped = false;
 
   std::string_view text() const {
     return {reinterpret_cast<const char*>(data.data()), data.size()};
@@ -21,9 +25,14 @@ struct Bytes {
 /// Maps a whole file, so that only the parts that are read take memory.
 Bytes map_file(const std::string& path);
 
+/// Gives back the memory of a mapped file's pages. They can still be read.
+void release_pages(const Bytes& mapped);
+
 /// Fails now, and leaves no trace, if `write_file` would fail later.
 void require_writable(const std::string& path);
 /// A failure leaves what was there before.
 void write_file(const std::string& path, std::string_view contents);
+/// The same for contents that `produce` writes piece by piece.
+void write_file(const std::string& path, const std::function<void(std::ostream&)>& produce);
 
 }  // namespace tilewise

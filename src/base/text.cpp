@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <cmath>
 #include <iterator>
 #include <numeric>
+#include <regex>
 #include <sstream>
 
 #include <fmt/format.h>
@@ -50,6 +52,24 @@ std::string suggestion(std::string_view word, const std::vector<std::string>& ca
   const auto nearest = std::ranges::min_element(candidates, {}, distance);
   if (nearest == candidates.end() || distance(*nearest) > 1 + word.size() / 4) return "";
   return fmt::format(" Did you mean '{}'?", *nearest);
+}
+
+std::optional<Index> parse_bytes(std::string_view text) {
+  static const std::regex size(
+      R"(\s*(\d{1,18}(?:\.\d{0,18})?|\.\d{1,18})\s*(?:([kmgtp])(ib|i|b)?|b?)\s*)",
+      std::regex::icase);
+  std::match_results<std::string_view::iterator> match;
+  if (text.size() > 64 || !std::regex_match(text.begin(), text.end(), match, size))
+    return std::nullopt;
+  double bytes = std::stod(match.str(1));
+  if (match[2].matched) {
+    // A bare letter is binary, as it is for Slurm.
+    const bool is_decimal = match.str(3) == "B" || match.str(3) == "b";
+    const auto power =
+        std::string_view("kmgtp").find(static_cast<char>(std::tolower(match.str(2)[0])));
+    bytes *= std::pow(is_decimal ? 1000 : 1024, power + 1);
+  }
+  return bytes < 0x1p62 ? std::optional(static_cast<Index>(bytes)) : std::nullopt;
 }
 
 std::string format_bytes(Index bytes) {

@@ -1,78 +1,135 @@
 #include "cli/commands.hpp"
 
-#include <cstdlib>
 #include <iostream>
 
 #include "backend/cpu/cpu_backend.hpp"
 #include "base/file.hpp"
 #include "base/text.hpp"
+#include "cli/arranging.hpp"
 #include "cli/host.hpp"
 #include "cli/overrides.hpp"
 #include "model/description.hpp"
+#include "planner/presentation.hpp"
 #include "train/report.hpp"
 #include "train/trainer.hpp"
 
 namespace tilewise {
 namespace {
 
-Placement placement_of(const Options& options, int ranks) {
-  const char* tasks = std::getenv("SLURM_STEP_NUM_TASKS");
-  if (ranks == 1 && tasks != nullptr && parse_integer(tasks) > 1 &&
-      std::getenv("OMPI_COMM_WORLD_SIZE") == nullptr) {
-    reject("srun started {} tasks, but MPI did not connect them. Try 'srun --mpi=pmix'.", tasks);
+/// What every command works with.
+struct Setting {
+  const Options& options;
+  Job& job;
+  Communicator& communicator;
+  Console& console;
+  Notices& notices;
+
+  bool is_first() const { return communicator.rank() == 0; }
+
+  void require_outputs(std::initializer_list<std::optional<std::string>> paths) const {
+    for (const auto& path : paths) {
+      if (path && is_first()) require_writable(*path);
+    }
   }
-  if (options.procs_per_trainer.value_or(ranks) != ranks) {
-    refuse(fmt::format("--procs_per_trainer other than the job's {} rank(s)", ranks));
+
+  void print_notices() const {
+    if (!is_first()) return;
+    for (const std::string& line : notices.lines()) std::cerr << "notice: " + line + "\n";
   }
-  return {ranks, options.split ? std::optional(parse_split(*options.split, ranks)) : std::nullopt};
+};
+
+void write_trained_experiment(const Setting& setting, Runtime& runtime, const std::string& path) {
+  const Model& model = setting.job.model;
+  const auto values = [&](const Weights& weights) { return runtime.read(weights.name()); };
+  if (setting.is_first()) {
+    write_experiment(to_experiment(model, values), path);
+  } else {
+    for (const auto& [name, weights] : model.weights().all()) values(weights);
+  }
 }
 
-void print_notices(const Notices& notices, const Communicator& communicator) {
-  if (communicator.rank() > 0) return;
-  for (const std::string& line : notices.lines()) std::cerr << "notice: " + line + "\n";
+void write_trace(const Setting& setting, const Trace& trace, const std::string& path) {
+  if (!setting.is_first()) {
+    trace.collect(nullptr);
+    return;
+  }
+  write_file(path, [&](std::ostream& file) {
+    trace.collect([&](std::string_view text) { file << text; });
+  });
+  if (trace.is_full())
+    std::cerr << fmt::format("notice: the trace ends after {} events of each rank\n",
+                             Trace::max_events);
 }
 
-std::string describe_split(const Job& job, const Placement& placement) {
-  const bool has_strategies = std::ranges::any_of(
-      job.model.wiring().layers,
-      [](const WiredLayer& layer) { return layer.spec->has_parallel_strategy(); });
-  if (has_strategies && !placement.split && placement.ranks > 1) return "as the layers ask";
-  return format_mesh(placement.default_mesh());
-}
-
-void train(const Options& options, Job& job, const Placement& placement, int threads,
-           Communicator& communicator, Console& console) {
+void train(const Setting& setting, int threads) {
+  const auto& [options, job, communicator, console, notices] = setting;
+  setting.require_outputs({options.report, options.write_experiment, options.trace});
   if (options.write_experiment) {
     Index bytes = 0;
     for (const auto& [name, weights] : job.model.weights().all())
       bytes += weights.size() * size_of(weights.type.dtype);
     require_room_for_values(bytes, *options.write_experiment);
   }
+  const auto greatest = [&](Index own) {
+    return static_cast<Index>(communicator.combine_all(static_cast<double>(own), Reduction::max));
+  };
   const std::unique_ptr<Backend> backend = make_cpu_backend(threads);
+  // All ranks must plan from the same figures, though their hosts may differ.
+  const auto most_threads = static_cast<int>(greatest(threads));
+  Brief brief = brief_of(options, job, most_threads, notices);
+  brief.overhead = greatest(brief.overhead);
+  const Survey survey(job.model, *backend, job.workload(), {most_threads});
+  const Arrangement arrangement = choose_arrangement(survey, brief, [&](const Arrangement& some) {
+    return greatest(survey.planned_bytes(some, {communicator.rank()})[0]);
+  });
+
   Runtime runtime(*backend, communicator);
   runtime.poison = options.poison;
-  Trainer trainer(job, runtime, console);
+  Trainer trainer(job, arrangement, runtime, console);
   // No rank gets past this unless all have set up.
-  const auto planned_bytes = static_cast<Index>(
-      communicator.combine_all(static_cast<double>(runtime.bytes()), Reduction::max));
+  const Index planned_bytes = greatest(runtime.bytes());
+  setting.print_notices();
   console.line(fmt::format(
       "Tilewise {}  Trainers: 1  Ranks: {} ({})  Threads per rank: {}  Memory per rank: {}",
-      TILEWISE_VERSION, placement.ranks, describe_split(job, placement), threads,
+      TILEWISE_VERSION, communicator.size(), summarize(arrangement, job.model), threads,
       format_bytes(planned_bytes)));
   if (options.verbose) console.line(describe(job.model));
+  std::optional<Trace> trace;
+  if (options.trace) runtime.trace = &trace.emplace(communicator);
   if (!options.exit_after_setup) trainer.run();
 
-  if (communicator.rank() > 0) return;
-  if (options.write_experiment) {
-    const auto values = [&](const Weights& weights) {
-      return runtime.variables.read(weights.name());
-    };
-    write_experiment(to_experiment(job.model, values), *options.write_experiment);
-  }
-  if (options.report) {
+  if (options.write_experiment)
+    write_trained_experiment(setting, runtime, *options.write_experiment);
+  if (options.trace && trace) write_trace(setting, *trace, *options.trace);
+  if (options.report && setting.is_first()) {
     write_file(*options.report, format_report(trainer.history(), job.model.metrics(),
-                                              placement.ranks, planned_bytes));
+                                              communicator.size(), planned_bytes));
   }
+}
+
+void plan(const Setting& setting, int threads) {
+  const auto& [options, job, communicator, console, notices] = setting;
+  setting.require_outputs({options.report, options.dot});
+  const std::unique_ptr<Backend> backend = make_cpu_backend(threads);
+  const Brief brief = brief_of(options, job, threads, notices);
+  const Survey survey(job.model, *backend, job.workload(), {threads});
+  const Forecast result = forecast(
+      survey, choose_arrangement(survey, brief, std::bind_front(&Survey::peak_bytes, &survey)));
+  setting.print_notices();
+  if (options.verbose) console.line(describe(job.model));
+  console.line(format_forecast(result, job.model, brief.overhead));
+  if (!setting.is_first()) return;
+  if (options.report)
+    write_file(*options.report, forecast_as_json(result, job.model, brief.overhead));
+  if (options.dot) write_file(*options.dot, forecast_as_dot(result, job.model));
+}
+
+void describe_job(const Setting& setting) {
+  const std::optional<std::string>& path = setting.options.write_experiment;
+  setting.require_outputs({path});
+  setting.print_notices();
+  setting.console.line(describe(setting.job.model));
+  if (path && setting.is_first()) write_experiment(to_experiment(setting.job.model), *path);
 }
 
 }  // namespace
@@ -81,33 +138,25 @@ void run_command(const std::vector<std::string>& arguments, Communicator& commun
                  const std::vector<std::vector<int>>& neighbours, int place) {
   Notices notices;
   const Options options = parse_options(arguments, notices);
-  const bool is_first = communicator.rank() == 0;
   Console console(
-      is_first ? &std::cout : nullptr,
+      communicator.rank() == 0 ? &std::cout : nullptr,
       options.progress.value_or(output_is_terminal() ? ProgressStyle::bar : ProgressStyle::lines));
   if (options.command.empty()) {
     console.line(options.text);
     return;
   }
-
   const Placement placement = placement_of(options, communicator.size());
   Experiment experiment;
   load_experiment(options, experiment);
   Job job(experiment, placement, options.gradient_check_limit, notices);
-  for (const auto& path : {options.report, options.write_experiment}) {
-    if (path && is_first) require_writable(*path);
-  }
+  const Setting setting{options, job, communicator, console, notices};
   if (options.command == "train") {
-    print_notices(notices, communicator);
-    train(options, job, placement, set_up_threads(neighbours, place, options.threads), communicator,
-          console);
-    return;
+    train(setting, set_up_threads(neighbours, place, options.threads));
+  } else if (options.command == "plan") {
+    plan(setting, threads_if_run_here(neighbours[place], placement.ranks, options.threads));
+  } else {
+    describe_job(setting);
   }
-  if (options.report) notices.add("--report has no effect on describe");
-  print_notices(notices, communicator);
-  console.line(describe(job.model));
-  if (options.write_experiment && is_first)
-    write_experiment(to_experiment(job.model), *options.write_experiment);
 }
 
 }  // namespace tilewise

@@ -64,6 +64,11 @@ int set_up_threads(const std::vector<std::vector<int>>& neighbours, int place,
   return threads;
 }
 
+int threads_if_run_here(const std::vector<int>& processors, int ranks, std::optional<int> wanted) {
+  if (!wanted) wanted = threads_from_environment();
+  return wanted.value_or(std::max(count_of(cores_of(processors)) / ranks, 1));
+}
+
 bool output_is_terminal() {
   if (const char* kind = std::getenv("TERM"); kind != nullptr && std::string_view(kind) == "dumb")
     return false;

@@ -13,6 +13,9 @@ inline constexpr int max_threads = 4096;
 int set_up_threads(const std::vector<std::vector<int>>& neighbours, int place,
                    std::optional<int> wanted);
 
+/// The threads that each of `ranks` ranks would get here, if they shared all processors.
+int threads_if_run_here(const std::vector<int>& processors, int ranks, std::optional<int> wanted);
+
 /// Whether a person is watching the output, also through a launcher on this host.
 bool output_is_terminal();
 

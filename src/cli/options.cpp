@@ -6,6 +6,7 @@
 
 #include "base/text.hpp"
 #include "cli/host.hpp"
+#include "model/strategy.hpp"
 #include "schema/messages.hpp"
 
 namespace tilewise {
@@ -45,12 +46,9 @@ constexpr std::array unsupported_flags = {"generate_multi_proto",
                                           "restart_dir",
                                           "load_model_weights_dir",
                                           "load_model_weights_dir_is_complete",
-                                          "num-subgrids",
-                                          "num-subgrids-block-order",
                                           "trainer_",
                                           "hang",
-                                          "ltfb_allow_global_statistics",
-                                          "memory-limit"};
+                                          "ltfb_allow_global_statistics"};
 
 /// Entries that end with an underscore are prefixes.
 template <class Flags> bool lists(const Flags& flags, const std::string& name) {
@@ -101,11 +99,34 @@ void add_overrides(CLI::App& app, Overrides& overrides) {
   }
 }
 
+void add_splitting(CLI::App& app, Options& options) {
+  app.option_defaults()->group("Splitting");
+  app.add_option("--split", options.split,
+                 "Ranks along sample, channel, filter, depth, height and width, as in "
+                 "sample=2,depth=2; or auto")
+      ->type_name("MESH");
+  const auto set_limit = [&](const std::string& text) {
+    options.memory_limit = parse_bytes(text);
+    if (options.memory_limit.value_or(0) < 1) {
+      reject("cannot read --memory-limit={}. Write a size such as 8GiB, 1.5GB or 512MiB.", text);
+    }
+  };
+  app.add_option_function<std::string>(
+         "--memory-limit", set_limit,
+         "Per rank, as in 8GiB. Recompute or use micro-batches to stay within it")
+      ->type_name("SIZE");
+  app.add_flag("--shard-weights", options.shards_weights,
+               "Spread all weights, gradients and optimizer state over the ranks");
+  app.add_option("--num-subgrids,--num-subgrids-block-order", options.subgrids,
+                 "Equal blocks of ranks, for layers' grid tags")
+      ->envname("LBANN_NUM_SUBGRIDS")
+      ->check(CLI::Range(0, max_ranks).description(""));
+  app.add_option("--ranks", options.ranks, "For plan. Default: those of --split, else of this job")
+      ->check(CLI::Range(1, max_ranks).description(""));
+}
+
 void add_running(CLI::App& app, Options& options) {
   app.option_defaults()->group("Running");
-  app.add_option("--split", options.split,
-                 "Ranks along sample, channel, depth, height and width, as in sample=2,depth=2")
-      ->type_name("MESH");
   const auto set_device = [&](const std::string& device) {
     if (device == "gpu") refuse("--device=gpu", "Use --device=cpu.");
     options.all_on_cpu = true;
@@ -118,12 +139,6 @@ void add_running(CLI::App& app, Options& options) {
       ->check(CLI::Range(1, max_threads));
   app.add_option("--procs_per_trainer", options.procs_per_trainer)
       ->envname("LBANN_PROCS_PER_TRAINER")
-      ->group(hidden);
-  const auto set_subgrids = [](int count) {
-    if (count > 1) refuse("LBANN_NUM_SUBGRIDS", "Unset it.");
-  };
-  app.add_option_function<int>("--lbann_num_subgrids", set_subgrids)
-      ->envname("LBANN_NUM_SUBGRIDS")
       ->group(hidden);
   app.add_option("--gradient-check-limit", options.gradient_check_limit,
                  "Entries of each weights object that check_gradients probes")
@@ -140,6 +155,11 @@ void add_output(CLI::App& app, Options& options) {
   app.add_option("--write-experiment", options.write_experiment,
                  "Write the experiment back in one piece; after training, with the trained weights")
       ->type_name("FILE");
+  app.add_option("--trace", options.trace,
+                 "Write each rank's kernels and messages as a Chrome trace")
+      ->type_name("FILE");
+  app.add_option("--dot", options.dot, "For plan: write the layers and their splits for Graphviz")
+      ->type_name("FILE");
   const auto set_style = [&](const std::string& style) {
     if (style == "bar") options.progress = ProgressStyle::bar;
     if (style == "lines") options.progress = ProgressStyle::lines;
@@ -151,16 +171,29 @@ void add_output(CLI::App& app, Options& options) {
   app.add_flag("--verbose", options.verbose, "Describe the model before training");
 }
 
+void check_flags_of_command(const Options& options, const CLI::App& app, Notices& notices) {
+  if (options.ranks && options.command != "plan") {
+    reject("--ranks is for 'tilewise plan'. To run on {0} ranks, use 'mpirun -n {0} tilewise'.",
+           *options.ranks);
+  }
+  const std::map<std::string, Names> idle = {
+      {"train", {"--dot"}},
+      {"plan", {"--write-experiment", "--trace", "--poison"}},
+      {"describe", {"--report", "--trace", "--dot", "--memory-limit"}}};
+  for (const std::string& flag : idle.at(options.command)) {
+    if (app.count(flag) > 0) notices.add("{} has no effect on {}", flag, options.command);
+  }
+}
+
 /// Removes the command word, if there is one.
 std::string take_command(std::vector<std::string>& arguments) {
   if (arguments.empty() || arguments[0].starts_with('-')) return "train";
   std::string command = arguments[0];
   arguments.erase(arguments.begin());
-  if (command == "plan" || command == "predict") {
-    refuse(fmt::format("the command '{}'", command), "Use train or describe.");
-  }
-  if (command != "train" && command != "describe") {
-    reject("there is no command '{}'. Use train or describe, with --prototext=FILE.", command);
+  if (command == "predict") refuse("the command 'predict'", "Use train, plan or describe.");
+  if (command != "train" && command != "plan" && command != "describe") {
+    reject("there is no command '{}'. Use train, plan or describe, with --prototext=FILE.",
+           command);
   }
   return command;
 }
@@ -172,8 +205,9 @@ Options parse_options(std::vector<std::string> arguments, Notices& notices) {
   CLI::App app("Trains neural networks whose samples or layers are too big for one device.",
                "tilewise");
   app.usage(
-      "Usage: tilewise [train|describe] --prototext=FILE [FLAGS]\n"
+      "Usage: tilewise [train|plan|describe] --prototext=FILE [FLAGS]\n"
       "  train     Train, validate and test. For more ranks: mpirun -n N tilewise ...\n"
+      "  plan      Show each layer's split and messages, and each rank's memory, without training\n"
       "  describe  Check the experiment, and list its layers, operators and weights");
   app.set_version_flag("--version", "Tilewise " TILEWISE_VERSION);
   app.allow_extras();
@@ -185,6 +219,7 @@ Options parse_options(std::vector<std::string> arguments, Notices& notices) {
                    i == 0 ? "The experiment, as text or .protobin" : "A part of it, to merge in")
         ->type_name("FILE");
   }
+  add_splitting(app, options);
   add_running(app, options);
   add_output(app, options);
   add_overrides(app, options.overrides);
@@ -206,6 +241,7 @@ Options parse_options(std::vector<std::string> arguments, Notices& notices) {
     if (file) options.files.push_back(*file);
   }
   if (options.files.empty()) reject("there is no experiment. Pass --prototext=FILE.");
+  check_flags_of_command(options, app, notices);
   return options;
 }
 

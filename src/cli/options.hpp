@@ -33,19 +33,26 @@ struct Overrides {
 
 /// The command line.
 struct Options {
-  /// "train" or "describe". It is empty if there is only `text` to print.
+  /// "train", "plan" or "describe". It is empty if there is only `text` to print.
   std::string command;
   std::string text;
   /// In the order in which they merge.
   std::vector<std::string> files;
   Overrides overrides;
   std::optional<std::string> split;
+  /// For `plan`.
+  std::optional<int> ranks;
+  int subgrids = 0;
+  bool shards_weights = false;
+  std::optional<Index> memory_limit;
   bool all_on_cpu = false;
   std::optional<int> threads;
   std::optional<int> procs_per_trainer;
   Index gradient_check_limit = std::numeric_limits<Index>::max();
   std::optional<std::string> report;
   std::optional<std::string> write_experiment;
+  std::optional<std::string> trace;
+  std::optional<std::string> dot;
   /// None leaves the choice to what the output is.
   std::optional<ProgressStyle> progress;
   bool verbose = false;

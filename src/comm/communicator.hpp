@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "base/dtype.hpp"
@@ -55,6 +57,9 @@ class Communicator {
 
   /// Combines one number from every rank, and so also waits for them all.
   double combine_all(double value, Reduction reduction);
+  void combine_all(std::span<double> values, Reduction reduction);
+  /// Hands each rank's text to `take` on rank 0, one at a time and in order.
+  void collect(std::string text, const std::function<void(std::string_view)>& take);
 };
 
 }  // namespace tilewise

@@ -1,7 +1,13 @@
 #include "compiler/compile.hpp"
 
+#include <set>
+
 #include "compiler/arena.hpp"
+#include "compiler/features.hpp"
 #include "compiler/fuse.hpp"
+#include "compiler/homes.hpp"
+#include "compiler/order.hpp"
+#include "compiler/recompute.hpp"
 #include "compiler/reuse.hpp"
 #include "compiler/schedule.hpp"
 #include "compiler/simplify.hpp"
@@ -9,6 +15,16 @@
 
 namespace tilewise {
 namespace {
+
+void optimize(Graph& graph) {
+  for (const auto pass : {simplify, trace_features, fuse, sink_views}) pass(graph);
+}
+
+Program steps_of(const SplitGraph& split, int rank) {
+  Program program = schedule(split.graph, split.partition, split.formats, rank);
+  reuse_buffers(program);
+  return program;
+}
 
 void build_kernels(Program& program, const Backend& backend) {
   for (Index i = 0; i < std::ssize(program.steps); ++i) {
@@ -23,23 +39,50 @@ void build_kernels(Program& program, const Backend& backend) {
 
 }  // namespace
 
-Program compile(Graph graph, const Backend& backend, int rank) {
+Homes homes_for(Graph graph) {
+  optimize(graph);
+  return choose_homes(graph);
+}
+
+SplitGraph prepare(Graph graph, const Backend& backend, const CompileOptions& options) {
   verify(graph);
-  for (const auto pass : {simplify, fuse}) {
-    pass(graph);
-    verify(graph);
+  optimize(graph);
+  Homes homes = options.homes ? *options.homes : choose_homes(graph);
+  if (options.budget) {
+    recompute(graph, partition(graph, homes), *options.budget);
+    simplify(graph);
   }
-  Program program = schedule(graph, partition(graph), choose_formats(graph, backend), rank);
-  reuse_buffers(program);
+  verify(graph);
+  Partition tilings = partition(graph, homes);
+  FormatPlan formats = choose_formats(graph, backend);
+  return {std::move(graph), std::move(homes), std::move(tilings), std::move(formats)};
+}
+
+Program compile(const SplitGraph& split, const Backend& backend, int rank) {
+  Program program = steps_of(split, rank);
   build_kernels(program, backend);
   plan_arena(program);
   return program;
 }
 
-Index planned_bytes(const Program& program) {
-  Index bytes = program.arena_bytes;
-  for (const Buffer& buffer : program.buffers) bytes += buffer.variable ? buffer.bytes : 0;
-  return bytes;
+Program sketch(const SplitGraph& split, int rank) {
+  Program program = steps_of(split, rank);
+  plan_arena(program);
+  return program;
+}
+
+Index planned_bytes(std::span<const Program> programs) {
+  Index arena = 0;
+  Index variables = 0;
+  std::set<std::string> counted;
+  for (const Program& program : programs) {
+    arena = std::max(arena, program.arena_bytes);
+    for (const Buffer& buffer : program.buffers) {
+      if (buffer.variable && counted.insert(buffer.variable->name).second)
+        variables += buffer.bytes;
+    }
+  }
+  return arena + variables;
 }
 
 }  // namespace tilewise

@@ -1,14 +1,39 @@
 #pragma once
 
+#include "compiler/format.hpp"
+#include "compiler/partition.hpp"
 #include "compiler/program.hpp"
 
 namespace tilewise {
 
-/// Runs every pass, and returns one rank's program with its kernels built and its memory planned.
-/// It does not communicate, so one process can compile for any rank.
-Program compile(Graph graph, const Backend& backend, int rank);
+struct CompileOptions {
+  /// Plans that share variables must agree on them. By default the graph's own readers decide.
+  std::optional<Homes> homes;
+  /// Values are computed again rather than kept, to hold a rank's tiles to about this many bytes.
+  std::optional<Index> budget;
+};
 
-/// The arena and the variables together.
-Index planned_bytes(const Program& program);
+/// A graph after the passes that are the same on every rank.
+struct SplitGraph {
+  Graph graph;
+  Homes homes;
+  Partition partition;
+  FormatPlan formats;
+};
+
+/// The homes that `prepare` would choose.
+Homes homes_for(Graph graph);
+
+SplitGraph prepare(Graph graph, const Backend& backend, const CompileOptions& options = {});
+
+/// One rank's program, with its kernels built and its memory planned. It does not communicate, so
+/// one process can compile for any rank.
+Program compile(const SplitGraph& split, const Backend& backend, int rank);
+
+/// The same without kernels or their workspaces, which is much quicker.
+Program sketch(const SplitGraph& split, int rank);
+
+/// What some programs of one rank need together: the largest arena, and each variable once.
+Index planned_bytes(std::span<const Program> programs);
 
 }  // namespace tilewise

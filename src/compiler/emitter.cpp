@@ -17,9 +17,22 @@ Tile Emitter::allocate(DType dtype, const Box& box, const AxisOrder& order) {
   return {count_of(program_.buffers) - 1, 0, layout};
 }
 
+std::vector<Tile> Emitter::allocate_together(DType dtype, const std::vector<Box>& boxes,
+                                             const AxisOrder& order) {
+  Index& bytes = program_.buffers.emplace_back().bytes;
+  std::vector<Tile> tiles;
+  for (const Box& box : boxes) {
+    const Layout layout =
+        Layout::dense(dtype, box, order.empty() ? row_major_order(count_of(box)) : order);
+    tiles.push_back({count_of(program_.buffers) - 1, round_up(bytes, memory_alignment), layout});
+    bytes = tiles.back().offset + layout.bytes();
+  }
+  return tiles;
+}
+
 Tile Emitter::declare(const Declaration& variable) {
-  const auto& [dtype, shape] = variable.type;
-  Tile tile = allocate(dtype, whole_box(shape), row_major_order(count_of(shape)));
+  Tile tile = allocate(variable.type.dtype, variable.home.box(rank_),
+                       row_major_order(count_of(variable.type.shape)));
   program_.buffers.back().variable = variable;
   return tile;
 }
@@ -82,21 +95,26 @@ Tile Emitter::densify(const Tile& tile, const AxisOrder& order) {
 }
 
 void Emitter::all_reduce(const Tile& tile, std::vector<int> group, Reduction reduction) {
-  if (is_empty(tile)) return;
-  const int start = emit({steps::AllReduce{std::move(group), reduction}, {}, {tile}});
+  const DType dtype = tile.layout.dtype;
+  const Tile whole{
+      tile.buffer, 0, {dtype, {{0, program_.buffers[tile.buffer].bytes / size_of(dtype)}}, {1}}};
+  if (is_empty(whole)) return;
+  const int start = emit({steps::AllReduce{std::move(group), reduction}, {}, {whole}});
   busy_[tile.buffer] = start;
 }
 
-void Emitter::exchange(const Tile& source, const std::vector<Transfer>& sends,
-                       std::vector<int> peers, std::vector<Tile> inbox, const AxisOrder& order) {
-  if (sends.empty() && inbox.empty()) return;
+std::optional<int> Emitter::exchange(const Tile& source, const std::vector<Transfer>& sends,
+                                     std::vector<int> peers, std::vector<Tile> inbox,
+                                     const AxisOrder& order) {
+  if (sends.empty() && inbox.empty()) return std::nullopt;
   steps::Exchange action{{}, std::move(peers)};
   std::vector<Tile> outbox;
   for (const auto& [peer, box] : sends) {
     action.send_peers.push_back(peer);
     outbox.push_back(densify(source.part(box), order));
+    bytes_sent_ += outbox.back().layout.bytes();
   }
-  wait(emit({std::move(action), std::move(outbox), std::move(inbox)}));
+  return emit({std::move(action), std::move(outbox), std::move(inbox)});
 }
 
 Tile Emitter::redistribute(const Tile& stored, const Distribution& from, const Distribution& to,
@@ -117,34 +135,41 @@ Tile Emitter::redistribute(const Tile& stored, const Distribution& from, const D
       copy(stored.part(box), place);
     }
   }
-  exchange(stored, sends, peers, inbox, order);
+  if (const auto start = exchange(stored, sends, peers, inbox, order)) wait(*start);
   for (const Tile& letter : inbox) {
     if (letter.buffer != target.buffer) copy(letter, target.part(letter.layout.box));
   }
   return target;
 }
 
-Tile Emitter::accumulate(const Tile& terms, const Distribution& from, const Distribution& to,
-                         const AxisOrder& order) {
+Accumulation Emitter::start_accumulating(const Tile& terms, const Distribution& from,
+                                         const Distribution& to, const AxisOrder& order) {
   const auto [sends, receives] = plan_exchange(from, to, rank_);
   const DType dtype = terms.layout.dtype;
   const Box owned = to.box(rank_);
   // Ranks that end up with copies of one box must add in the same order to get the same bits.
   const bool in_place =
-      contains(terms.layout.box, owned) && !(from.is_partial() && to.has_copies());
+      contains(terms.layout.box, owned) && !(from.is_partial() && to.copies() > 1);
   std::vector<int> peers;
-  std::vector<Tile> inbox;
-  std::vector<Tile> addends;
+  std::vector<Box> boxes;
   for (const auto& [peer, box] : receives) {
-    if (peer != rank_) {
-      peers.push_back(peer);
-      addends.push_back(inbox.emplace_back(allocate(dtype, box, order)));
-    } else if (!in_place) {
-      addends.push_back(terms.part(box));
-    }
+    if (peer == rank_) continue;
+    peers.push_back(peer);
+    boxes.push_back(box);
   }
-  exchange(terms, sends, peers, inbox, order);
-  Tile total = in_place ? terms.part(owned) : allocate(dtype, owned, order);
+  const std::vector<Tile> inbox = allocate_together(dtype, boxes, order);
+  std::vector<Tile> addends = inbox;
+  if (const auto own = std::ranges::find(receives, rank_, &Transfer::peer);
+      own != receives.end() && !in_place) {
+    addends.insert(addends.begin() + (own - receives.begin()), terms.part(own->box));
+  }
+  return {exchange(terms, sends, peers, inbox, order), terms, addends, owned, order, in_place};
+}
+
+Tile Emitter::accumulate(const Accumulation& started) {
+  const auto& [start, terms, addends, owned, order, in_place] = started;
+  if (start) wait(*start);
+  Tile total = in_place ? terms.part(owned) : allocate(terms.layout.dtype, owned, order);
   if (!in_place) fill(total, 0);
   for (const Tile& addend : addends) add(addend, total.part(addend.layout.box));
   return total;

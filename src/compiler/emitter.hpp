@@ -7,15 +7,32 @@
 
 namespace tilewise {
 
+/// Terms that are on their way to the ranks that add them.
+struct Accumulation {
+  /// The step that started the messages, if there are any.
+  std::optional<int> start;
+  Tile terms;
+  std::vector<Tile> addends;
+  Box owned;
+  AxisOrder order;
+  /// The total can take the place of this rank's own terms.
+  bool in_place = false;
+};
+
 /// Appends steps to one rank's program. Work on empty boxes is left out.
 class Emitter {
  public:
   explicit Emitter(int rank) : rank_(rank) {}
 
   int rank() const { return rank_; }
+  /// In all messages so far, all-reduces aside.
+  Index bytes_sent() const { return bytes_sent_; }
   void set_origin(int origin) { origin_ = origin; }
 
   Tile allocate(DType dtype, const Box& box, const AxisOrder& order);
+  /// Dense tiles in one buffer. An empty `order` means row-major, whatever their ranks.
+  std::vector<Tile> allocate_together(DType dtype, const std::vector<Box>& boxes,
+                                      const AxisOrder& order);
   Tile declare(const Declaration& variable);
   bool is_variable(const Tile& tile) const;
 
@@ -27,16 +44,18 @@ class Emitter {
   /// `tile` itself if it is dense in `order`, else a copy that is.
   Tile densify(const Tile& tile, const AxisOrder& order);
 
-  /// Starts combining a dense tile over `group`. The first step to touch it waits.
+  /// Starts combining all of a tile's buffer over `group`. The first step to touch it waits.
   void all_reduce(const Tile& tile, std::vector<int> group, Reduction reduction);
 
   /// Gives this rank its box of `to`. `stored` holds its box of `from`, and is used for the result
   /// too if it has the room. Messages are dense in `order`.
   Tile redistribute(const Tile& stored, const Distribution& from, const Distribution& to,
                     const AxisOrder& order);
-  /// The same, where the boxes of `from` hold terms to add, in rank order. It may change `terms`.
-  Tile accumulate(const Tile& terms, const Distribution& from, const Distribution& to,
-                  const AxisOrder& order);
+  /// Starts the same, where the boxes of `from` hold terms to add.
+  Accumulation start_accumulating(const Tile& terms, const Distribution& from,
+                                  const Distribution& to, const AxisOrder& order);
+  /// Adds them in rank order, and returns the total. It may change the terms.
+  Tile accumulate(const Accumulation& started);
 
   Program finish(std::vector<Tile> outputs) &&;
 
@@ -44,12 +63,14 @@ class Emitter {
   int emit(Step step);
   void wait(int start);
   void add(const Tile& term, const Tile& total);
-  /// Sends parts of `source`, and receives `inbox[i]` from `peers[i]`.
-  void exchange(const Tile& source, const std::vector<Transfer>& sends, std::vector<int> peers,
-                std::vector<Tile> inbox, const AxisOrder& order);
+  /// Starts sending parts of `source`, and receiving `inbox[i]` from `peers[i]`.
+  std::optional<int> exchange(const Tile& source, const std::vector<Transfer>& sends,
+                              std::vector<int> peers, std::vector<Tile> inbox,
+                              const AxisOrder& order);
 
   int rank_;
   int origin_ = 0;
+  Index bytes_sent_ = 0;
   Program program_;
   /// For each buffer that an all-reduce is working on, the step that started it.
   std::map<int, int> busy_;

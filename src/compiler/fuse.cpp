@@ -85,7 +85,7 @@ class Fuser {
 
   Node build(Place group) {
     const Shape shape = pass_of(group).value_or(Pass{}).type.shape;
-    Node fused{nullptr, {}, {}, graph_.nodes[group].origin};
+    Node fused{nullptr, {}, {}, graph_.nodes[group].origin, graph_.nodes[group].phase};
     Fused::Code code;
     std::map<ValueId, int> registers;
     collect_inputs(group, fused, code, registers);
@@ -101,7 +101,10 @@ class Fuser {
         registers[value] = is_broadcast ? arguments[0] : code.registers();
         if (!is_broadcast) code.instructions.push_back({entrywise->formula, arguments});
       }
-      if (readers_[value] == std::set{group}) continue;
+      if (readers_[value] == std::set{group}) {
+        fused.absorbed.push_back(value);
+        continue;
+      }
       fused.results.push_back(value);
       code.results.push_back(reduce != nullptr ? Fused::Result{arguments[0], reduce->reduction}
                                                : Fused::Result{registers.at(value)});

@@ -10,9 +10,11 @@ namespace {
 
 /// A tensor at a node, and the split that would suit it.
 struct Wish {
-  Index size;
   Split split;
-  const Accesses* accesses;
+  /// It follows from the names of the mesh's axes, and not from where the tensor happens to be.
+  bool is_by_name = false;
+  Index size = 0;
+  const Accesses* accesses = nullptr;
 
   /// The loop to cut so that `mesh_axis` cuts the wished-for axis.
   int loop(int mesh_axis) const {
@@ -22,10 +24,11 @@ struct Wish {
 };
 
 /// The largest tensor decides. Others fill in the mesh axes that it leaves free.
-Split choose_loops(std::vector<Wish> wishes, const Shape& loops, int ranks) {
-  std::erase_if(wishes, [](const Wish& wish) { return wish.split.axes == Split{}.axes; });
-  if (wishes.empty()) return {.mesh = {.sample = ranks}};
-  std::ranges::stable_sort(wishes, std::greater<>(), &Wish::size);
+Split choose_loops(std::vector<Wish> wishes, const Shape& loops, const Mesh& mesh) {
+  std::erase_if(wishes, [](const Wish& wish) { return wish.split.axes == Split::no_cuts; });
+  if (wishes.empty()) return {mesh.flat()};
+  std::ranges::stable_sort(wishes, std::greater<>(),
+                           [](const Wish& wish) { return std::pair(wish.size, wish.is_by_name); });
   const Split leader = wishes.front().split;
   Split chosen{leader.mesh};
   for (const Wish& wish : wishes) {
@@ -41,7 +44,7 @@ Split choose_loops(std::vector<Wish> wishes, const Shape& loops, int ranks) {
   for (int mesh_axis = 1; mesh_axis < mesh_rank; ++mesh_axis) {
     const bool is_lost =
         leader.axes[mesh_axis] != Split::uncut && chosen.axes[mesh_axis] == Split::uncut;
-    if (is_lost && chosen.axes[sample_axis] != Split::uncut) chosen.fold_into_samples(mesh_axis);
+    if (is_lost && chosen.axes[sample_axis] != Split::uncut) chosen.fold(mesh_axis, sample_axis);
   }
   return chosen;
 }
@@ -55,18 +58,28 @@ Distribution touched(const Distribution& loops, const Accesses& accesses, const 
     const int mesh_axis = loops.split.cutter(access.loop);
     if (mesh_axis == Split::uncut) continue;
     boxes.split.axes[mesh_axis] = axis;
-    for (const Interval piece : loops.pieces[mesh_axis]) {
-      boxes.pieces[mesh_axis].push_back(
-          access.touched(piece, loops.shape[access.loop], shape[axis]));
+    const Index trips = loops.shape[access.loop];
+    boxes.pieces[mesh_axis] = loops.pieces[mesh_axis];
+    if (trips == shape[axis] && access.window == Window{} && !access.reach) continue;
+    std::vector<Interval> listed(loops.split.mesh[mesh_axis]);
+    for (int part = 0; part < count_of(listed); ++part) {
+      listed[part] = access.touched(loops.pieces[mesh_axis][part], trips, shape[axis]);
     }
+    boxes.pieces[mesh_axis] = {shape[axis], std::move(listed)};
   }
   return boxes;
 }
 
 class Partitioner {
  public:
-  explicit Partitioner(const Graph& graph) : graph_(graph), known_(graph.value_count(), false) {
+  Partitioner(const Graph& graph, const Homes& homes)
+      : graph_(graph),
+        homes_(homes),
+        everyone_(graph.origins[0].mesh.flat()),
+        producers_(graph.value_count(), nullptr),
+        replaced_(graph.value_count(), no_value) {
     partition_.owned.resize(graph.value_count());
+    for (const auto [variable, value] : graph.updates) replaced_[value] = variable;
   }
 
   Partition run() && {
@@ -75,39 +88,85 @@ class Partitioner {
   }
 
  private:
-  std::optional<Split> preferred(ValueId value, const Mesh& mesh) const {
+  std::optional<Wish> preferred(ValueId value, const Mesh& mesh) const {
     const Hint& hint = graph_.hints[value];
-    if (hint.is_batch) return split_by_name(mesh, graph_.shape(value));
+    if (hint.is_batch) return Wish{split_by_name(mesh, graph_.shape(value), hint.features), true};
     if (hint.like != no_value) {
-      if (auto split = preferred(hint.like, mesh)) return split;
+      if (auto wish = preferred(hint.like, mesh)) return wish;
     }
-    return known_[value] ? std::optional(partition_.owned[value].split) : std::nullopt;
+    const Split& present = partition_.owned[value].split;
+    if (producers_[value] == nullptr || present.mesh.flat() != mesh.flat()) return std::nullopt;
+    return Wish{present};
   }
 
   std::vector<Wish> wishes(const Node& node, const Signature& signature) const {
     std::vector<Wish> all;
-    if (op_as<Variable>(node) != nullptr) return all;
     const auto add = [&](const std::vector<ValueId>& values,
                          const std::vector<Accesses>& accesses) {
       for (int i = 0; i < count_of(values); ++i) {
-        if (const auto split = preferred(values[i], graph_.mesh(node))) {
-          all.push_back({entries(graph_.shape(values[i])), *split, &accesses[i]});
+        if (const auto wish = preferred(values[i], graph_.mesh(node))) {
+          all.push_back(
+              {wish->split, wish->is_by_name, entries(graph_.shape(values[i])), &accesses[i]});
         }
       }
     };
-    add(node.operands, signature.operands);
     add(node.results, signature.results);
+    add(node.operands, signature.operands);
     return all;
+  }
+
+  /// A view stays where its operand is, and a new value of a variable is computed where that is.
+  std::optional<Split> in_place(const Node& node, const Signature& signature) const {
+    const auto keeping = [&](ValueId value, const Accesses& accesses) {
+      return loops_keeping(partition_.owned[value].split, graph_.shape(value), accesses,
+                           signature.loops);
+    };
+    if (op_as<ViewOp>(node) != nullptr) {
+      const bool is_fed = op_as<Input>(*producers_[node.operands[0]]) != nullptr;
+      return is_fed ? std::nullopt : keeping(node.operands[0], signature.operands[0]);
+    }
+    for (int i = 0; i < count_of(node.results); ++i) {
+      const ValueId variable = replaced_[node.results[i]];
+      if (variable != no_value && producers_[variable] != nullptr &&
+          graph_.shape(variable) == signature.loops) {
+        return keeping(variable, signature.results[i]);
+      }
+    }
+    return std::nullopt;
+  }
+
+  Split split_of_loops(const Node& node, const Signature& signature) const {
+    if (graph_.shape(node.results[0]).empty()) return {everyone_};
+    if (const auto* variable = op_as<Variable>(node)) {
+      const std::string& like = variable->storage.like;
+      const auto home = homes_.find(like.empty() ? variable->name : like);
+      return home == homes_.end() ? Split{everyone_} : home->second;
+    }
+    if (signature.named) return split_along(graph_.mesh(node), signature.loops, *signature.named);
+    if (const auto kept = in_place(node, signature)) return *kept;
+    if (is_cheaper_everywhere(node, signature)) return {graph_.mesh(node).flat()};
+    return choose_loops(wishes(node, signature), signature.loops, graph_.mesh(node));
+  }
+
+  /// A node with fewer iterations than ranks costs less to repeat than its result does to send, if
+  /// all have its operands.
+  bool is_cheaper_everywhere(const Node& node, const Signature& signature) const {
+    const int ranks = graph_.mesh(node).ranks();
+    return op_as<Input>(node) == nullptr && entries(signature.loops) < ranks &&
+           std::ranges::all_of(
+               node.operands,
+               [&](ValueId value) { return partition_.owned[value].copies() >= ranks; });
   }
 
   Tiling tile(const Node& node) {
     Tiling tiling{node.op->signature(NodeTypes(graph_, node))};
     const Signature& signature = tiling.signature;
-    tiling.loops = Distribution::even(
-        signature.loops, choose_loops(wishes(node, signature), signature.loops, graph_.ranks()));
+    tiling.loops = Distribution::even(signature.loops, split_of_loops(node, signature));
     for (int i = 0; i < count_of(node.operands); ++i) {
-      tiling.operands.push_back(
-          touched(tiling.loops, signature.operands[i], graph_.shape(node.operands[i])));
+      const Shape& shape = graph_.shape(node.operands[i]);
+      tiling.operands.push_back(shape.empty()
+                                    ? Distribution{shape, {everyone_}}
+                                    : touched(tiling.loops, signature.operands[i], shape));
     }
     for (int i = 0; i < count_of(node.results); ++i) {
       const ValueId value = node.results[i];
@@ -118,18 +177,20 @@ class Partitioner {
       }
       partition_.owned[value] =
           owners(computed, signature.reduction(i), preferred(value, graph_.mesh(node)));
-      known_[value] = true;
+      producers_[value] = &node;
       tiling.results.push_back(std::move(computed));
     }
     return tiling;
   }
 
   static Distribution owners(Distribution computed, Reduction reduction,
-                             const std::optional<Split>& wish) {
+                             const std::optional<Wish>& wish) {
     if (computed.is_partial() && reduction == Reduction::sum && wish) {
-      // Sums that are wanted in tiles go straight to their owners.
-      Distribution scattered = Distribution::even(computed.shape, *wish);
-      if (!scattered.has_copies()) return scattered;
+      // Sums that are wanted in tiles go straight to their owners, unless a few would get them all.
+      Distribution scattered = Distribution::even(computed.shape, wish->split);
+      const bool is_balanced = entries(scattered.largest_tile()) <=
+                               2 * entries(computed.largest_tile()) / computed.terms();
+      if (scattered.copies() == 1 && is_balanced) return scattered;
     }
     if (!computed.is_partition()) return Distribution::even(computed.shape, computed.split);
     computed.partial = {};
@@ -137,12 +198,36 @@ class Partitioner {
   }
 
   const Graph& graph_;
+  const Homes& homes_;
+  Mesh everyone_;
   Partition partition_;
-  std::vector<bool> known_;
+  /// Of the values so far.
+  std::vector<const Node*> producers_;
+  /// For each value, the variable that it updates.
+  std::vector<ValueId> replaced_;
 };
 
 }  // namespace
 
-Partition partition(const Graph& graph) { return Partitioner(graph).run(); }
+Partition partition(const Graph& graph, const Homes& homes) {
+  return Partitioner(graph, homes).run();
+}
+
+std::optional<Split> loops_keeping(const Split& tensor, const Shape& shape,
+                                   const Accesses& accesses, const Shape& loops) {
+  Split split{tensor.mesh};
+  for (int mesh_axis = 0; mesh_axis < mesh_rank; ++mesh_axis) {
+    const int axis = tensor.axes[mesh_axis];
+    if (axis == Split::uncut) continue;
+    const int loop = accesses[axis].loop;
+    const Index pieces = std::min<Index>(tensor.mesh[mesh_axis], shape[axis]);
+    if (loop != Access::no_loop && loops[loop] >= pieces) {
+      split.axes[mesh_axis] = loop;
+    } else if (tensor.mesh[mesh_axis] > 1) {
+      return std::nullopt;
+    }
+  }
+  return split;
+}
 
 }  // namespace tilewise

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <vector>
 
 #include "geometry/distribution.hpp"
@@ -27,7 +28,15 @@ struct Partition {
   std::vector<Distribution> owned;
 };
 
-/// Cuts each node's loops as its largest split tensor suggests. It reads only signatures and hints.
-Partition partition(const Graph& graph);
+/// How each variable is stored, by name. Every rank has all of one that is not listed.
+using Homes = std::map<std::string, Split>;
+
+/// Cuts each node's loops by their names, or as its largest split tensor suggests. It reads only
+/// signatures, hints and homes.
+Partition partition(const Graph& graph, const Homes& homes);
+
+/// The split of a node's loops that leaves one of its tensors as it is, if there is one.
+std::optional<Split> loops_keeping(const Split& tensor, const Shape& shape,
+                                   const Accesses& accesses, const Shape& loops);
 
 }  // namespace tilewise

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "backend/backend.hpp"
+#include "geometry/distribution.hpp"
 
 namespace tilewise {
 
@@ -14,6 +15,10 @@ struct Declaration {
   std::string name;
   Type type;
   double initial = 0;
+  /// The box that each rank stores, densely and in row-major order.
+  Distribution home;
+
+  Index bytes(int rank) const { return volume(home.box(rank)) * size_of(type.dtype); }
 };
 
 struct Buffer {
@@ -77,6 +82,27 @@ struct Step {
   int origin = 0;
 };
 
+/// Why entries of one tensor travel between ranks.
+struct Movement {
+  enum class Kind : std::uint8_t {
+    halo,
+    halo_sum,
+    redistribute,
+    gather,
+    reduce_scatter,
+    all_reduce
+  };
+
+  Kind kind;
+  int origin;
+  Phase phase;
+  Shape shape;
+  Split from;
+  Split to;
+  /// What this rank sends. An all-reduce counts as a ring does.
+  Index bytes;
+};
+
 /// Everything that one rank does in one run of a graph.
 struct Program {
   std::vector<Buffer> buffers;
@@ -84,6 +110,10 @@ struct Program {
   /// Whole and row-major.
   std::vector<Tile> outputs;
   Index arena_bytes = 0;
+  /// All ranks list the same ones, with their own bytes.
+  std::vector<Movement> movements;
+  /// The names of the graph's origins.
+  std::vector<std::string> origins;
 };
 
 }  // namespace tilewise

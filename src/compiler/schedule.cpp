@@ -1,11 +1,17 @@
 #include "compiler/schedule.hpp"
 
 #include "base/error.hpp"
-#include "compiler/emitter.hpp"
+#include "compiler/traffic.hpp"
 #include "ops/parameter.hpp"
 
 namespace tilewise {
 namespace {
+
+struct Fetched {
+  const Distribution* need;
+  Phase phase;
+  Tile tile;
+};
 
 /// A value on this rank.
 struct Holding {
@@ -14,7 +20,7 @@ struct Holding {
   /// Set instead if the value is fed on demand.
   const Input* input = nullptr;
   /// What has been fetched already, so that the filter gradient reuses the forward pass's halos.
-  std::vector<std::pair<Distribution, Tile>> fetched;
+  std::vector<Fetched> fetched;
   /// Likewise for dense copies: the original and the copy.
   std::vector<std::pair<Tile, Tile>> copies;
   /// The boxes that windows over this value need.
@@ -35,33 +41,48 @@ class Scheduler {
         partition_(partition),
         formats_(formats),
         emitter_(rank),
+        traffic_(graph, partition, emitter_),
         holdings_(graph.value_count()) {}
 
   Program run() && {
     note_windowed_needs();
-    for (int i = 0; i < count_of(graph_.nodes); ++i) {
-      emitter_.set_origin(graph_.nodes[i].origin);
-      schedule_node(graph_.nodes[i], partition_.tilings[i], formats_.nodes[i]);
+    for (int n = 0; n < count_of(graph_.nodes); ++n) {
+      set_cause(graph_.nodes[n].origin, graph_.nodes[n].phase);
+      schedule_node(n);
     }
-    emitter_.set_origin(0);
+    set_cause(0, Phase::update);
+    std::deque<Distribution> wholes;
     std::vector<Tile> outputs;
-    outputs.reserve(graph_.outputs.size());
-    for (const ValueId value : graph_.outputs) outputs.push_back(snapshot(value));
+    for (const ValueId value : graph_.outputs) {
+      wholes.push_back(Distribution::replicated(graph_.shape(value), graph_.ranks()));
+      outputs.push_back(snapshot(value, wholes.back()));
+    }
     std::vector<Tile> replacements;
-    replacements.reserve(graph_.updates.size());
-    for (const Update& update : graph_.updates) replacements.push_back(snapshot(update.value));
+    for (const auto [variable, value] : graph_.updates) {
+      replacements.push_back(snapshot(value, partition_.owned[variable]));
+    }
     for (int i = 0; i < count_of(replacements); ++i) {
       emitter_.copy(replacements[i], holdings_[graph_.updates[i].variable].stored);
     }
-    return std::move(emitter_).finish(std::move(outputs));
+    // Results that nothing reads have messages too.
+    for (ValueId value = 0; value < graph_.value_count(); ++value) traffic_.total(value);
+    Program program = std::move(emitter_).finish(std::move(outputs));
+    program.movements = std::move(traffic_.movements);
+    for (const Origin& origin : graph_.origins) program.origins.push_back(origin.name);
+    return program;
   }
 
  private:
   int rank() const { return emitter_.rank(); }
 
+  void set_cause(int origin, Phase phase) {
+    phase_ = phase;
+    traffic_.set_cause(origin, phase);
+  }
+
   void note_windowed_needs() {
     const auto overlaps = [](const Access& access) {
-      return access.window.span() > access.window.stride;
+      return access.window.span() > access.window.stride || access.reach;
     };
     for (int n = 0; n < count_of(graph_.nodes); ++n) {
       const Tiling& tiling = partition_.tilings[n];
@@ -73,13 +94,16 @@ class Scheduler {
     }
   }
 
-  void schedule_node(const Node& node, const Tiling& tiling, const Formats& formats) {
+  void schedule_node(int n) {
+    const Node& node = graph_.nodes[n];
+    const Tiling& tiling = partition_.tilings[n];
+    const Formats& formats = formats_.nodes[n];
     Holding& first_result = holdings_[node.results[0]];
     first_result.input = op_as<Input>(node);
     if (first_result.input != nullptr) return;
     if (const auto* state = op_as<Variable>(node)) {
-      first_result.stored =
-          emitter_.declare({state->name, graph_.type(node.results[0]), state->initial});
+      first_result.stored = emitter_.declare(
+          {state->name, graph_.type(node.results[0]), state->initial, tiling.results[0]});
       return;
     }
     std::vector<Tile> operands;
@@ -91,7 +115,7 @@ class Scheduler {
     if (const auto* view = op_as<ViewOp>(node)) {
       first_result.stored = view_of(operands[0], *view, node, tiling, formats);
     } else {
-      compute(node, tiling, formats, operands);
+      compute(n, operands);
     }
   }
 
@@ -110,23 +134,29 @@ class Scheduler {
     return {operand.buffer, operand.offset, {operand.layout.dtype, box, *strides}};
   }
 
-  void compute(const Node& node, const Tiling& tiling, const Formats& formats,
-               const std::vector<Tile>& operands) {
+  void compute(int n, const std::vector<Tile>& operands) {
+    const Node& node = graph_.nodes[n];
+    const Tiling& tiling = partition_.tilings[n];
     const Box loops = tiling.loops.box(rank());
+    const bool is_idle = volume(loops) == 0;
     std::vector<Tile> results;
     for (int i = 0; i < count_of(node.results); ++i) {
       const ValueId value = node.results[i];
+      const AxisOrder& order = formats_.orders[value];
       const Box box = tiling.results[i].box(rank());
-      const bool allows_gaps = !formats.dense && graph_.shape(value) == tiling.loops.shape;
-      Tile& stored = holdings_[value].stored;
-      stored = emitter_.allocate(graph_.type(value).dtype,
-                                 allows_gaps ? with_halos(value, box) : box, formats.results[i]);
-      results.push_back(stored.part(box));
-      if (volume(loops) == 0) emitter_.fill(results[i], identity_of(tiling.signature.reduction(i)));
+      const bool allows_gaps =
+          !formats_.nodes[n].dense && graph_.shape(value) == tiling.loops.shape;
+      const std::optional<Tile> shared = traffic_.place_in_bucket({n, i}, order);
+      holdings_[value].stored =
+          shared ? *shared
+                 : emitter_.allocate(graph_.type(value).dtype,
+                                     allows_gaps ? with_halos(value, box) : box, order);
+      results.push_back(holdings_[value].stored.part(box));
+      if (is_idle) emitter_.fill(results[i], identity_of(tiling.signature.reduction(i)));
     }
-    if (volume(loops) > 0) emitter_.compute(node.op, {graph_, node}, loops, operands, results);
+    if (!is_idle) emitter_.compute(node.op, {graph_, node}, loops, operands, results);
     for (int i = 0; i < count_of(node.results); ++i) {
-      complete(node.results[i], results[i], tiling.results[i], tiling.signature.reduction(i));
+      traffic_.combine({n, i}, results[i], formats_.orders[node.results[i]]);
     }
   }
 
@@ -134,29 +164,21 @@ class Scheduler {
   Box with_halos(ValueId value, Box box) const {
     for (const Distribution* need : holdings_[value].windowed_needs) {
       const Box needed = need->box(rank());
-      if (need->split == partition_.owned[value].split && volume(intersect(box, needed)) > 0) {
+      if (need->is_cut_like(partition_.owned[value]) && volume(intersect(box, needed)) > 0) {
         box = hull(box, needed);
       }
     }
     return box;
   }
 
-  /// Combines the ranks' contributions to a result.
-  void complete(ValueId value, const Tile& tile, const Distribution& computed,
-                Reduction reduction) {
-    const Distribution& owned = partition_.owned[value];
-    if (computed.split != owned.split || computed.pieces != owned.pieces) {
-      ensure(reduction == Reduction::sum, "only sums can be scattered");
-      holdings_[value].stored = emitter_.accumulate(tile, computed, owned, formats_.orders[value]);
-    } else if (computed.is_partial()) {
-      emitter_.all_reduce(tile, computed.partners(rank()), reduction);
-    }
-  }
-
+  /// `need` must outlive the run.
   Tile fetch(ValueId value, const Distribution& need) {
     Holding& holding = holdings_[value];
-    for (const auto& [known, tile] : holding.fetched) {
-      if (known == need) return tile;
+    if (const auto total = traffic_.total(value)) holding.stored = *total;
+    // To keep what was gathered until the backward pass would undo the split.
+    const bool is_gathered = need.copies() > partition_.owned[value].copies();
+    for (const auto& [known, phase, tile] : holding.fetched) {
+      if (*known == need && (!is_gathered || phase == phase_)) return tile;
     }
     const AxisOrder& order = formats_.orders[value];
     Tile tile;
@@ -164,9 +186,9 @@ class Scheduler {
       tile = emitter_.allocate(graph_.type(value).dtype, need.box(rank()), order);
       emitter_.feed(holding.input->name, need.shape, tile);
     } else {
-      tile = emitter_.redistribute(holding.stored, partition_.owned[value], need, order);
+      tile = traffic_.fetch(value, holding.stored, need, order);
     }
-    holding.fetched.emplace_back(need, tile);
+    holding.fetched.push_back({&need, phase_, tile});
     return tile;
   }
 
@@ -181,11 +203,10 @@ class Scheduler {
     return copies.emplace_back(tile, emitter_.densify(tile, order)).second;
   }
 
-  /// All of a value, row-major, where no update can change it.
-  Tile snapshot(ValueId value) {
-    const Shape& shape = graph_.shape(value);
-    const AxisOrder order = row_major_order(count_of(shape));
-    Tile tile = arranged(value, Distribution::replicated(shape, graph_.ranks()), order, true);
+  /// This rank's box of `need`, row-major, where no update can change it.
+  Tile snapshot(ValueId value, const Distribution& need) {
+    const AxisOrder order = row_major_order(count_of(need.shape));
+    Tile tile = arranged(value, need, order, true);
     if (!emitter_.is_variable(tile)) return tile;
     Tile copy = emitter_.allocate(tile.layout.dtype, tile.layout.box, order);
     emitter_.copy(tile, copy);
@@ -196,6 +217,8 @@ class Scheduler {
   const Partition& partition_;
   const FormatPlan& formats_;
   Emitter emitter_;
+  Traffic traffic_;
+  Phase phase_ = Phase::forward;
   std::vector<Holding> holdings_;
 };
 

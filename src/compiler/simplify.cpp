@@ -19,6 +19,9 @@ void remove_composites(Graph& graph) {
   for (Hint& hint : graph.hints) {
     if (hint.like != no_value) hint.like = stand_in[hint.like];
   }
+  for (Origin& origin : graph.origins) {
+    if (origin.output != no_value) origin.output = stand_in[origin.output];
+  }
   graph.outputs = select(stand_in, graph.outputs);
   for (Update& update : graph.updates) update.value = stand_in[update.value];
 }

@@ -46,4 +46,20 @@ bool contains(const Box& outer, const Box& inner) {
   return volume(intersect(outer, inner)) == volume(inner);
 }
 
+void for_each_run(const Shape& shape, const Box& box, const std::function<void(Interval)>& visit) {
+  if (volume(box) == 0) return;
+  // A run covers the whole axes at the end, and the box's part of the axis before them.
+  Shape runs = shape_of(box);
+  Index length = 1;
+  for (int axis = count_of(box) - 1; axis >= 0; --axis) {
+    length *= std::exchange(runs[axis], 1);
+    if (box[axis].size() != shape[axis]) break;
+  }
+  const Strides strides = row_major_strides(shape);
+  const Index corner = dot(corner_of(box), strides);
+  for_each_position(runs, [&](const Position& at) {
+    visit({corner + dot(at, strides), corner + dot(at, strides) + length});
+  });
+}
+
 }  // namespace tilewise

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <functional>
 #include <vector>
 
 #include "base/shape.hpp"
@@ -22,7 +23,9 @@ Interval intersect(Interval a, Interval b);
 
 /// Piece `part` of [0, extent) cut into `parts` pieces whose sizes differ by at most 1.
 constexpr Interval even_piece(Index extent, Index parts, Index part) {
-  return {extent * part / parts, extent * (part + 1) / parts};
+  // This is `extent * i / parts`, which could overflow.
+  const auto bound = [&](Index i) { return extent / parts * i + extent % parts * i / parts; };
+  return {bound(part), bound(part + 1)};
 }
 
 /// A block of a tensor, in the whole tensor's coordinates.
@@ -36,5 +39,8 @@ Box intersect(const Box& a, const Box& b);
 /// The smallest box around two that are not empty.
 Box hull(const Box& a, const Box& b);
 bool contains(const Box& outer, const Box& inner);
+
+/// Visits the runs of a box in row-major order, as ranges of the whole tensor's entries.
+void for_each_run(const Shape& shape, const Box& box, const std::function<void(Interval)>& visit);
 
 }  // namespace tilewise

@@ -9,10 +9,7 @@ Distribution Distribution::even(const Shape& shape, const Split& split) {
   Distribution result{shape, split};
   for (int mesh_axis = 0; mesh_axis < mesh_rank; ++mesh_axis) {
     if (!result.cuts(mesh_axis)) continue;
-    const int parts = split.mesh[mesh_axis];
-    for (int part = 0; part < parts; ++part) {
-      result.pieces[mesh_axis].push_back(even_piece(shape[split.axes[mesh_axis]], parts, part));
-    }
+    result.pieces[mesh_axis] = {shape[split.axes[mesh_axis]], split.mesh[mesh_axis]};
   }
   return result;
 }
@@ -22,6 +19,7 @@ Distribution Distribution::replicated(const Shape& shape, int ranks) {
 }
 
 Box Distribution::box(int rank) const {
+  if (!split.mesh.has(rank)) return Box(shape.size());
   const PerMeshAxis at = split.mesh.coordinates(rank);
   Box result = whole_box(shape);
   for (int mesh_axis = 0; mesh_axis < mesh_rank; ++mesh_axis) {
@@ -30,26 +28,49 @@ Box Distribution::box(int rank) const {
   return result;
 }
 
-bool Distribution::is_partial() const { return std::ranges::any_of(partial, std::identity()); }
-
-bool Distribution::is_partition() const {
+Shape Distribution::largest_tile() const {
+  Shape tile = shape;
   for (int mesh_axis = 0; mesh_axis < mesh_rank; ++mesh_axis) {
     if (!cuts(mesh_axis)) continue;
-    Index covered = 0;
-    for (const Interval piece : pieces[mesh_axis]) {
-      if (piece.empty()) continue;
-      if (piece.begin != covered) return false;
-      covered = piece.end;
-    }
-    if (covered != shape[split.axes[mesh_axis]]) return false;
+    tile[split.axes[mesh_axis]] = pieces[mesh_axis].longest();
   }
-  return true;
+  return tile;
 }
 
-bool Distribution::has_copies() const {
-  return std::ranges::any_of(axis_range(0, mesh_rank), [&](int mesh_axis) {
-    return split.mesh[mesh_axis] > 1 && !cuts(mesh_axis) && !partial[mesh_axis];
-  });
+bool Distribution::is_partial() const { return std::ranges::any_of(partial, std::identity()); }
+
+bool Distribution::is_cut_like(const Distribution& other) const {
+  return split.mesh.flat() == other.split.mesh.flat() &&
+         std::ranges::all_of(axis_range(0, count_of(shape)), [&](int axis) {
+           return split.parts(axis) == other.split.parts(axis);
+         });
+}
+
+bool Distribution::is_partition() const {
+  return std::ranges::all_of(pieces, &Pieces::is_partition);
+}
+
+int Distribution::terms() const {
+  int count = 1;
+  for (int mesh_axis = 0; mesh_axis < mesh_rank; ++mesh_axis) {
+    if (partial[mesh_axis]) count *= split.mesh[mesh_axis];
+  }
+  return count;
+}
+
+int Distribution::copies() const {
+  int count = 1;
+  for (int mesh_axis = 0; mesh_axis < mesh_rank; ++mesh_axis) {
+    if (holds_copies(mesh_axis)) count *= split.mesh[mesh_axis];
+  }
+  return count;
+}
+
+bool Distribution::has_first_copy(int rank) const {
+  const PerMeshAxis at = split.mesh.coordinates(rank);
+  return split.mesh.has(rank) && std::ranges::none_of(axis_range(0, mesh_rank), [&](int mesh_axis) {
+           return holds_copies(mesh_axis) && at[mesh_axis] > 0;
+         });
 }
 
 std::vector<int> Distribution::partners(int rank) const {

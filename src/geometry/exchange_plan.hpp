@@ -18,6 +18,9 @@ struct ExchangePlan {
   std::vector<Transfer> receives;
 };
 
+/// True if it is plain, without looking at any rank's boxes, that no message is needed.
+bool is_local(const Distribution& from, const Distribution& to);
+
 /// Received boxes overlap where `from` is partial or its pieces overlap; the receiver adds them.
 /// Of several copies, a rank reads the one at its own coordinates.
 ExchangePlan plan_exchange(const Distribution& from, const Distribution& to, int rank);

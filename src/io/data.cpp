@@ -98,6 +98,9 @@ void add_reader(const proto::Reader& reader, Mode role, RandomStream stream, Dat
     for (const auto& [name, field] : dataset->fields) data.fields[name] = field.shape;
   }
   narrow_fields(data.fields, *dataset);
+  for (const auto& [name, field] : dataset->fields) data.held_bytes += field.held_bytes;
+  // The samples' numbers, their order in a pass, and their labels.
+  data.held_bytes += 3 * dataset->size * Index{sizeof(Index)};
 
   const RandomStream shuffler = stream.named("shuffle");
   std::map<Mode, std::vector<Index>> parts = {
@@ -115,6 +118,15 @@ void add_reader(const proto::Reader& reader, Mode role, RandomStream stream, Dat
 }
 
 }  // namespace
+
+Interval Data::batch(Mode mode, Index index) const {
+  const Index first = index * batch_size;
+  return {first, first + std::min(batch_size, samplers.at(mode).size() - first)};
+}
+
+Index Data::batches(Mode mode) const {
+  return samplers.contains(mode) ? 1 + (samplers.at(mode).size() - 1) / batch_size : 0;
+}
 
 Data load_data(const Experiment& experiment, RandomStream stream, Notices& notices) {
   const proto::DataReader& spec = experiment.root.data_reader();
@@ -135,7 +147,7 @@ Data load_data(const Experiment& experiment, RandomStream stream, Notices& notic
       }
     });
   }
-  Data data;
+  Data data{.batch_size = experiment.root.trainer().mini_batch_size()};
   for (const auto& [role, reader] : readers) {
     in_context(place_of(*reader),
                [&] { add_reader(*reader, role, stream.named(name_of(role)), data, notices); });

@@ -14,6 +14,13 @@ struct Data {
   std::map<Mode, Sampler> samplers;
   /// The sample shape of each field that every reader has.
   std::map<std::string, Shape> fields;
+  /// The memory that it takes on each rank.
+  Index held_bytes = 0;
+  Index batch_size = 1;
+
+  /// The places in a pass of each mini-batch. The last may be short.
+  Interval batch(Mode mode, Index index) const;
+  Index batches(Mode mode) const;
 };
 
 /// Opens every reader, and picks the samples of each mode.

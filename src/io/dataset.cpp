@@ -6,9 +6,11 @@ namespace tilewise {
 
 Field array_field(StoredArray array, Shape shape, Index skip) {
   const Index row = entries(drop_front(array.shape()));
-  return {std::move(shape), [=, array = std::move(array)](Draw draw, Index first, Entries target) {
-            array.read(draw.sample * row + skip + first, target);
-          }};
+  const Index bytes = array.held_bytes();
+  const auto read = [=, array = std::move(array)](Draw draw, Index first, Entries target) {
+    array.read(draw.sample * row + skip + first, target);
+  };
+  return {std::move(shape), read, bytes};
 }
 
 Field one_hot_field(Index classes, std::function<Index(Draw)> label) {
@@ -32,7 +34,8 @@ Field scaled(Field field, double factor) {
                   for (T& entry : span) entry *= static_cast<T>(factor);
                 },
                 target);
-          }};
+          },
+          field.held_bytes};
 }
 
 }  // namespace tilewise

@@ -19,6 +19,8 @@ struct Field {
   Shape shape;
   /// Fills the target with a sample's entries from `first` on, in row-major order.
   std::function<void(Draw, Index first, Entries target)> read;
+  /// The memory that it takes, for all samples.
+  Index held_bytes = 0;
 };
 
 struct Dataset {

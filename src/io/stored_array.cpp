@@ -12,6 +12,11 @@
 namespace tilewise {
 namespace {
 
+/// A mapped file gives its pages back whenever reads may have paged in this many bytes.
+constexpr Index max_paged_in = Index{16} << 20;
+/// Linux pages in this much around a fault.
+constexpr Index fault_bytes = Index{64} << 10;
+
 /// Calls `body.operator()<Stored>()` with the C++ type of an encoding, if it has one.
 template <class Body> bool with_stored_type(Encoding encoding, Body body) {
   const auto attempt = [&]<class... Stored>(char kind) {
@@ -86,9 +91,30 @@ void StoredArray::read(Index first, Entries target) const {
   std::visit(
       [&](auto span) {
         ensure(first + std::ssize(span) <= entries(shape_), "a read passes the end of an array");
-        with_stored_type(encoding_, [&]<class Stored>() { read_as<Stored>(first, span); });
+        const Index chunk = max_paged_in / (strides_.empty() ? 8 * encoding_.size : fault_bytes);
+        for (Index done = 0; done < std::ssize(span); done += chunk) {
+          const auto part = span.subspan(done, std::min(chunk, std::ssize(span) - done));
+          note_read({first + done, first + done + std::ssize(part)});
+          with_stored_type(encoding_, [&]<class Stored>() { read_as<Stored>(first + done, part); });
+        }
       },
       target);
+}
+
+void StoredArray::note_read(Interval run) const {
+  if (!bytes_.is_mapped || std::ssize(bytes_.data) <= max_paged_in) return;
+  const Index gap = std::abs(run.begin - std::exchange(last_end_, run.end));
+  const Index bytes =
+      strides_.empty() ? run.size() * encoding_.size + std::min(gap * encoding_.size, fault_bytes)
+                       : run.size() * fault_bytes;
+  if ((paged_in_ += bytes) <= max_paged_in) return;
+  release_pages(bytes_);
+  paged_in_ = bytes;
+}
+
+Index StoredArray::held_bytes() const {
+  return bytes_.is_mapped ? std::min(std::ssize(bytes_.data), max_paged_in)
+                          : std::ssize(bytes_.data);
 }
 
 double StoredArray::at(Index entry) const {

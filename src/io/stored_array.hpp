@@ -5,6 +5,7 @@
 
 #include "base/file.hpp"
 #include "base/shape.hpp"
+#include "geometry/box.hpp"
 
 namespace tilewise {
 
@@ -30,12 +31,15 @@ class StoredArray {
 
   /// For messages: the file, and the member of an archive.
   const std::string& name() const { return name_; }
+  /// The memory that it takes at most, however much of it is read.
+  Index held_bytes() const;
   const Shape& shape() const { return shape_; }
   const Encoding& encoding() const { return encoding_; }
 
  private:
   template <class Stored, class T> void read_as(Index first, std::span<T> target) const;
   Index stored_index(Index entry) const;
+  void note_read(Interval run) const;
 
   std::string name_;
   Bytes bytes_;
@@ -43,6 +47,9 @@ class StoredArray {
   Encoding encoding_;
   /// Empty if the file is row-major.
   Strides strides_;
+  /// For a mapped file: the last run that was read, and the bytes that reads have paged in.
+  mutable Index last_end_ = 0;
+  mutable Index paged_in_ = 0;
 };
 
 }  // namespace tilewise

@@ -1,7 +1,8 @@
 #pragma once
 
+#include <cstdlib>
 #include <functional>
-#include <vector>
+#include <new>
 
 #include "base/file.hpp"
 #include "base/shape.hpp"
@@ -12,14 +13,22 @@ namespace tilewise {
 /// really holds, whatever its header claims.
 inline Bytes read_stream(Index limit, const std::function<Index(std::byte*, Index)>& read) {
   constexpr Index chunk = Index{1} << 22;
-  auto bytes = std::make_shared<std::vector<std::byte>>();
-  for (Index got = 1; got > 0 && std::ssize(*bytes) < limit;) {
-    const Index size = std::ssize(*bytes);
-    bytes->resize(std::min(size + chunk, limit));
-    got = read(bytes->data() + size, std::ssize(*bytes) - size);
-    bytes->resize(size + got);
+  // A vector would hold the bytes twice while it grows.
+  const std::shared_ptr<void*> block(new void*(), [](void** start) {
+    std::free(*start);
+    delete start;
+  });
+  Index size = 0;
+  for (Index got = 1, room = 0; got > 0 && size < limit; size += got) {
+    if (size == room) {
+      room = std::min(size + std::max(chunk, size / 2), limit);
+      void* grown = std::realloc(*block, room);
+      if (grown == nullptr) throw std::bad_alloc();
+      *block = grown;
+    }
+    got = read(static_cast<std::byte*>(*block) + size, std::min(chunk, room - size));
   }
-  return {bytes, *bytes};
+  return {block, {static_cast<const std::byte*>(*block), static_cast<std::size_t>(size)}};
 }
 
 }  // namespace tilewise

@@ -9,6 +9,7 @@ Graph::Graph(const Graph& other)
       hints(other.hints),
       origins(other.origins),
       current_origin(other.current_origin),
+      current_phase(other.current_phase),
       outputs(other.outputs),
       updates(other.updates),
       types_(other.types_) {}
@@ -18,6 +19,7 @@ Graph::Graph(Graph&& other) noexcept
       hints(std::move(other.hints)),
       origins(std::move(other.origins)),
       current_origin(other.current_origin),
+      current_phase(other.current_phase),
       outputs(std::move(other.outputs)),
       updates(std::move(other.updates)),
       types_(std::move(other.types_)),
@@ -30,7 +32,7 @@ Value Graph::add(std::shared_ptr<const Op> op, const Values& operands, Type type
     reject("a tensor of shape {} passes the limit of 2^48 entries", format_shape(type.shape));
   }
   const ValueId result = value_count();
-  Node node{std::move(op), {}, {result}, current_origin};
+  Node node{std::move(op), {}, {result}, current_origin, current_phase};
   for (const Value operand : operands) {
     ensure(operand && &operand.graph() == this, "an operand belongs to another graph");
     node.operands.push_back(operand.id());
@@ -39,6 +41,12 @@ Value Graph::add(std::shared_ptr<const Op> op, const Values& operands, Type type
   hints.emplace_back();
   nodes.push_back(std::move(node));
   return {*this, result};
+}
+
+ValueId Graph::add_twin(ValueId original) {
+  types_.push_back(types_[original]);
+  hints.push_back(hints[original].empty() ? Hint{.like = original} : hints[original]);
+  return value_count() - 1;
 }
 
 void Graph::begin_origin(Origin origin) {

@@ -58,6 +58,8 @@ struct Hint {
   bool is_batch = false;
   /// Otherwise, a value of the same shape to imitate.
   ValueId like = no_value;
+  /// The axis that counts the output features of an earlier layer with weights, if one does.
+  int features = Split::uncut;
 
   bool empty() const { return !is_batch && like == no_value; }
 };
@@ -66,13 +68,20 @@ struct Hint {
 struct Origin {
   std::string name;
   Mesh mesh;
+  /// The layer's first output.
+  ValueId output = no_value;
 };
+
+enum class Phase : std::uint8_t { forward, backward, update };
 
 struct Node {
   std::shared_ptr<const Op> op;
   std::vector<ValueId> operands;
   std::vector<ValueId> results;
   int origin = 0;
+  Phase phase = Phase::forward;
+  /// Values that it computes on the way, and does not store.
+  std::vector<ValueId> absorbed;
 };
 
 /// A value that replaces a variable's contents at the end of a run.
@@ -95,6 +104,8 @@ class Graph {
 
   /// Appends a node with one result.
   Value add(std::shared_ptr<const Op> op, const Values& operands, Type type);
+  /// A new value with the type of `original`, which would rather be where that is.
+  ValueId add_twin(ValueId original);
   /// Nodes added from here on belong to `origin`.
   void begin_origin(Origin origin);
 
@@ -112,6 +123,7 @@ class Graph {
   std::vector<Hint> hints;
   std::vector<Origin> origins;
   int current_origin = 0;
+  Phase current_phase = Phase::forward;
   /// Every rank gets all of each output.
   std::vector<ValueId> outputs;
   std::vector<Update> updates;

@@ -34,7 +34,8 @@ void verify(const Graph& graph) {
       check(!defined[value], "a result is defined twice");
       defined[value] = true;
     }
-    check(graph.mesh(node).ranks() == graph.ranks(), "the mesh has the wrong number of ranks");
+    const Mesh& mesh = graph.mesh(node);
+    check(mesh.first + mesh.ranks() <= graph.ranks(), "the mesh has ranks that the job lacks");
     const NodeTypes types(graph, node);
     const Signature signature = node.op->signature(types);
     const int loops = count_of(signature.loops);

@@ -2,6 +2,7 @@
 #include <limits>
 
 #include "layers/registry.hpp"
+#include "ops/reshape.hpp"
 #include "ops/softmax.hpp"
 
 namespace tilewise {
@@ -17,20 +18,25 @@ Value leaky_relu(LayerScope& layer, const Layer::LeakyRelu& config) {
   return slope > 0 ? map("LeakyRelu", {x, slope}) : where(map("Greater", {x, 0}), x, x * slope);
 }
 
+Value prelu(LayerScope& layer, const Layer::Prelu& config) {
+  const Value x = layer.input();
+  const Value slopes = layer.weights({"slope", {config.per_channel() ? x.extent(1) : 1}, 0.25});
+  return map("Prelu", {x, per_channel(slopes, x)});
+}
+
 Value elu(LayerScope& layer, const Layer::Elu& config) {
   return map("Elu", {layer.input(), or_default(config.alpha(), 1)});
 }
 
 Value softmax_layer(LayerScope& layer, const Layer::Softmax& config) {
   const Value x = layer.input();
-  const std::string mode = or_default(config.softmax_mode(), "instance");
-  if (mode != "instance" && mode != "channel") {
-    reject("'{}' is not a softmax_mode. Use \"instance\" or \"channel\".", mode);
-  }
+  const Axes axes =
+      parse_choice<Axes>(or_default(config.softmax_mode(), "instance"), "softmax_mode",
+                         {{"instance", x.feature_axes()}, {"channel", {1}}});
   // The floor keeps a cross entropy, and its gradient, finite.
   const double floor = with_type(
       x.dtype(), []<class T>() -> double { return std::sqrt(std::numeric_limits<T>::min()); });
-  return softmax(x, mode == "channel" ? Axes{1} : x.feature_axes(), floor);
+  return softmax(x, axes, floor);
 }
 
 Value log_softmax_layer(LayerScope& layer, const Layer::LogSoftmax&) {
@@ -60,6 +66,7 @@ LayerKinds activation_layers() {
   return {
       {relu, "max(x, 0)"},
       {leaky_relu, "x, or negative_slope * x below 0"},
+      {prelu, "x, or a learned slope times x below 0"},
       {elu, "x, or alpha * (exp(x) - 1) below 0"},
       {softmax_layer, "softmax over the sample, or over channels"},
       {log_softmax_layer, "logarithm of the softmax over the sample"},

@@ -3,6 +3,9 @@
 #include <array>
 #include <functional>
 #include <optional>
+#include <ranges>
+
+#include <fmt/ranges.h>
 
 #include "ops/generate.hpp"
 #include "ops/map.hpp"
@@ -27,8 +30,9 @@ struct WeightsSlot {
   /// Weights that the file does not name start at this, or are He-normal if they have `fans`.
   double fill = 0;
   std::optional<Fans> fans;
-  /// Files list a matrix column by column, and everything else in row-major order.
-  bool is_matrix = false;
+  /// For a matrix, how many of the axes count its rows. Files list a matrix column by column, and
+  /// everything else in row-major order.
+  int row_axes = 0;
   /// False for statistics, which the layer updates itself.
   bool is_learned = true;
 };
@@ -52,6 +56,8 @@ class LayerScope {
   virtual Value data(const std::string& field) = 0;
   /// Numbers shaped like `like`, which are new in each step.
   virtual Value random(Value like, Variate variate) = 0;
+  /// A scalar double: the place in the whole mini-batch of this batch's first sample.
+  virtual Value first_sample() = 0;
   /// A samples x groups matrix of 1 and 0, for groups of `size` neighbouring shares of the batch.
   /// It is none if there is one group.
   virtual Value sample_groups(Value x, Index size) = 0;
@@ -94,6 +100,12 @@ class LayerScope {
   std::optional<Shape> hint;
   DType dtype = DType::f32;
   Index batch = 1;
+  /// It is larger than `batch` where the mini-batch runs in parts.
+  Index whole_batch = 1;
+  /// The sub-grid of each child, or 0 for one that runs on all ranks.
+  std::vector<int> child_grids;
+  /// The file asks for the sum in a matrix product to be split.
+  bool cuts_contraction = false;
   bool is_training = false;
   bool allows_gpu_placement = false;
 
@@ -118,6 +130,18 @@ struct LayerKind {
 };
 
 using LayerKinds = std::vector<LayerKind>;
+
+/// The name of a setting's value, and what it stands for.
+template <class T> using Spellings = std::vector<std::pair<std::string, T>>;
+
+template <class T>
+T parse_choice(const std::string& word, std::string_view field, const Spellings<T>& choices) {
+  const auto found = std::ranges::find(choices, word, &std::pair<std::string, T>::first);
+  if (found != choices.end()) return found->second;
+  reject("'{}' is not a {}. Use \"{}\" or \"{}\".", word, field,
+         fmt::join(choices | std::views::take(choices.size() - 1) | std::views::keys, "\", \""),
+         choices.back().first);
+}
 
 /// Refuses a device other than the CPU, unless the run overrides all placements.
 void require_cpu(const LayerScope& layer, bool asks_for_gpu);

@@ -14,18 +14,19 @@ Value affine(LayerScope& layer, Value x, int kept, const Shape& features, bool t
              bool has_bias) {
   const Shape read = drop_front(x.shape(), kept);
   const Fans fans{entries(read), entries(features)};
-  const Value stored =
-      layer.weights({.suffix = "linearity_weights",
-                     .shape = transposed ? Shape{fans.in, fans.out} : Shape{fans.out, fans.in},
-                     .fans = fans,
-                     .is_matrix = true});
   const Value matrix =
-      reshape(stored, transposed ? joined(read, features) : joined(features, read));
+      layer.weights({.suffix = "linearity_weights",
+                     .shape = transposed ? joined(read, features) : joined(features, read),
+                     .fans = fans,
+                     .row_axes = count_of(transposed ? read : features)});
   const Axes in = axis_range(kept, x.rank());
   const Axes out = axis_range(x.rank(), x.rank() + count_of(features));
+  PerMeshAxis named = batch_axes(x.rank());
+  named[filter_axis] =
+      std::ranges::max(out, {}, [&](int label) { return features[label - x.rank()] > 1; });
   const Value y =
       contract(x, axis_range(0, x.rank()), matrix, transposed ? joined(in, out) : joined(out, in),
-               joined(axis_range(0, kept), out));
+               joined(axis_range(0, kept), out), named);
   if (!has_bias) return y;
   return y + reshape(layer.weights({"bias_weights", features}), joined(Shape(kept, 1), features));
 }
@@ -71,8 +72,10 @@ Value matmul(LayerScope& layer, const Layer::MatMul& config) {
   const auto labels = [&](int first, int second, bool swapped) {
     return joined(axis_range(0, row), swapped ? Axes{second, first} : Axes{first, second});
   };
+  std::optional<PerMeshAxis> named;
+  if (layer.cuts_contraction) named.emplace(batch_axes(a.rank()))[filter_axis] = inner;
   return contract(a, labels(row, inner, config.transpose_a()), b,
-                  labels(inner, column, config.transpose_b()), labels(row, column, false));
+                  labels(inner, column, config.transpose_b()), labels(row, column, false), named);
 }
 
 }  // namespace

@@ -1,5 +1,7 @@
 #include "layers/registry.hpp"
 #include "ops/convert.hpp"
+#include "ops/slice.hpp"
+#include "ops/softmax.hpp"
 
 namespace tilewise {
 namespace {
@@ -15,11 +17,10 @@ std::array<Value, 2> compared(LayerScope& layer) {
   return {layer.matching_inputs()[0], layer.all_inputs[1]};
 }
 
-Value cross_entropy(LayerScope& layer, const Layer::CrossEntropy& config) {
-  if (!config.use_labels()) {
-    const auto [prediction, target] = compared(layer);
-    return sample_sum(map("CrossEntropy", {prediction, target}));
-  }
+/// The prediction and the target, where that may hold a class number for each position. It then
+/// becomes one-hot, inside the pass that reads it.
+std::array<Value, 2> classified(LayerScope& layer, bool use_labels) {
+  if (!use_labels) return compared(layer);
   const auto [prediction, labels] = layer.inputs<2>();
   const Shape expected = joined({1}, drop_front(prediction.sample_shape()));
   if (labels.sample_shape() != expected) {
@@ -29,8 +30,35 @@ Value cross_entropy(LayerScope& layer, const Layer::CrossEntropy& config) {
         layer.show_input(1), layer.show_input(0), format_shape(expected));
   }
   const Value truncated = labels - map("Mod", {labels, 1});
-  const Value target = map("Equal", {iota(*layer.graph, prediction.type(), 1), truncated});
-  return sample_sum(map("CrossEntropy", {prediction, target}));
+  return {prediction, map("Equal", {iota(*layer.graph, prediction.type(), 1), truncated})};
+}
+
+Value cross_entropy(LayerScope& layer, const Layer::CrossEntropy& config) {
+  const auto [prediction, target] = classified(layer, config.use_labels());
+  const Value total =
+      sample_sum(config.from_logits() ? where(target, -target * log_softmax(prediction, {1}), 0)
+                                      : map("CrossEntropy", {prediction, target}));
+  if (!config.mean()) return total;
+  if (config.use_labels()) return map("SafeDivide", {total, sample_sum(target)});
+  return total / count_along(target, axis_range(2, target.rank()));
+}
+
+Value dice_loss(LayerScope& layer, const Layer::DiceLoss& config) {
+  const auto [prediction, target] = classified(layer, config.use_labels());
+  layer.require_rank(2, std::numeric_limits<int>::max(), "classes and at least one more axis");
+  const double smooth = config.has_smooth() ? config.smooth().value() : 1e-5;
+  if (!(smooth >= 0)) reject("smooth is {}. Use a small positive number, such as 1e-5.", smooth);
+  const Interval classes{config.skip_background() ? 1 : 0, prediction.extent(1)};
+  if (classes.empty()) {
+    reject("skip_background leaves no class of {}. Remove it, or predict the background too.",
+           layer.show_input());
+  }
+  const Axes space = axis_range(2, prediction.rank());
+  const Value overlap = sum(prediction * target, space);
+  const Value sizes =
+      sum(config.squared() ? square(prediction) + square(target) : prediction + target, space);
+  const Value dice = map("SafeDivide", {2 * overlap + smooth, sizes + smooth});
+  return 1 - sample_mean(slice(dice, 1, classes));
 }
 
 Value mean_squared_error(LayerScope& layer, const Layer::MeanSquaredError&) {
@@ -77,6 +105,7 @@ Value channelwise_mean(LayerScope& layer, const Layer::ChannelwiseMean&) {
 LayerKinds loss_layers() {
   return {
       {cross_entropy, "-sum(target * log(probability))"},
+      {dice_loss, "1 minus the mean over classes of the Dice overlap"},
       {mean_squared_error, "mean((prediction - target)^2)"},
       {mean_absolute_error, "mean(abs(prediction - target))"},
       {l2_norm2, "sum(x^2)"},

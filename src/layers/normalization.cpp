@@ -53,18 +53,15 @@ Value batch_normalization(LayerScope& layer, const Layer::BatchNormalization& co
   const double epsilon = checked_epsilon(or_default(config.epsilon(), default_epsilon));
   const Index group_size = statistics_group_size(config);
   const Shape channels = {x.extent(1)};
-  const auto per_channel = [&](Value vector) {
-    return reshape(vector, joined({1, x.extent(1)}, Shape(x.rank() - 2, 1)));
-  };
-  const Value scale = per_channel(layer.weights({"scale", channels, 1}));
-  const Value bias = per_channel(layer.weights({"bias", channels}));
+  const Value scale = per_channel(layer.weights({"scale", channels, 1}), x);
+  const Value bias = per_channel(layer.weights({"bias", channels}), x);
   const Value running_mean =
       layer.weights({.suffix = "running_mean", .shape = channels, .is_learned = false});
   const Value running_variance = layer.weights(
       {.suffix = "running_variance", .shape = channels, .fill = 1, .is_learned = false});
   if (!layer.is_training) {
-    const Value gain = scale * map("Rsqrt", {per_channel(running_variance) + epsilon});
-    return multiply_add(x - per_channel(running_mean), gain, bias);
+    const Value gain = scale * map("Rsqrt", {per_channel(running_variance, x) + epsilon});
+    return multiply_add(x - per_channel(running_mean, x), gain, bias);
   }
 
   Population population =
@@ -79,7 +76,7 @@ Value batch_normalization(LayerScope& layer, const Layer::BatchNormalization& co
       map("SafeDivide", {counts, sum(counts, {0})}) * (1 - or_default(config.decay(), 0.9));
   for (const auto& [running, latest] :
        {std::pair(running_mean, mean), {running_variance, variance}}) {
-    const Value change = sum(rate * (latest - per_channel(running)), {0});
+    const Value change = sum(rate * (latest - per_channel(running, x)), {0});
     layer.update(running, running + reshape(change, channels));
   }
   return y;
@@ -98,9 +95,43 @@ Value layer_norm(LayerScope& layer, const Layer::LayerNorm& config) {
   return y;
 }
 
+/// Normalizes, with a learned scale and bias for each channel where the settings ask for them.
+template <class Config>
+Value normalize_channels(LayerScope& layer, const Config& config, const Population& population) {
+  const Value x = layer.input();
+  const auto learned = [&](bool is_wanted, const char* suffix, double fill) {
+    return is_wanted ? per_channel(layer.weights({suffix, {x.extent(1)}, fill}), x) : Value();
+  };
+  const Value scale = learned(config.scale(), "scale", 1);
+  return normalize(x, population, scale, learned(config.bias(), "bias", 0)).y;
+}
+
 Value instance_norm(LayerScope& layer, const Layer::InstanceNorm& config) {
   const Value x = layer.input();
-  return normalize(x, population_along(x, axis_range(2, x.rank()), epsilon_of(config))).y;
+  return normalize_channels(layer, config,
+                            population_along(x, axis_range(2, x.rank()), epsilon_of(config)));
+}
+
+Value group_norm(LayerScope& layer, const Layer::GroupNorm& config) {
+  const Value x = layer.input();
+  const Index groups = config.num_groups();
+  if (groups < 1 || x.extent(1) % groups != 0) {
+    reject("num_groups is {}. Use a number that divides the {} channels of {}.", groups,
+           x.extent(1), layer.show_input());
+  }
+  // Only the channels' sums are grouped, so the tiles keep their shape and their split.
+  const Shape grouped = {layer.batch, groups, x.extent(1) / groups};
+  const auto pool = [grouped](Value sums) {
+    return reshape(broadcast(sum(reshape(sums, grouped), {2}), grouped), sums.shape());
+  };
+  const Index size = x.sample_size() / groups;
+  const auto count = static_cast<double>(size);
+  return normalize_channels(layer, config,
+                            {.axes = axis_range(2, x.rank()),
+                             .count = count,
+                             .divisor = count,
+                             .epsilon = epsilon_of(config),
+                             .pool = pool});
 }
 
 }  // namespace
@@ -110,6 +141,7 @@ LayerKinds normalization_layers() {
       {batch_normalization, "normalizes each channel over the mini-batch, then scales and shifts"},
       {layer_norm, "normalizes over a sample's last axes"},
       {instance_norm, "normalizes each channel of each sample"},
+      {group_norm, "normalizes each group of channels of each sample"},
   };
 }
 

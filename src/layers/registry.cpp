@@ -7,7 +7,7 @@ const LayerKinds& all_layer_kinds() {
     LayerKinds all;
     for (const auto family :
          {activation_layers, linear_layers, loss_layers, normalization_layers, operator_layers,
-          routing_layers, shape_layers, source_layers, window_layers}) {
+          resizing_layers, routing_layers, shape_layers, source_layers, window_layers}) {
       all = joined(all, family());
     }
     return all;

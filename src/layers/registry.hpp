@@ -10,6 +10,7 @@ LayerKinds linear_layers();
 LayerKinds loss_layers();
 LayerKinds normalization_layers();
 LayerKinds operator_layers();
+LayerKinds resizing_layers();
 LayerKinds routing_layers();
 LayerKinds shape_layers();
 LayerKinds source_layers();

@@ -2,6 +2,7 @@
 
 #include "layers/registry.hpp"
 #include "ops/composite.hpp"
+#include "ops/slice.hpp"
 
 namespace tilewise {
 namespace {
@@ -31,6 +32,30 @@ Value sum_layer(LayerScope& layer, const Layer::Sum&) {
   return fold(layer.matching_inputs(), operator+);
 }
 
+Value cross_grid_sum(LayerScope& layer, const Layer::Cross_Grid_Sum&) {
+  return fold(layer.matching_inputs(), operator+);
+}
+
+Values cross_grid_sum_slice(LayerScope& layer, const Layer::Cross_Grid_Sum_Slice&) {
+  const Value total = fold(layer.matching_inputs(), operator+);
+  const int axis = total.rank() - 1;
+  const int parts = count_of(layer.all_inputs);
+  if (layer.children != parts || total.extent(axis) % parts != 0) {
+    reject(
+        "it has {} parent(s) and {} child(ren), and the last axis of {} has {} entries. Give it a "
+        "child for each parent, and a last axis that they share equally.",
+        parts, layer.children, layer.show_input(), total.extent(axis));
+  }
+  // Sub-grid i gets part i. Children that are not one to a sub-grid take the parts in order.
+  const std::vector<int> in_order = axis_range(1, parts + 1);
+  Values pieces;
+  for (const int grid :
+       std::ranges::is_permutation(layer.child_grids, in_order) ? layer.child_grids : in_order) {
+    pieces.push_back(slice(total, axis, even_piece(total.extent(axis), parts, grid - 1)));
+  }
+  return pieces;
+}
+
 Value hadamard(LayerScope& layer, const Layer::Hadamard&) {
   return fold(layer.matching_inputs(), operator*);
 }
@@ -55,6 +80,8 @@ LayerKinds routing_layers() {
       {stop_gradient_layer, "passes its input on, and no gradient back"},
       {evaluation, "passes on one number per sample"},
       {sum_layer, "entry-wise sum of its inputs"},
+      {cross_grid_sum, "the sum of the sub-grids' values, for each of them"},
+      {cross_grid_sum_slice, "the sum of the sub-grids' values, cut into a part for each"},
       {hadamard, "entry-wise product of its inputs"},
       {weighted_sum, "entry-wise sum of its inputs, each with a factor"},
   };

@@ -1,4 +1,5 @@
 #include "layers/registry.hpp"
+#include "ops/convert.hpp"
 
 namespace tilewise {
 namespace {
@@ -25,12 +26,12 @@ Value weights_layer(LayerScope& layer, const Layer::WeightsLayer& config) {
 
 Value mini_batch_index(LayerScope& layer, const Layer::MiniBatchIndex&) {
   layer.require_inputs(0);
-  return iota(*layer.graph, layer.batch_of({1}), 0);
+  return iota(*layer.graph, layer.batch_of({1}), 0) + convert(layer.first_sample(), layer.dtype);
 }
 
 Value mini_batch_size(LayerScope& layer, const Layer::MiniBatchSize&) {
   layer.require_inputs(0);
-  return constant(*layer.graph, static_cast<double>(layer.batch), layer.batch_of({1}));
+  return constant(*layer.graph, static_cast<double>(layer.whole_batch), layer.batch_of({1}));
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include <map>
 
 #include "layers/registry.hpp"
+#include "layers/spatial.hpp"
 #include "ops/conv.hpp"
 #include "ops/pool.hpp"
 
@@ -8,38 +9,6 @@ namespace tilewise {
 namespace {
 
 using proto::Layer;
-
-/// Keeps the arithmetic on windows far from overflow.
-constexpr Index max_setting = Index{1} << 24;
-
-/// The number of spatial axes.
-int check_spatial_axes(LayerScope& layer, Index num_dims) {
-  const int axes = layer.input().rank() - first_spatial_axis;
-  layer.require_rank(2, 1 + max_spatial_axes, "channels and 1 to 3 spatial axes");
-  if (num_dims != 0 && num_dims != axes) {
-    reject(
-        "num_dims is {}, but {} has {} after its channels. Correct num_dims or the input's shape.",
-        num_dims, layer.show_input(), axes == 1 ? "1 axis" : fmt::format("{} axes", axes));
-  }
-  return axes;
-}
-
-/// A setting for each spatial axis, of at least `least`. One value serves all, and none means
-/// `least` where the field is optional.
-template <class List>
-Shape per_axis(const List& list, int axes, std::string_view field, Index least, bool optional) {
-  Shape values(list.begin(), list.end());
-  if (values.empty() && optional) values = {least};
-  if (values.size() == 1) values.resize(axes, values[0]);
-  if (count_of(values) != axes) {
-    reject("'{}' has {} values. Give 1, or {} for the spatial axes.", field, values.size(), axes);
-  }
-  if (std::ranges::min(values) < least || std::ranges::max(values) > max_setting) {
-    reject("'{}' is {}. Use values from {} to {}.", field, format_shape(values), least,
-           max_setting);
-  }
-  return values;
-}
 
 Windows make_windows(const Shape& size, const Shape& stride, const Shape& pad,
                      const Shape& dilation) {
@@ -104,8 +73,7 @@ struct ConvSettings {
       layer.skip_weights("has_bias is false");
       return y;
     }
-    return y + reshape(layer.weights({"bias", {out_channels}}),
-                       joined({1, out_channels}, Shape(windows.size(), 1)));
+    return y + per_channel(layer.weights({"bias", {out_channels}}), y);
   }
 };
 
@@ -144,14 +112,10 @@ Value deconvolution(LayerScope& layer, const Layer::Deconvolution& config) {
 }
 
 Value pooling(LayerScope& layer, const Layer::Pooling& config) {
-  static const std::map<std::string, PoolMode> modes = {
-      {"max", PoolMode::max},
-      {"average", PoolMode::average},
-      {"average_no_pad", PoolMode::average_inside}};
-  if (!modes.contains(config.pool_mode())) {
-    reject("'{}' is not a pool_mode. Use \"max\", \"average\" or \"average_no_pad\".",
-           config.pool_mode());
-  }
+  const auto mode = parse_choice<PoolMode>(config.pool_mode(), "pool_mode",
+                                           {{"max", PoolMode::max},
+                                            {"average", PoolMode::average},
+                                            {"average_no_pad", PoolMode::average_inside}});
   const bool listed = config.has_vectors();
   note_idle_fields(config,
                    listed ? Names{"pool_dims_i", "pool_strides_i", "pool_pads_i"}
@@ -173,7 +137,7 @@ Value pooling(LayerScope& layer, const Layer::Pooling& config) {
     }
   }
   require_fit(layer, windows);
-  return pool(layer.input(), modes.at(config.pool_mode()), windows);
+  return pool(layer.input(), mode, windows);
 }
 
 }  // namespace

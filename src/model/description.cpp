@@ -45,7 +45,7 @@ std::string describe_weights(const Weights& weights) {
   const proto::Initializer& initializer = weights.spec.initializer();
   const Choice start = choice_of(initializer);
   return fmt::format(
-      "  {}: {}, {}, {}\n", weights.name(), format_type(weights.type),
+      "  {}: {}, {}, {}\n", weights.name(), format_type({weights.type.dtype, weights.listed_shape}),
       start ? format_choice(start, !initializer.has_value_initializer()) : "zeros",
       weights.optimizer ? format_choice(choice_of(*weights.optimizer)) : "not trained");
 }

@@ -4,6 +4,7 @@
 
 #include "base/text.hpp"
 #include "layers/registry.hpp"
+#include "model/gradient_callbacks.hpp"
 #include "model/optimizers.hpp"
 #include "ops/convert.hpp"
 #include "ops/gradients.hpp"
@@ -12,8 +13,8 @@
 namespace tilewise {
 namespace {
 
-Value total_of(Value x) {
-  return reshape(convert(sum(x, axis_range(0, x.rank())), DType::f64), {});
+Value counter(Graph& graph, std::string_view name) {
+  return input(graph, std::string(name), {DType::f64, {}});
 }
 
 }  // namespace
@@ -62,8 +63,12 @@ class GraphBuilder::Scope final : public LayerScope {
   Value random(Value like, Variate variate) override {
     const RandomStream stream =
         trainer_stream(model_.experiment_.root.trainer()).named("layer").named(layer_.name);
-    return tilewise::random(like, stream, variate,
-                            tilewise::input(*graph, std::string(step_input), {DType::f64, {}}));
+    return tilewise::random(like, stream, variate, counter(*graph, step_input), first_sample());
+  }
+
+  Value first_sample() override {
+    return whole_batch > batch ? counter(*graph, first_sample_input)
+                               : constant(*graph, 0, {DType::f64, {}});
   }
 
   Value sample_groups(Value x, Index size) override {
@@ -85,7 +90,7 @@ class GraphBuilder::Scope final : public LayerScope {
         map("LessEqual", {bound(group), sample}) * map("Less", {sample, bound(group + 1)}), dtype);
   }
 
-  Notices& notices() override { return model_.notices_; }
+  Notices& notices() override { return builder_.notices_; }
   void describe(std::string line) override { facts.details.push_back(std::move(line)); }
 
   void require_all_weights_used() const {
@@ -106,10 +111,13 @@ class GraphBuilder::Scope final : public LayerScope {
   std::map<ValueId, const Weights*> given_;
 };
 
-GraphBuilder::GraphBuilder(Model& model, const GraphRequest& request)
+GraphBuilder::GraphBuilder(Model& model, const GraphRequest& request, const Placement& placement,
+                           Notices& notices)
     : model_(model),
       request_(request),
-      graph_(model.placement_.default_mesh()),
+      placement_(placement),
+      notices_(notices),
+      graph_(placement.default_mesh()),
       outputs_(model.wiring_.layers.size()),
       evaluations_(outputs_.size(), 0),
       evaluated_(outputs_.size(), 0) {}
@@ -121,24 +129,26 @@ Graph GraphBuilder::build() && {
     in_context(model_.wiring_.layers[number].place, [&] { lower_layer(number); });
   }
   graph_.current_origin = 0;
-  const Value total = objective();
-  graph_.output(total);
+  const Value loss = layer_terms();
+  Values results = {loss + penalty()};
   for (const proto::Metric& metric : experiment.root.model().metric()) {
     const auto& spec = metric.layer_metric();
     const Value mean = in_context(experiment.where(metric), [&] { return evaluate(spec.layer()); });
-    graph_.output(spec.unit() == "%" ? mean * 100 : mean);
+    results.push_back(spec.unit() == "%" ? mean * 100 : mean);
   }
-  if (request_.purpose != Purpose::evaluate) {
-    Values targets;
+  if (request_.purpose == Purpose::apply) {
+    graph_.current_phase = Phase::update;
+    Values totals;
     for (const Weights* weights : model_.trained_weights())
-      targets.push_back(variable_of(*weights));
-    const Values weight_gradients = gradients(total, targets);
-    if (request_.purpose == Purpose::train) {
-      add_updates(weight_gradients);
-    } else {
-      for (const Value gradient : weight_gradients) graph_.output(gradient);
-    }
+      totals.push_back(stored_gradient(*weights));
+    add_updates(totals);
+    for (const Value total : totals) graph_.update(total, constant(graph_, 0, total.type()));
+  } else {
+    for (const Value result : results) graph_.output(result);
+    if (request_.purpose != Purpose::evaluate) add_backward_pass(loss);
   }
+  graph_.current_origin = 0;
+  graph_.current_phase = Phase::forward;
   for (const std::string& name : request_.layers)
     graph_.output(output_of(model_.wiring_.find(name), 0));
   return std::move(graph_);
@@ -158,13 +168,17 @@ void GraphBuilder::lower_layer(int number) {
   const WiredLayer& layer = layers[number];
   const Choice choice = choice_of(*layer.spec);
   const LayerKind& kind = layer_kind(choice);
-  const Mesh mesh = mesh_of(*layer.spec, model_.placement_, model_.notices_);
+  const Mesh mesh = mesh_of(model_.wiring_, number, model_.grids_[number], placement_, notices_);
   graph_.begin_origin({layer.name, mesh});
 
   Scope scope(*this, layer, mesh);
   scope.graph = &graph_;
   scope.dtype = parse_dtype(layer.spec->datatype());
   scope.batch = request_.batch;
+  scope.whole_batch = request_.whole_batch.value_or(request_.batch);
+  scope.child_grids = select(model_.grids_, layer.children);
+  scope.cuts_contraction =
+      !placement_.split && layer.spec->parallel_strategy().contraction_groups() > 1;
   scope.is_training = request_.is_training;
   scope.allows_gpu_placement = model_.experiment_.root.model().disable_cuda();
   scope.children = std::max(count_of(layer.children) + evaluations_[number], 1);
@@ -184,6 +198,7 @@ void GraphBuilder::lower_layer(int number) {
     graph_.hints[output.id()].is_batch = true;
     scope.facts.outputs.push_back({output.dtype(), output.sample_shape()});
   }
+  graph_.origins.back().output = outputs_[number][0].id();
   model_.facts_[number] = std::move(scope.facts);
 }
 
@@ -204,7 +219,7 @@ Value GraphBuilder::evaluate(const std::string& layer) {
   return total_of(convert(value, DType::f64)) / static_cast<double>(request_.batch);
 }
 
-Value GraphBuilder::objective() {
+Value GraphBuilder::layer_terms() {
   const Experiment& experiment = model_.experiment_;
   const proto::ObjectiveFunction& spec = experiment.root.model().objective_function();
   Value total = constant(graph_, 0, {DType::f64, {}});
@@ -212,32 +227,89 @@ Value GraphBuilder::objective() {
     const Value mean = in_context(experiment.where(term), [&] { return evaluate(term.layer()); });
     total = multiply_add(mean, or_default(term.scale_factor(), 1), total);
   }
-  for (const auto& term : spec.l2_weight_regularization()) {
+  return total;
+}
+
+Value GraphBuilder::penalty() {
+  const Experiment& experiment = model_.experiment_;
+  for (const auto& term : experiment.root.model().objective_function().l2_weight_regularization()) {
     for (const std::string& name : term.weights()) {
       in_context(experiment.where(term), [&] { model_.weights_.require_known(name); });
     }
-    for (const auto& [name, weights] : model_.weights_.all()) {
-      if (!term.weights().empty() && std::ranges::count(term.weights(), name) == 0) continue;
-      total = multiply_add(total_of(square(variable_of(weights))),
-                           or_default(term.scale_factor(), 1) / 2, total);
-    }
+  }
+  Value total = constant(graph_, 0, {DType::f64, {}});
+  for (const auto& [name, weights] : model_.weights_.all()) {
+    if (penalty_factor(weights) == 0) continue;
+    work_on(weights);
+    const Value squares = total_of(square(variable_of(weights)));
+    graph_.current_origin = 0;
+    total = multiply_add(squares, penalty_factor(weights) / 2, total);
   }
   return total;
 }
 
-Value GraphBuilder::variable_of(const Weights& weights) {
-  Value& value = variables_[weights.name()];
-  if (!value) value = variable(graph_, weights.name(), weights.type);
-  return value;
+double GraphBuilder::penalty_factor(const Weights& weights) const {
+  double factor = 0;
+  for (const auto& term :
+       model_.experiment_.root.model().objective_function().l2_weight_regularization()) {
+    if (term.weights().empty() || std::ranges::count(term.weights(), weights.name()) > 0) {
+      factor += or_default(term.scale_factor(), 1);
+    }
+  }
+  return factor;
 }
 
-void GraphBuilder::add_updates(const Values& weight_gradients) {
+Value GraphBuilder::variable_of(const Weights& weights) {
+  Value& value = variables_[weights.name()];
+  if (value) return value;
+  origins_[weights.name()] = graph_.current_origin;
+  const bool is_sharded =
+      weights.spec.sharded() || (placement_.shards_all_weights && weights.is_learned);
+  return value = variable(graph_, weights.name(), weights.type, 0, {.is_sharded = is_sharded});
+}
+
+Value GraphBuilder::stored_gradient(const Weights& weights) {
+  work_on(weights);
+  return variable(graph_, weights.name() + " gradient", weights.type, 0, {.like = weights.name()});
+}
+
+void GraphBuilder::add_backward_pass(Value objective) {
   const std::vector<const Weights*> trained = model_.trained_weights();
-  for (int i = 0; i < count_of(trained); ++i) {
-    add_update(*trained[i]->optimizer, trained[i]->name(), variable_of(*trained[i]),
-               weight_gradients[i]);
+  Values targets;
+  for (const Weights* weights : trained) targets.push_back(variable_of(*weights));
+  const Values found = gradients(objective, targets);
+  graph_.current_phase = Phase::update;
+  if (request_.purpose == Purpose::train) {
+    add_updates(found);
+    for (const auto& [name, next] : statistics_) graph_.update(variables_.at(name), next);
+    return;
   }
-  for (const auto& [name, next] : statistics_) graph_.update(variables_.at(name), next);
+  const double share = static_cast<double>(request_.batch) /
+                       static_cast<double>(request_.whole_batch.value_or(request_.batch));
+  for (int i = 0; i < count_of(trained); ++i) {
+    if (request_.purpose == Purpose::differentiate) {
+      graph_.output(with_penalty(*trained[i], found[i]));
+    } else {
+      const Value total = stored_gradient(*trained[i]);
+      graph_.update(total, multiply_add(found[i], share, total));
+    }
+  }
+}
+
+Value GraphBuilder::with_penalty(const Weights& weights, Value gradient) {
+  work_on(weights);
+  const double factor = penalty_factor(weights);
+  return factor == 0 ? gradient : multiply_add(variable_of(weights), factor, gradient);
+}
+
+void GraphBuilder::add_updates(Values weight_gradients) {
+  const std::vector<const Weights*> trained = model_.trained_weights();
+  run_gradient_callbacks(model_, weight_gradients, [&](int i) { work_on(*trained[i]); });
+  for (int i = 0; i < count_of(trained); ++i) {
+    const Weights& weights = *trained[i];
+    const Value gradient = with_penalty(weights, weight_gradients[i]);
+    add_update(*weights.optimizer, weights.name(), variable_of(weights), gradient);
+  }
 }
 
 }  // namespace tilewise

@@ -7,7 +7,8 @@ namespace tilewise {
 /// Lowers a model to one graph: layers, objective, metrics, gradients and updates.
 class GraphBuilder {
  public:
-  GraphBuilder(Model& model, const GraphRequest& request);
+  GraphBuilder(Model& model, const GraphRequest& request, const Placement& placement,
+               Notices& notices);
   Graph build() &&;
 
  private:
@@ -19,12 +20,24 @@ class GraphBuilder {
   Value output_of(int layer, int child) const;
   /// The mini-batch mean of a layer of one entry, as a scalar double.
   Value evaluate(const std::string& layer);
-  Value objective();
+  /// The objective's two parts.
+  Value layer_terms();
+  Value penalty();
+  /// The factor of a weights object's half sum of squares in the objective.
+  double penalty_factor(const Weights& weights) const;
   Value variable_of(const Weights& weights);
-  void add_updates(const Values& weight_gradients);
+  /// Nodes added from now on run on the ranks of the weights' first layer.
+  void work_on(const Weights& weights) { graph_.current_origin = origins_.at(weights.name()); }
+  /// Where micro-batches add up their gradients.
+  Value stored_gradient(const Weights& weights);
+  void add_backward_pass(Value objective);
+  Value with_penalty(const Weights& weights, Value gradient);
+  void add_updates(Values weight_gradients);
 
   Model& model_;
   const GraphRequest& request_;
+  const Placement& placement_;
+  Notices& notices_;
   Graph graph_;
   /// By layer number.
   std::vector<Values> outputs_;
@@ -33,6 +46,7 @@ class GraphBuilder {
   std::vector<int> evaluations_;
   std::vector<int> evaluated_;
   std::map<std::string, Value> variables_;
+  std::map<std::string, int> origins_;
   /// The latest values of the running statistics.
   std::map<std::string, Value> statistics_;
 };

@@ -11,11 +11,15 @@ Model::Model(const Experiment& experiment, FieldShapes fields, const Placement& 
       fields_(std::move(fields)),
       placement_(placement),
       wiring_(experiment),
+      grids_(assign_grids(wiring_)),
       weights_(experiment, notices),
       facts_(wiring_.layers.size()) {
   in_context(experiment.where(experiment.root.model()), [&] { check_settings(); });
   collect_metrics();
-  build({.is_training = true});
+  build({.purpose = Purpose::train, .is_training = true});
+  if (placement.subgrids > 0 && std::ranges::max(grids_) == 0) {
+    notices.add("--num-subgrids has no effect, since no layer has a grid_tag");
+  }
   for (const std::string& unused : weights_.unused())
     notices.add("no layer uses the weights '{}'", unused);
   for (const auto& [key, used] : weights_.all()) {
@@ -52,7 +56,14 @@ void Model::collect_metrics() {
   }
 }
 
-Graph Model::build(const GraphRequest& request) { return GraphBuilder(*this, request).build(); }
+Graph Model::build(const GraphRequest& request) {
+  return GraphBuilder(*this, request, placement_, notices_).build();
+}
+
+Graph Model::try_out(const GraphRequest& request, const Placement& placement) {
+  Notices unseen;
+  return GraphBuilder(*this, request, placement, unseen).build();
+}
 
 std::vector<const Weights*> Model::trained_weights() const {
   std::vector<const Weights*> trained;

@@ -14,13 +14,21 @@ using FieldShapes = std::map<std::string, Shape>;
 /// The scalar input that counts training steps, and so keys the random layers.
 inline constexpr std::string_view step_input = "step";
 
+/// The scalar input that says where a micro-batch begins within its mini-batch.
+inline constexpr std::string_view first_sample_input = "first sample";
+
 enum class Purpose : std::uint8_t {
   /// Outputs the objective, then each metric's mean over the mini-batch.
   evaluate,
   /// Those, then the gradient of each trained weights object.
   differentiate,
-  /// Outputs as `evaluate` does, and updates weights, statistics and optimizer state.
+  /// Outputs as `evaluate` does, and updates weights, statistics and optimizer state. Further
+  /// outputs are the gradients that each dump_gradients callback sees.
   train,
+  /// For a micro-batch: outputs as `evaluate` does, and adds to the stored gradients.
+  accumulate,
+  /// Updates from the stored gradients as `train` does, and clears them.
+  apply,
 };
 
 struct GraphRequest {
@@ -30,6 +38,8 @@ struct GraphRequest {
   Index batch = 1;
   /// Layers whose values are output too, after everything else.
   Names layers;
+  /// For a micro-batch, the size of its mini-batch.
+  std::optional<Index> whole_batch;
 
   auto operator<=>(const GraphRequest&) const = default;
 };
@@ -54,6 +64,10 @@ class Model {
         Notices& notices);
 
   Graph build(const GraphRequest& request);
+  /// The graph under another placement, which leaves no notice.
+  Graph try_out(const GraphRequest& request, const Placement& placement);
+  void place(Placement placement) { placement_ = std::move(placement); }
+  const Placement& placement() const { return placement_; }
 
   std::string name() const { return or_default(experiment_.root.model().name(), "model0"); }
   const Experiment& experiment() const { return experiment_; }
@@ -76,6 +90,8 @@ class Model {
   FieldShapes fields_;
   Placement placement_;
   Wiring wiring_;
+  /// By layer number.
+  std::vector<int> grids_;
   WeightsTable weights_;
   std::vector<Metric> metrics_;
   std::vector<LayerFacts> facts_;

@@ -23,7 +23,8 @@ class OptimizerState {
 
  private:
   Value declare(std::string_view what, const Type& type, double initial) const {
-    return variable(weights_.graph(), fmt::format("{} {}", name_, what), type, initial);
+    return variable(weights_.graph(), fmt::format("{} {}", name_, what), type, initial,
+                    {.like = name_});
   }
 
   std::string name_;

@@ -1,10 +1,10 @@
 #pragma once
 
+#include <map>
 #include <optional>
 
 #include "geometry/mesh.hpp"
-#include "proto/layers.pb.h"
-#include "schema/messages.hpp"
+#include "model/wiring.hpp"
 
 namespace tilewise {
 
@@ -13,16 +13,31 @@ struct Placement {
   int ranks = 1;
   /// Replaces every layer's own strategy.
   std::optional<Mesh> split;
+  /// Exceptions to `split`, by layer number.
+  std::map<int, Mesh> layer_splits;
+  /// How many equal blocks of ranks there are for grid tags to name. It divides `ranks`.
+  int subgrids = 0;
+  bool shards_all_weights = false;
 
   Mesh default_mesh() const { return split.value_or(Mesh{.sample = ranks}); }
 };
 
-/// Reads a split such as "sample=2,depth=2", whose sizes must multiply to `ranks`.
-Mesh parse_split(const std::string& text, int ranks);
+/// Reads a split such as "sample=2,depth=2".
+Mesh parse_split(const std::string& text);
 
-/// The mesh for one layer. Ranks that its strategy leaves over take samples.
-Mesh mesh_of(const proto::Layer& layer, const Placement& placement, Notices& notices);
+/// Each layer's sub-grid, counted from 1, or 0 where it runs on all ranks.
+std::vector<int> assign_grids(const Wiring& wiring);
+
+/// The mesh for one layer, on its grid. Ranks that its strategy leaves over take samples, or
+/// features if it is model-parallel.
+Mesh mesh_of(const Wiring& wiring, int layer, int grid, const Placement& placement,
+             Notices& notices);
+
+/// True if the file says how to split the layer, other than by samples.
+bool has_strategy(const proto::Layer& layer);
 
 bool asks_for_gpu(const proto::Layer& layer);
+
+inline constexpr int max_ranks = 1 << 20;
 
 }  // namespace tilewise

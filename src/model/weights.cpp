@@ -25,14 +25,22 @@ std::string place_of(const Experiment& experiment, const proto::Weights& spec) {
   return fmt::format("{}: weights '{}'", experiment.where(spec), spec.name());
 }
 
-Index width_of(const WeightsSlot& slot) { return slot.is_matrix ? slot.shape[1] : 1; }
+Index width_of(const WeightsSlot& slot) {
+  return slot.row_axes > 0 ? entries(drop_front(slot.shape, slot.row_axes)) : 1;
+}
+
+Shape listed_shape_of(const WeightsSlot& slot) {
+  return slot.row_axes > 0 ? Shape{entries(slot.shape) / width_of(slot), width_of(slot)}
+                           : slot.shape;
+}
 
 void check_sharing(const Weights& weights, const WeightsSlot& slot, bool is_frozen) {
   const std::string& other = weights.layers.front();
   if (weights.size() != entries(slot.shape) || weights.width != width_of(slot)) {
     reject(
         "it needs weights '{}' to be {}, but layer '{}' made them {}. Give each its own weights.",
-        weights.name(), format_shape(slot.shape), other, format_shape(weights.type.shape));
+        weights.name(), format_shape(listed_shape_of(slot)), other,
+        format_shape(weights.listed_shape));
   }
   if (weights.is_frozen != is_frozen) {
     reject(
@@ -56,7 +64,6 @@ WeightsTable::WeightsTable(const Experiment& experiment, Notices& notices)
   for (const proto::Weights& spec : experiment.root.model().weights()) {
     in_context(place_of(experiment, spec), [&] {
       require_plain_name(spec.name());
-      refuse_fields(spec, {"sharded"});
       note_idle_fields(spec, {"sharding_strategy"}, notices);
       check_optimizer(spec.optimizer(), notices);
       const auto [known, is_new] = declared_.emplace(spec.name(), &spec);
@@ -75,7 +82,7 @@ Weights WeightsTable::make(proto::Weights spec, std::string place, const Weights
       slot.is_learned && !is_frozen && choice_of(chosen) && !chosen.has_no_optimizer();
   auto optimizer = is_trained ? std::make_shared<const proto::Optimizer>(chosen) : nullptr;
   const Type type{parse_dtype(spec.datatype()), slot.shape};
-  return {std::move(spec), std::move(place),     type,      width_of(slot),
+  return {std::move(spec), std::move(place),     type,      listed_shape_of(slot), width_of(slot),
           slot.fans,       std::move(optimizer), is_frozen, slot.is_learned};
 }
 

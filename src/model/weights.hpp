@@ -13,6 +13,8 @@ struct Weights {
   proto::Weights spec;
   std::string place;
   Type type;
+  /// As files and messages have it. A matrix has two axes there.
+  Shape listed_shape;
   /// Files hold it as a matrix of this many columns.
   Index width = 1;
   std::optional<Fans> fans;

@@ -26,13 +26,18 @@ std::string Contract::describe() const {
 Signature Contract::signature(const NodeTypes& types) const {
   const Shape loops = label_extents(labels[0], types.operand(0), labels[1], types.operand(1));
   const Accesses all = entrywise(loops, loops);
-  return {loops, {select(all, labels[0]), select(all, labels[1])}, {select(all, labels[2])}};
+  return {.loops = loops,
+          .operands = {select(all, labels[0]), select(all, labels[1])},
+          .results = {select(all, labels[2])},
+          .named = named,
+          .work = 2};
 }
 
 Values Contract::gradients(const Backward& node) const {
   const auto& [a, b, y] = labels;
-  return {contract(node.dy, y, node.operands[1], b, a),
-          contract(node.operands[0], a, node.dy, y, b)};
+  // The weights' gradient comes first: it can start to travel, and the input may then be freed.
+  const Value db = contract(node.operands[0], a, node.dy, y, b, named);
+  return {contract(node.dy, y, node.operands[1], b, a, named), db};
 }
 
 void Contract::evaluate(const NodeTypes& types, std::span<const Array> operands,
@@ -44,7 +49,7 @@ void Contract::evaluate(const NodeTypes& types, std::span<const Array> operands,
 }
 
 Value contract(Value a, const Axes& a_labels, Value b, const Axes& b_labels,
-               const Axes& result_labels) {
+               const Axes& result_labels, std::optional<PerMeshAxis> named) {
   ensure(a.dtype() == b.dtype(), "operands of a contraction differ in type");
   const Shape extents = label_extents(a_labels, a.shape(), b_labels, b.shape());
   const Axes all = joined(joined(a_labels, b_labels), result_labels);
@@ -52,8 +57,8 @@ Value contract(Value a, const Axes& a_labels, Value b, const Axes& b_labels,
     ensure(std::ranges::count(all, label) >= 2, "a label appears in one tensor only");
   }
   return a.graph().add(
-      std::make_shared<Contract>(Contract::Labels{a_labels, b_labels, result_labels}), {a, b},
-      {a.dtype(), select(extents, result_labels)});
+      std::make_shared<Contract>(Contract::Labels{a_labels, b_labels, result_labels}, named),
+      {a, b}, {a.dtype(), select(extents, result_labels)});
 }
 
 }  // namespace tilewise

@@ -13,7 +13,7 @@ class Contract final : public Op {
   /// For the two operands and the result.
   using Labels = std::array<Axes, 3>;
 
-  explicit Contract(Labels axes) : labels(std::move(axes)) {}
+  Contract(Labels axes, std::optional<PerMeshAxis> names) : labels(std::move(axes)), named(names) {}
   std::string describe() const override;
   Signature signature(const NodeTypes& types) const override;
   Values gradients(const Backward& node) const override;
@@ -21,9 +21,11 @@ class Contract final : public Op {
                 std::span<Array> results) const override;
 
   const Labels labels;
+  /// The label that each mesh axis is named for. The gradients keep them.
+  const std::optional<PerMeshAxis> named;
 };
 
 Value contract(Value a, const Axes& a_labels, Value b, const Axes& b_labels,
-               const Axes& result_labels);
+               const Axes& result_labels, std::optional<PerMeshAxis> named = std::nullopt);
 
 }  // namespace tilewise

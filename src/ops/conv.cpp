@@ -48,17 +48,27 @@ Signature Conv::signature(const NodeTypes& types) const {
     accesses[x][1] = Access::blocks(1, shapes[x][1] / groups);
     accesses[y][1] = accesses[w][0] = Access::blocks(1, shapes[y][1] / groups);
   }
-  return {loops, operands_of(computes, accesses), {accesses[computes]}};
+  PerMeshAxis named = batch_axes(channels);
+  std::ranges::replace(named, 1, accesses[input][1].loop);
+  named[filter_axis] = accesses[input == x ? y : x][1].loop;
+  const Index products = entries(shapes[w]) / (groups == 1 ? shapes[w][0] * shapes[w][1] : groups);
+  return {.loops = loops,
+          .operands = operands_of(computes, accesses),
+          .results = {accesses[computes]},
+          .named = named,
+          .work = 2 * static_cast<double>(products)};
 }
 
 Values Conv::gradients(const Backward& node) const {
   const auto values = by_role(node.operands[0], node.operands[1], node.dy);
-  Values gradients;
-  for (const Role role : operands_of(computes, std::array{x, w, y})) {
-    gradients.push_back(node.y.graph().add(std::make_shared<Conv>(role, windows, groups),
-                                           operands_of(role, values), values[role].type()));
+  // The filter's gradient comes first: it can start to travel, and the input may then be freed.
+  std::array<Value, 3> gradients;
+  for (const Role role : {w, x, y}) {
+    if (role == computes) continue;
+    gradients[role] = node.y.graph().add(std::make_shared<Conv>(role, input, windows, groups),
+                                         operands_of(role, values), values[role].type());
   }
-  return gradients;
+  return operands_of(computes, gradients);
 }
 
 void Conv::evaluate(const NodeTypes&, std::span<const Array> operands,
@@ -84,14 +94,14 @@ void Conv::evaluate(const NodeTypes&, std::span<const Array> operands,
 }
 
 Value conv(Value x, Value w, const Windows& windows, Index groups) {
-  return x.graph().add(std::make_shared<Conv>(Conv::y, windows, groups), {x, w},
+  return x.graph().add(std::make_shared<Conv>(Conv::y, Conv::x, windows, groups), {x, w},
                        {x.dtype(), output_shape(x.shape(), w.shape(), windows, groups)});
 }
 
 Value conv_transpose(Value y, Value w, const Shape& image, const Windows& windows, Index groups) {
   ensure(output_shape(image, w.shape(), windows, groups) == y.shape(),
          "a deconvolution's output does not match its input");
-  return y.graph().add(std::make_shared<Conv>(Conv::x, windows, groups), {w, y},
+  return y.graph().add(std::make_shared<Conv>(Conv::x, Conv::y, windows, groups), {w, y},
                        {y.dtype(), image});
 }
 

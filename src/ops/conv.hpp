@@ -13,8 +13,9 @@ class Conv final : public Op {
  public:
   enum Role : std::uint8_t { x, w, y };
 
-  Conv(Role result, Windows spatial, Index channel_groups)
-      : computes(result), windows(std::move(spatial)), groups(channel_groups) {}
+  Conv(Role result, Role layer_input, Windows spatial, Index channel_groups)
+      : computes(result), input(layer_input), windows(std::move(spatial)), groups(channel_groups) {}
+
   std::string describe() const override;
   Signature signature(const NodeTypes& types) const override;
   Values gradients(const Backward& node) const override;
@@ -30,6 +31,8 @@ class Conv final : public Op {
   }
 
   const Role computes;
+  /// `channel` is named for the channels of this one of `x` and `y`, and `filter` for the other's.
+  const Role input;
   const Windows windows;
   const Index groups;
 };

@@ -22,6 +22,7 @@ Signature Fused::signature(const NodeTypes& types) const {
     signature.operands.push_back(entrywise(type.shape, shape));
   for (const Type& type : types.results) signature.results.push_back(entrywise(type.shape, shape));
   for (const Result& result : code.results) signature.reductions.push_back(result.reduction);
+  signature.work *= count_of(code.instructions) + count_of(code.results);
   return signature;
 }
 
@@ -43,6 +44,34 @@ void Fused::evaluate(const NodeTypes& types, std::span<const Array> operands,
       results[i][at] = combine(reduction, results[i][at], registers[source]);
     }
   });
+}
+
+std::pair<std::shared_ptr<const Op>, Axes> Fused::only(int result) const {
+  const int first = code.first_instruction();
+  std::vector<bool> is_read(code.registers(), false);
+  is_read[code.results[result].source] = true;
+  for (int target = code.registers() - 1; target >= first; --target) {
+    if (!is_read[target]) continue;
+    for (const int source : code.instructions[target - first].arguments) is_read[source] = true;
+  }
+  Code kept;
+  Axes operands;
+  std::vector<int> renamed(code.registers());
+  for (int old = 0; old < code.registers(); ++old) {
+    if (!is_read[old]) continue;
+    renamed[old] = kept.registers();
+    if (old < code.operands) {
+      operands.push_back(old);
+      ++kept.operands;
+    } else if (old < first) {
+      kept.constants.push_back(code.constants[old - code.operands]);
+    } else {
+      const auto& [formula, arguments] = code.instructions[old - first];
+      kept.instructions.push_back({formula, select(renamed, arguments)});
+    }
+  }
+  kept.results = {{renamed[code.results[result].source], code.results[result].reduction}};
+  return {std::make_shared<Fused>(shape, std::move(kept)), operands};
 }
 
 bool Fused::may_overwrite(int result, int operand) const {

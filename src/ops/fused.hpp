@@ -36,6 +36,9 @@ class Fused final : public Op {
                 std::span<Array> results) const override;
   bool may_overwrite(int result, int operand) const override;
 
+  /// The same pass with just one of its results, and the operands that this still reads.
+  std::pair<std::shared_ptr<const Op>, Axes> only(int result) const;
+
   const Shape shape;
   const Code code;
 };

@@ -29,8 +29,10 @@ std::string Random::describe() const {
 
 void Random::evaluate(const NodeTypes&, std::span<const Array> operands,
                       std::span<Array> results) const {
-  stream.fill(variate, static_cast<Index>(operands[0].values[0]), 0, entries(results[0].shape),
-              results[0].values.data());
+  const Shape& shape = results[0].shape;
+  stream.fill(variate, static_cast<Index>(operands[0].values[0]),
+              static_cast<Index>(operands[1].values[0]) * entries(drop_front(shape)),
+              entries(shape), results[0].values.data());
 }
 
 Value constant(Graph& graph, double value, Type type) {
@@ -47,10 +49,11 @@ Value iota(Graph& graph, const Type& type, int axis) {
   return graph.add(std::make_shared<Iota>(axis), {}, {type.dtype, shape});
 }
 
-Value random(Value like, RandomStream stream, Variate variate, Value step) {
-  ensure(step.type() == Type{DType::f64, {}}, "the step must be a scalar double");
-  const Value numbers =
-      like.graph().add(std::make_shared<Random>(stream, variate), {step}, like.type());
+Value random(Value like, RandomStream stream, Variate variate, Value step, Value first_sample) {
+  ensure(step.type() == Type{DType::f64, {}} && first_sample.type() == step.type(),
+         "a counter is not a scalar double");
+  const Value numbers = like.graph().add(std::make_shared<Random>(stream, variate),
+                                         {step, first_sample}, like.type());
   like.graph().hints[numbers.id()].like = like.id();
   return numbers;
 }

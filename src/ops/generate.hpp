@@ -31,7 +31,8 @@ class Iota final : public Generator {
   const int axis;
 };
 
-/// Entry i, in row-major order, is number i of the stream at the step that the operand holds.
+/// Consecutive numbers of a stream, in row-major order. The operands are the step, and how many
+/// samples' numbers to skip.
 class Random final : public Generator {
  public:
   Random(RandomStream source, Variate kind) : stream(source), variate(kind) {}
@@ -50,7 +51,7 @@ Value constant_for(Value other, double value);
 /// The coordinates along `axis` of a tensor of this type. The other axes have extent 1.
 Value iota(Graph& graph, const Type& type, int axis);
 
-/// Numbers of the type of `like`, and split like it. `step` is a scalar double.
-Value random(Value like, RandomStream stream, Variate variate, Value step);
+/// Numbers of the type of `like`, and split like it. `step` and `first_sample` are scalar doubles.
+Value random(Value like, RandomStream stream, Variate variate, Value step, Value first_sample);
 
 }  // namespace tilewise

@@ -34,6 +34,7 @@ Values gradients(Value objective, const Values& targets) {
   const int outer_origin = graph.current_origin;
   const std::vector<bool> influenced = influenced_by(graph, targets);
   const std::vector<Node> forward = graph.nodes;
+  graph.current_phase = Phase::backward;
   Values totals(graph.value_count());
   totals[objective.id()] = placed_like(constant(graph, 1, objective.type()), objective);
 

@@ -27,10 +27,10 @@ Normalized normalize(Value x, const Population& population, Value scale, Value b
   const auto rule = [=](Value dy) {
     const Value dy_sum = sum(dy, population.axes);
     const Value product_sum = sum(dy * (x - mean), population.axes);
-    const Value dy_total = population.pool(dy_sum);
-    const Value correlation = population.pool(product_sum);
-    const Value offset = -(gain * dy_total / population.count);
-    const Value slope = -(gain * square(spread) * correlation / population.divisor);
+    const Value dy_total = population.pool(scale * dy_sum);
+    const Value correlation = population.pool(scale * product_sum);
+    const Value offset = -(spread * dy_total / population.count);
+    const Value slope = -(spread * square(spread) * correlation / population.divisor);
     const Value dx = multiply_add(dy, gain, multiply_add(x - mean, slope, offset));
     return Values{dx, sum_to(product_sum * spread, scale.shape()), sum_to(dy_sum, bias.shape())};
   };

@@ -31,7 +31,7 @@ struct Normalized {
 };
 
 /// `scale * (x - mean) / sqrt(variance + epsilon) + bias`, with gradients through the statistics.
-/// `scale` and `bias` are constant within each population, and either may be none.
+/// `scale` and `bias` are constant along the population's axes, and either may be none.
 Normalized normalize(Value x, const Population& population, Value scale = {}, Value bias = {});
 
 }  // namespace tilewise

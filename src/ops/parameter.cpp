@@ -19,8 +19,9 @@ Value input(Graph& graph, std::string name, Type type) {
   return graph.add(std::make_shared<Input>(std::move(name)), {}, std::move(type));
 }
 
-Value variable(Graph& graph, std::string name, Type type, double initial) {
-  return graph.add(std::make_shared<Variable>(std::move(name), initial), {}, std::move(type));
+Value variable(Graph& graph, std::string name, Type type, double initial, Storage storage) {
+  return graph.add(std::make_shared<Variable>(std::move(name), initial, std::move(storage)), {},
+                   std::move(type));
 }
 
 }  // namespace tilewise

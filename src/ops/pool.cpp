@@ -17,9 +17,10 @@ Signature Pool::signature(const NodeTypes& types) const {
   const Accesses output = entrywise(loops, loops);
   Accesses image = output;
   for (int i = 0; i < count_of(windows); ++i) image[first_spatial_axis + i].window = windows[i];
-  if (!adjoint) return {loops, {image}, {output}};
-  if (mode == PoolMode::max) return {loops, {output, image}, {image}};
-  return {loops, {output}, {image}};
+  Signature signature{loops, {adjoint ? output : image}, {adjoint ? image : output}};
+  if (adjoint && mode == PoolMode::max) signature.operands.push_back(image);
+  signature.work = static_cast<double>(entries(window_sizes(windows))) * entrywise_work;
+  return signature;
 }
 
 Values Pool::gradients(const Backward& node) const {

@@ -4,6 +4,7 @@
 #include "ops/convert.hpp"
 #include "ops/generate.hpp"
 #include "ops/map.hpp"
+#include "ops/reshape.hpp"
 
 namespace tilewise {
 namespace {
@@ -43,6 +44,10 @@ void Reduce::evaluate(const NodeTypes& types, std::span<const Array> operands,
 Value sum_to(Value x, const Shape& shape) { return reduce_to(x, shape, Reduction::sum); }
 
 Value sum(Value x, const Axes& axes) { return sum_to(x, collapsed(x.shape(), axes)); }
+
+Value total_of(Value x) {
+  return reshape(convert(sum(x, axis_range(0, x.rank())), DType::f64), {});
+}
 
 double count_along(Value x, const Axes& axes) {
   return static_cast<double>(entries(select(x.shape(), axes)));

@@ -25,6 +25,8 @@ Value max(Value x, const Axes& axes);
 /// The row-major index, within `axes`, of the first greatest entry. It is a double.
 Value argmax(Value x, const Axes& axes);
 
+/// The sum of all entries, as a scalar double.
+Value total_of(Value x);
 /// The adjoint of a broadcast from `shape`.
 Value sum_to(Value x, const Shape& shape);
 

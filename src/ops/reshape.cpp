@@ -62,6 +62,10 @@ Value reshape(Value x, const Shape& shape) {
   return x.graph().add(std::make_shared<Reshape>(), {x}, {x.dtype(), shape});
 }
 
+Value per_channel(Value vector, Value batch) {
+  return reshape(vector, joined({1, vector.extent(0)}, Shape(batch.rank() - 2, 1)));
+}
+
 Value reshape_samples(Value x, const Shape& sample_shape) {
   return reshape(x, joined({x.extent(0)}, sample_shape));
 }

@@ -3,7 +3,6 @@
 #include <cstring>
 
 #include "base/error.hpp"
-#include "compiler/compile.hpp"
 
 namespace tilewise {
 
@@ -16,9 +15,21 @@ std::byte* Runtime::arena(Index bytes) {
   return arena_.get();
 }
 
-Plan::Plan(Runtime& runtime, const Graph& graph)
-    : runtime_(runtime), program_(compile(graph, runtime.backend, runtime.communicator.rank())) {
+std::vector<double> Runtime::read(const std::string& name, Interval range) {
+  std::vector<double> values = variables.share(name, range);
+  communicator.combine_all(values, Reduction::sum);
+  return values;
+}
+
+Array Runtime::read(const std::string& name) {
+  const Shape& shape = variables.shape(name);
+  return {shape, read(name, {0, entries(shape)})};
+}
+
+Plan::Plan(Runtime& runtime, Graph graph, const CompileOptions& options) : runtime_(runtime) {
   ensure(graph.ranks() == runtime.communicator.size(), "the mesh does not match the ranks");
+  program_ = compile(prepare(std::move(graph), runtime.backend, options), runtime.backend,
+                     runtime.communicator.rank());
   runtime.arena(program_.arena_bytes);
   for (const Buffer& buffer : program_.buffers) {
     buffers_.push_back(buffer.variable ? runtime.variables.declare(*buffer.variable) : nullptr);
@@ -69,19 +80,25 @@ void Plan::run(const Feeder& feed) {
     bind();
   }
   for (int i = 0; i < count_of(bound_); ++i) {
-    const Step& step = program_.steps[i];
-    const Bound& bound = bound_[i];
     if (runtime_.poison) poison_at_boundary(i);
-    if (const auto* compute = std::get_if<steps::Compute>(&step.action)) {
-      compute->kernel->run(bound.addresses);
-      runtime_.communicator.poll();
-    } else if (const auto* input = std::get_if<steps::Feed>(&step.action)) {
-      feed(input->name, input->shape, step.writes[0].layout, bound.addresses.results[0]);
-    } else if (const auto* wait = std::get_if<steps::Wait>(&step.action)) {
-      bound_[wait->start].communication->wait();
-    } else {
-      bound.communication->start();
-    }
+    const auto begin = runtime_.trace != nullptr ? Trace::Clock::now() : Trace::Clock::time_point();
+    run_step(i, feed);
+    if (runtime_.trace != nullptr) runtime_.trace->record(program_, i, begin);
+  }
+}
+
+void Plan::run_step(int index, const Feeder& feed) {
+  const Step& step = program_.steps[index];
+  const Bound& bound = bound_[index];
+  if (const auto* compute = std::get_if<steps::Compute>(&step.action)) {
+    compute->kernel->run(bound.addresses);
+    runtime_.communicator.poll();
+  } else if (const auto* input = std::get_if<steps::Feed>(&step.action)) {
+    feed(input->name, input->shape, step.writes[0].layout, bound.addresses.results[0]);
+  } else if (const auto* wait = std::get_if<steps::Wait>(&step.action)) {
+    bound_[wait->start].communication->wait();
+  } else {
+    bound.communication->start();
   }
 }
 

@@ -4,6 +4,8 @@
 #include <memory>
 
 #include "comm/communicator.hpp"
+#include "compiler/compile.hpp"
+#include "runtime/trace.hpp"
 #include "runtime/variables.hpp"
 
 namespace tilewise {
@@ -17,18 +19,24 @@ using Feeder = std::function<void(const std::string& name, const Shape& shape, c
 class Runtime {
  public:
   Runtime(const Backend& device, Communicator& ranks)
-      : backend(device), communicator(ranks), variables(device) {}
+      : backend(device), communicator(ranks), variables(device, ranks.rank()) {}
 
   /// Grows the arena if need be, which loses its contents.
   std::byte* arena(Index bytes);
   /// The arena and the variables together.
   Index bytes() const { return arena_bytes_ + variables.bytes(); }
 
+  /// Some entries of a variable, wherever they are stored. All ranks call this together.
+  std::vector<double> read(const std::string& name, Interval range);
+  Array read(const std::string& name);
+
   const Backend& backend;
   Communicator& communicator;
   Variables variables;
   /// A debugging aid: memory is filled with NaN whenever it holds no live value.
   bool poison = false;
+  /// If set, it gets every step that runs.
+  Trace* trace = nullptr;
 
  private:
   Memory arena_;
@@ -39,14 +47,13 @@ class Runtime {
 class Plan {
  public:
   /// Compiles and takes memory, without communicating.
-  Plan(Runtime& runtime, const Graph& graph);
+  Plan(Runtime& runtime, Graph graph, const CompileOptions& options = {});
 
   /// All of its tensors, workspaces and messages lie in the arena.
   void run(const Feeder& feed);
 
   /// Outputs last until any plan of this runtime runs, or a new one is made.
   Array output(int index) const;
-  double scalar_output(int index) const { return output(index).values[0]; }
 
   const Program& program() const { return program_; }
 
@@ -58,6 +65,7 @@ class Plan {
   };
 
   void bind();
+  void run_step(int index, const Feeder& feed);
   std::unique_ptr<Communication> communication_for(const Step& step) const;
   std::byte* address(const Tile& tile) const { return buffers_[tile.buffer] + tile.offset; }
   void poison_at_boundary(Index step) const;

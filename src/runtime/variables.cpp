@@ -4,44 +4,65 @@
 
 namespace tilewise {
 
-std::byte* Variables::declare(const Declaration& variable) {
-  const auto& [dtype, shape] = variable.type;
-  Slot& slot = slots_[variable.name];
-  if (!slot.memory) {
-    slot = {variable.type, backend_.allocate(entries(shape) * size_of(dtype))};
-    with_type(dtype, [&]<class T>() {
-      std::fill_n(reinterpret_cast<T*>(slot.memory.get()), entries(variable.type.shape),
-                  static_cast<T>(variable.initial));
+template <class Visit>
+void Variables::for_each_stored(const Slot& slot, Interval range, Visit visit) const {
+  with_type(slot.type.dtype, [&]<class T>() {
+    auto* next = reinterpret_cast<T*>(slot.memory.get());
+    for_each_run(slot.type.shape, slot.home.box(rank_), [&](Interval run) {
+      if (const Interval part = intersect(run, range); !part.empty()) {
+        visit(part.begin, std::span(next + (part.begin - run.begin), part.size()));
+      }
+      next += run.size();
     });
+  });
+}
+
+std::byte* Variables::declare(const Declaration& variable) {
+  if (!has(variable.name)) {
+    slots_[variable.name] = {variable.type, variable.home,
+                             backend_.allocate(variable.bytes(rank_))};
+    fill(variable.name,
+         [&](Index, std::span<double> values) { std::ranges::fill(values, variable.initial); });
   }
-  ensure(slot.type == variable.type, "a variable is declared with two types");
+  const Slot& slot = slots_[variable.name];
+  ensure(slot.type == variable.type && slot.home == variable.home,
+         "a variable is declared in two ways");
   return slot.memory.get();
 }
 
-Array Variables::read(const std::string& name) const {
+void Variables::fill(const std::string& name, const EntrySource& source) {
   const Slot& slot = slots_.at(name);
-  return to_array(slot.memory.get(), slot.type);
-}
-
-double Variables::read(const std::string& name, Index entry) const {
-  const Slot& slot = slots_.at(name);
-  const DType dtype = slot.type.dtype;
-  return to_array(slot.memory.get() + entry * size_of(dtype), {dtype, {}}).values[0];
-}
-
-void Variables::write(const std::string& name, std::span<const double> values, Index first) {
-  const Slot& slot = slots_.at(name);
-  ensure(first + std::ssize(values) <= entries(slot.type.shape), "a write passes a variable's end");
-  with_type(slot.type.dtype, [&]<class T>() {
-    std::ranges::transform(values, reinterpret_cast<T*>(slot.memory.get()) + first,
-                           [](double value) { return static_cast<T>(value); });
+  const Index size = entries(slot.type.shape);
+  std::vector<double> chunk(std::min(size, Index{1} << 14));
+  for_each_stored(slot, {0, size}, [&](Index first, auto stored) {
+    for (Index done = 0; done < std::ssize(stored); done += std::ssize(chunk)) {
+      const std::span values(chunk.data(), std::min(std::ssize(chunk), std::ssize(stored) - done));
+      source(first + done, values);
+      std::ranges::copy(values, stored.begin() + done);
+    }
   });
+}
+
+void Variables::write(const std::string& name, Index entry, double value) {
+  for_each_stored(slots_.at(name), {entry, entry + 1},
+                  [&](Index, auto stored) { stored[0] = value; });
+}
+
+std::vector<double> Variables::share(const std::string& name, Interval range) const {
+  const Slot& slot = slots_.at(name);
+  // Adding a negative zero changes no number, not even a zero's sign.
+  std::vector<double> values(range.size(), -0.0);
+  if (!slot.home.has_first_copy(rank_)) return values;
+  for_each_stored(slot, range, [&](Index first, auto stored) {
+    std::ranges::copy(stored, values.begin() + (first - range.begin));
+  });
+  return values;
 }
 
 Index Variables::bytes() const {
   Index total = 0;
   for (const auto& [name, slot] : slots_)
-    total += entries(slot.type.shape) * size_of(slot.type.dtype);
+    total += volume(slot.home.box(rank_)) * size_of(slot.type.dtype);
   return total;
 }
 

@@ -1,38 +1,47 @@
 #pragma once
 
+#include <functional>
 #include <map>
-#include <span>
-#include <string>
 
 #include "compiler/program.hpp"
 
 namespace tilewise {
 
-/// One rank's weights, optimizer state and hyperparameters. Every plan shares them.
+/// Writes some of a tensor's entries, counted in row-major order.
+using EntrySource = std::function<void(Index first, std::span<double> values)>;
+
+/// One rank's part of the weights, optimizer state and hyperparameters. Every plan shares them.
+/// Entries count in row-major order of the whole tensor.
 class Variables {
  public:
-  explicit Variables(const Backend& backend) : backend_(backend) {}
+  Variables(const Backend& backend, int rank) : backend_(backend), rank_(rank) {}
 
   /// Creates the variable if it is new, and returns its memory, which never moves.
   std::byte* declare(const Declaration& variable);
+  bool has(const std::string& name) const { return slots_.contains(name); }
+  const Shape& shape(const std::string& name) const { return slots_.at(name).type.shape; }
 
-  Array read(const std::string& name) const;
-  /// Entries count in row-major order.
-  double read(const std::string& name, Index entry) const;
-  void write(const std::string& name, std::span<const double> values, Index first = 0);
-  void write(const std::string& name, Index entry, double value) {
-    write(name, {&value, 1}, entry);
-  }
+  /// Asks `source` for the entries that this rank stores.
+  void fill(const std::string& name, const EntrySource& source);
+  /// Does nothing on a rank that does not store the entry.
+  void write(const std::string& name, Index entry, double value);
+  /// Some entries, with 0 for those that another rank answers for, so that the ranks' add up.
+  std::vector<double> share(const std::string& name, Interval range) const;
 
   Index bytes() const;
 
  private:
   struct Slot {
     Type type;
+    Distribution home;
     Memory memory;
   };
 
+  /// Calls `visit(first, entries)` for each stored run within `range`, as a span of its own type.
+  template <class Visit> void for_each_stored(const Slot& slot, Interval range, Visit visit) const;
+
   const Backend& backend_;
+  int rank_;
   std::map<std::string, Slot> slots_;
 };
 

@@ -291,6 +291,14 @@ struct LeakyRelu {
   TW_FUNCTION value(V x, V slope) { return choose(x > V(0), x, slope * x); }
   TW_FUNCTION gradient0(V slope, V y, V dy) { return choose(y > V(0), dy, slope * dy); }
 };
+/// The slope may have any sign, and is learned.
+struct Prelu {
+  TW_NAME("Prelu");
+  TW_SAVES(input0 | input1, input0);
+  TW_FUNCTION value(V x, V slope) { return choose(x > V(0), x, slope * x); }
+  TW_FUNCTION gradient0(V x, V slope, V dy) { return choose(x > V(0), dy, slope * dy); }
+  TW_FUNCTION gradient1(V x, V dy) { return choose(x > V(0), V(0), x * dy); }
+};
 struct Elu {
   TW_NAME("Elu");
   TW_SAVES(input0 | input1, no_gradient);
@@ -392,8 +400,8 @@ using Operators =
          Floor, Max, Min, Clamp, Where, LogicalNot, IsFinite, Equal, NotEqual, Less, LessEqual,
          Greater, GreaterEqual, LogicalAnd, LogicalOr, LogicalXor, BooleanAccuracy,
          BooleanFalseNegative, BooleanFalsePositive, Exp, Expm1, Log, Log1p, Cos, Sin, Tan, Acos,
-         Asin, Atan, Cosh, Sinh, Tanh, Acosh, Asinh, Atanh, Erf, ErfInv, Relu, LeakyRelu, Elu, Selu,
-         Gelu, Sigmoid, LogSigmoid, Softplus, Softsign, CrossEntropy, BinaryCrossEntropy,
+         Asin, Atan, Cosh, Sinh, Tanh, Acosh, Asinh, Atanh, Erf, ErfInv, Relu, LeakyRelu, Prelu,
+         Elu, Selu, Gelu, Sigmoid, LogSigmoid, Softplus, Softsign, CrossEntropy, BinaryCrossEntropy,
          SigmoidBinaryCrossEntropy>;
 
 /// Formula 0 of an operator is its value, and formula 1 + i is the gradient of input i.

@@ -138,6 +138,17 @@ std::string Experiment::where(const ProtoMessage& message) const {
   return place != places_.end() ? place->second : fmt::to_string(fmt::join(paths_, ", "));
 }
 
+void for_each_callback(const Experiment& experiment,
+                       const std::function<void(const proto::Callback&)>& visit) {
+  for (const auto* list :
+       {&experiment.root.model().callback(), &experiment.root.trainer().callback()}) {
+    for (const proto::Callback& spec : *list) {
+      in_context(fmt::format("{}: callback '{}'", experiment.where(spec), choice_of(spec).name),
+                 [&] { visit(spec); });
+    }
+  }
+}
+
 void require_room_for_values(Index bytes, const std::string& path) {
   // As text, a float takes up to 17 characters and a double up to 26.
   if (std::cmp_greater(is_binary(path) ? bytes : bytes / 4 * 17, max_file_bytes)) {

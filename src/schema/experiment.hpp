@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <unordered_map>
 
@@ -30,6 +31,10 @@ class Experiment {
   Names paths_;
   std::unordered_map<const ProtoMessage*, std::string> places_;
 };
+
+/// Visits the model's callbacks and then the trainer's. Complaints gain the callback's place.
+void for_each_callback(const Experiment& experiment,
+                       const std::function<void(const proto::Callback&)>& visit);
 
 /// Rejects a file that might be too small for a list of this many bytes of floats or doubles.
 void require_room_for_values(Index bytes, const std::string& path);

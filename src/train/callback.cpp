@@ -11,6 +11,13 @@ std::unique_ptr<Callback> make_one(const proto::Callback& spec, const CallbackSe
     case Kind::kPrintModelDescription: return make_callback(spec.print_model_description(), setup);
     case Kind::kCheckMetric: return make_callback(spec.check_metric(), setup);
     case Kind::kCheckGradients: return make_callback(spec.check_gradients(), setup);
+    case Kind::kDumpGradients: return make_callback(spec.dump_gradients(), setup);
+    case Kind::kClipGradientNorm: return std::make_unique<Callback>();  // It is part of the graph.
+    case Kind::kMemoryProfiler:
+    case Kind::kGpuMemoryUsage:
+      setup.notices.add("the {} callback has no effect; 'tilewise plan' shows the memory",
+                        choice_of(spec).name);
+      return std::make_unique<Callback>();
     case Kind::kProgressBar:
       setup.notices.add(
           "the progress_bar callback has no effect; --progress sets how progress shows");
@@ -23,15 +30,10 @@ std::unique_ptr<Callback> make_one(const proto::Callback& spec, const CallbackSe
 }  // namespace
 
 Callbacks make_callbacks(const CallbackSetup& setup) {
-  const Experiment& experiment = setup.model.experiment();
   Callbacks callbacks;
-  for (const auto* list :
-       {&experiment.root.model().callback(), &experiment.root.trainer().callback()}) {
-    for (const proto::Callback& spec : *list) {
-      in_context(fmt::format("{}: callback '{}'", experiment.where(spec), choice_of(spec).name),
-                 [&] { callbacks.push_back(make_one(spec, setup)); });
-    }
-  }
+  for_each_callback(setup.model.experiment(), [&](const proto::Callback& spec) {
+    callbacks.push_back(make_one(spec, setup));
+  });
   return callbacks;
 }
 

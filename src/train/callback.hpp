@@ -23,6 +23,9 @@ class Callback {
 
   virtual void on_train_begin(Run& /*run*/) {}
   virtual void on_pass_begin(Run& /*run*/, const Pass& /*pass*/) {}
+  /// After a training step, with its graph's outputs.
+  virtual void on_step_end(Run& /*run*/, const Pass& /*pass*/,
+                           const std::vector<Array>& /*outputs*/) {}
   virtual void on_pass_end(Run& /*run*/, const Pass& /*pass*/) {}
   virtual void on_train_end(Run& /*run*/) {}
 };
@@ -46,6 +49,9 @@ std::unique_ptr<Callback> make_callback(const proto::Callback::CallbackPrintMode
 std::unique_ptr<Callback> make_callback(const proto::Callback::CallbackCheckMetric&,
                                         const CallbackSetup&);
 std::unique_ptr<Callback> make_callback(const proto::Callback::CallbackCheckGradients&,
+                                        const CallbackSetup&);
+
+std::unique_ptr<Callback> make_callback(const proto::Callback::CallbackDumpGradients&,
                                         const CallbackSetup&);
 
 /// The experiment's callbacks. Those that are not implemented are refused by name.

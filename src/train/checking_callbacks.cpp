@@ -96,17 +96,12 @@ class CheckGradients final : public Check {
  private:
   void check(Run& run, Mode mode) const {
     Learner& learner = run.learner;
-    if (!applies_to(mode) || learner.batches(mode) == 0) return;
-    const Plan& plan = learner.run(Purpose::differentiate, mode, learner.batch(mode, 0));
+    if (!applies_to(mode) || learner.data.batches(mode) == 0) return;
+    const std::vector<Array> outputs =
+        learner.run(Purpose::differentiate, mode, learner.data.batch(mode, 0));
     const std::vector<const Weights*> trained = learner.model.trained_weights();
-    std::vector<Array> gradients;
-    gradients.reserve(trained.size());
-    for (int i = 0; i < count_of(trained); ++i) {
-      gradients.push_back(plan.output(1 + count_of(learner.model.metrics()) + i));
-    }
-
-    const double magnitude = or_default(std::abs(plan.scalar_output(0)), 1);
-
+    const std::span gradients = std::span(outputs).last(trained.size());
+    const double magnitude = or_default(std::abs(outputs[0].values[0]), 1);
     const RandomStream stream =
         trainer_stream(learner.model.experiment().root.trainer()).named("check");
     Index failures = 0;
@@ -143,12 +138,12 @@ class CheckGradients final : public Check {
     const double noise = std::pow(std::numeric_limits<float>::epsilon(), 0.9);
     const double h = or_default(step_size_, magnitude * std::sqrt(noise));
     Variables& variables = learner.runtime.variables;
-    const double original = variables.read(name, entry);
+    const double original = learner.runtime.read(name, {entry, entry + 1})[0];
     double total = 0;
     for (const auto& [steps, factor] : {std::pair(2, -1), {1, 8}, {-1, -8}, {-2, 1}}) {
       variables.write(name, entry, original + steps * h);
       total +=
-          factor * learner.run(Purpose::evaluate, mode, learner.batch(mode, 0)).scalar_output(0);
+          factor * learner.run(Purpose::evaluate, mode, learner.data.batch(mode, 0))[0].values[0];
     }
     variables.write(name, entry, original);
     return {total / (12 * h), std::pow(noise * magnitude / h + std::pow(h, 4) / 18, 0.9)};

@@ -9,20 +9,20 @@ namespace {
 
 using proto::Initializer;
 
-InitialValues drawn(RandomStream stream, Variate variate, double offset, double scale) {
+EntrySource drawn(RandomStream stream, Variate variate, double offset, double scale) {
   return [=](Index first, std::span<double> values) {
     stream.fill(variate, 0, first, std::ssize(values), values.data());
     for (double& value : values) value = offset + scale * value;
   };
 }
 
-InitialValues listed(const Initializer::ValueInitializer& list, const Weights& weights) {
+EntrySource listed(const Initializer::ValueInitializer& list, const Weights& weights) {
   if (!list.values().empty() && !list.values_d().empty()) {
     reject("its value_initializer has both values and values_d. Keep one.");
   }
   if (const Index count = list.values_size() + list.values_d_size(); count != weights.size()) {
     reject("its value_initializer has {} values, but layer '{}' needs {} ({}). Give that many.",
-           count, weights.layers[0], weights.size(), format_shape(weights.type.shape));
+           count, weights.layers[0], weights.size(), format_shape(weights.listed_shape));
   }
   return [&list, width = weights.width, height = weights.size() / weights.width](
              Index first, std::span<double> values) {
@@ -34,19 +34,18 @@ InitialValues listed(const Initializer::ValueInitializer& list, const Weights& w
   };
 }
 
-InitialValues from_file(const std::string& path, const Weights& weights) {
+EntrySource from_file(const std::string& path, const Weights& weights) {
   const StoredArray array = open_npy(path);
   const Shape matrix = {weights.size() / weights.width, weights.width};
   if (weights.width == 1 ? entries(array.shape()) != weights.size() : array.shape() != matrix) {
     reject("'{}' has the shape {}, but layer '{}' needs {}. Save it in that shape.", path,
-           format_shape(array.shape()), weights.layers[0], format_shape(weights.type.shape));
+           format_shape(array.shape()), weights.layers[0], format_shape(weights.listed_shape));
   }
   return [array](Index first, std::span<double> values) { array.read(first, values); };
 }
 
 /// Glorot, He and LeCun, each normal or uniform.
-InitialValues variance_scaling(const std::string& kind, const Weights& weights,
-                               RandomStream stream) {
+EntrySource variance_scaling(const std::string& kind, const Weights& weights, RandomStream stream) {
   if (!weights.fans) {
     reject(
         "{} needs the kernel or matrix of a convolution or fully connected layer. Use a "
@@ -63,7 +62,7 @@ InitialValues variance_scaling(const std::string& kind, const Weights& weights,
   return drawn(stream, Variate::uniform, -bound, 2 * bound);
 }
 
-InitialValues choose(const Weights& weights, RandomStream stream) {
+EntrySource choose(const Weights& weights, RandomStream stream) {
   const Initializer& spec = weights.spec.initializer();
   switch (spec.initializer_type_case()) {
     case Initializer::INITIALIZER_TYPE_NOT_SET:
@@ -92,7 +91,7 @@ InitialValues choose(const Weights& weights, RandomStream stream) {
 
 }  // namespace
 
-InitialValues initial_values(const Weights& weights, RandomStream trainer) {
+EntrySource initial_values(const Weights& weights, RandomStream trainer) {
   return in_context(weights.place, [&] {
     return choose(weights, trainer.named("weights").named(weights.name()));
   });

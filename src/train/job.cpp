@@ -52,4 +52,16 @@ Job::Job(const Experiment& experiment, const Placement& placement, Index gradien
   for (const auto& [name, weights] : model.weights().all()) initial_values(weights, {});
 }
 
+std::vector<GraphRequest> Job::workload() const {
+  std::vector<GraphRequest> requests;
+  for (const Mode mode : {Mode::train, Mode::validation, Mode::test}) {
+    if (data.batches(mode) == 0 || (epochs == 0 && mode != Mode::test)) continue;
+    for (const Index index : {Index{0}, data.batches(mode) - 1}) {
+      requests.push_back({purpose_of(mode), mode == Mode::train, data.batch(mode, index).size()});
+    }
+  }
+  if (requests.empty()) requests.emplace_back();
+  return requests;
+}
+
 }  // namespace tilewise

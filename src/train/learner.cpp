@@ -6,57 +6,60 @@
 
 namespace tilewise {
 
-Learner::Learner(Model& definition, Data& samples, Runtime& engine)
-    : model(definition),
-      data(samples),
-      runtime(engine),
-      batch_size_(definition.experiment().root.trainer().mini_batch_size()) {}
+Learner::Learner(Model& definition, Data& samples, Runtime& engine, Arrangement arrangement)
+    : model(definition), data(samples), runtime(engine), arrangement_(std::move(arrangement)) {
+  model.place(arrangement_.placement);
+}
 
 void Learner::initialize_weights() {
-  std::vector<double> chunk(Index{1} << 14);
-  for (const auto& [name, weights] : model.weights().all()) {
-    const InitialValues source =
-        initial_values(weights, trainer_stream(model.experiment().root.trainer()));
-    in_context(weights.place, [&] { runtime.variables.declare({name, weights.type}); });
-    for (Index first = 0; first < weights.size(); first += std::ssize(chunk)) {
-      const std::span values =
-          std::span(chunk).first(std::min(std::ssize(chunk), weights.size() - first));
-      source(first, values);
-      runtime.variables.write(name, values, first);
-    }
+  for (const Declaration& variable : declare_weights(model, arrangement_)) {
+    const Weights& weights = model.weights().all().at(variable.name);
+    in_context(weights.place, [&] { runtime.variables.declare(variable); });
+    runtime.variables.fill(
+        variable.name, initial_values(weights, trainer_stream(model.experiment().root.trainer())));
   }
 }
 
-Interval Learner::batch(Mode mode, Index index) const {
-  const Index size = data.samplers.at(mode).size();
-  const Index first = index * batch_size_;
-  return {first, first + std::min(batch_size_, size - first)};
+void Learner::prepare(const std::vector<GraphRequest>& workload) {
+  for (const auto& [request, runs] : graphs_of(workload, arrangement_.micro_batch)) plan(request);
 }
 
-Index Learner::batches(Mode mode) const {
-  return data.samplers.contains(mode) ? 1 + (data.samplers.at(mode).size() - 1) / batch_size_ : 0;
-}
-
-Plan& Learner::plan(Purpose purpose, Mode mode, Index batch_size) {
-  const GraphRequest request{purpose, mode == Mode::train, batch_size};
+Plan& Learner::plan(const GraphRequest& request) {
   if (const auto known = plans_.find(request); known != plans_.end()) return known->second;
-  return plans_.try_emplace(request, runtime, model.build(request)).first->second;
+  return plans_.try_emplace(request, runtime, model.build(request), arrangement_.options)
+      .first->second;
 }
 
-const Plan& Learner::run(Purpose purpose, Mode mode, Interval places) {
-  const Sampler& sampler = data.samplers.at(mode);
-  const auto feed = [&](const std::string& name, const Shape& shape, const Layout& box,
-                        std::byte* target) {
-    if (name == step_input) {
-      const auto count = static_cast<double>(step);
-      std::memcpy(target, &count, sizeof count);
-    } else {
-      sampler.read(name, places.begin, shape, box, target);
+std::vector<Array> Learner::run(Purpose purpose, Mode mode, Interval places) {
+  std::vector<Array> outputs;
+  for (const Part& part :
+       parts_of({purpose, mode == Mode::train, places.size()}, arrangement_.micro_batch)) {
+    const auto feed = [&](const std::string& name, const Shape& shape, const Layout& box,
+                          std::byte* target) {
+      if (name == step_input || name == first_sample_input) {
+        const auto count = static_cast<double>(name == step_input ? step : part.samples.begin);
+        std::memcpy(target, &count, sizeof count);
+      } else {
+        data.samplers.at(mode).read(name, places.begin + part.samples.begin, shape, box, target);
+      }
+    };
+    Plan& chosen = plan(part.request);
+    chosen.run(std::cref(feed));
+    // Each part's outputs are means over its own samples. Those of an update come after them.
+    const double share =
+        static_cast<double>(part.samples.size()) / static_cast<double>(places.size());
+    for (int i = 0; i < count_of(chosen.program().outputs); ++i) {
+      Array output = chosen.output(i);
+      if (part.samples.begin > 0) {
+        for (Index j = 0; j < std::ssize(output.values); ++j)
+          outputs[i].values[j] += share * output.values[j];
+        continue;
+      }
+      for (double& value : output.values) value *= part.samples.empty() ? 1 : share;
+      outputs.push_back(std::move(output));
     }
-  };
-  Plan& chosen = plan(purpose, mode, places.size());
-  chosen.run(std::cref(feed));
-  return chosen;
+  }
+  return outputs;
 }
 
 }  // namespace tilewise

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "io/data.hpp"
-#include "model/model.hpp"
+#include "planner/arrangement.hpp"
 #include "runtime/runtime.hpp"
 
 namespace tilewise {
@@ -9,19 +9,17 @@ namespace tilewise {
 /// A model with its weights and data on one rank, ready to run any mini-batch.
 class Learner {
  public:
-  Learner(Model& definition, Data& samples, Runtime& engine);
+  Learner(Model& definition, Data& samples, Runtime& engine, Arrangement arrangement);
 
   /// Gives every weights object its first values.
   void initialize_weights();
 
-  /// The places in a pass of each mini-batch. The last may be short.
-  Interval batch(Mode mode, Index index) const;
-  Index batches(Mode mode) const;
+  /// Compiles and takes memory now for what would otherwise wait for its first use. There is a plan
+  /// for each purpose, mode and number of samples.
+  void prepare(const std::vector<GraphRequest>& workload);
 
-  /// Compiles on first use. There is a plan for each purpose, mode and mini-batch size.
-  Plan& plan(Purpose purpose, Mode mode, Index batch_size);
-  /// Returns the plan, which holds the outputs.
-  const Plan& run(Purpose purpose, Mode mode, Interval places);
+  /// Runs the samples at some places of a pass, and returns the graph's outputs for all of them.
+  std::vector<Array> run(Purpose purpose, Mode mode, Interval places);
 
   Model& model;
   Data& data;
@@ -30,7 +28,9 @@ class Learner {
   Index step = 0;
 
  private:
-  Index batch_size_;
+  Plan& plan(const GraphRequest& request);
+
+  Arrangement arrangement_;
   std::map<GraphRequest, Plan> plans_;
 };
 

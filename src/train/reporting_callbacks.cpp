@@ -20,7 +20,7 @@ class Print final : public Callback {
     if (pass.mode != Mode::train) return;
     std::vector<Index> batches;
     batches.reserve(all_modes.size());
-    for (const Mode mode : all_modes) batches.push_back(run.learner.batches(mode));
+    for (const Mode mode : all_modes) batches.push_back(run.learner.data.batches(mode));
     run.console.line(fmt::format("[{}] Epoch : stats formated [tr/v/te/to] iter/epoch = [{}]",
                                  pass.epoch, fmt::join(batches, "/")));
   }

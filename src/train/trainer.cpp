@@ -3,21 +3,13 @@
 #include <chrono>
 
 namespace tilewise {
-namespace {
 
-Purpose purpose_of(Mode mode) { return mode == Mode::train ? Purpose::train : Purpose::evaluate; }
-
-}  // namespace
-
-Trainer::Trainer(Job& job, Runtime& runtime, Console& console)
-    : job_(job), learner_(job.model, job.data, runtime), run_{learner_, console, history_} {
+Trainer::Trainer(Job& job, const Arrangement& arrangement, Runtime& runtime, Console& console)
+    : job_(job),
+      learner_(job.model, job.data, runtime, arrangement),
+      run_{learner_, console, history_} {
   learner_.initialize_weights();
-  for (const Mode mode : {Mode::train, Mode::validation, Mode::test}) {
-    if (learner_.batches(mode) == 0 || (job.epochs == 0 && mode != Mode::test)) continue;
-    for (const Index index : {Index{0}, learner_.batches(mode) - 1}) {
-      learner_.plan(purpose_of(mode), mode, learner_.batch(mode, index).size());
-    }
-  }
+  learner_.prepare(job.workload());
 }
 
 void Trainer::run() {
@@ -31,7 +23,7 @@ void Trainer::run() {
 }
 
 void Trainer::run_pass(Mode mode, Index epoch) {
-  if (learner_.batches(mode) == 0) return;
+  if (learner_.data.batches(mode) == 0) return;
   job_.data.samplers.at(mode).begin_pass(epoch);
   Pass& pass = history_.last_pass[mode];
   pass = {mode, epoch, 0, std::vector<double>(1 + job_.model.metrics().size())};
@@ -39,18 +31,19 @@ void Trainer::run_pass(Mode mode, Index epoch) {
 
   const auto start = std::chrono::steady_clock::now();
   double elapsed = 0;
-  for (Index index = 0; index < learner_.batches(mode); ++index) {
-    const Interval places = learner_.batch(mode, index);
-    const Plan& plan = learner_.run(purpose_of(mode), mode, places);
+  for (Index index = 0; index < learner_.data.batches(mode); ++index) {
+    const Interval places = learner_.data.batch(mode, index);
+    const std::vector<Array> outputs = learner_.run(purpose_of(mode), mode, places);
     pass.samples += places.size();
     for (int i = 0; i < count_of(pass.sums); ++i) {
-      pass.sums[i] += plan.scalar_output(i) * static_cast<double>(places.size());
+      pass.sums[i] += outputs[i].values[0] * static_cast<double>(places.size());
     }
     const std::chrono::duration<double> now = std::chrono::steady_clock::now() - start;
     pass.seconds.push_back(now.count() - std::exchange(elapsed, now.count()));
     if (mode != Mode::train) continue;
+    for (const auto& callback : job_.callbacks) callback->on_step_end(run_, pass, outputs);
     ++learner_.step;
-    history_.steps.push_back({plan.scalar_output(0), pass.seconds.back()});
+    history_.steps.push_back({outputs[0].values[0], pass.seconds.back()});
     show_progress(pass, elapsed);
   }
   for (const auto& callback : job_.callbacks) callback->on_pass_end(run_, pass);
@@ -62,7 +55,8 @@ void Trainer::show_progress(const Pass& pass, double seconds) {
                                   static_cast<double>(job_.data.samplers.at(Mode::train).size()) -
                               static_cast<double>(pass.samples);
   run_.console.show({pass.epoch + 1, job_.epochs, std::ssize(pass.seconds),
-                     learner_.batches(Mode::train), pass.objective(), rate, samples_left / rate});
+                     learner_.data.batches(Mode::train), pass.objective(), rate,
+                     samples_left / rate});
 }
 
 }  // namespace tilewise

@@ -8,7 +8,7 @@ namespace tilewise {
 class Trainer {
  public:
   /// Sets the weights, and compiles and takes memory for every pass, without communicating.
-  Trainer(Job& job, Runtime& runtime, Console& console);
+  Trainer(Job& job, const Arrangement& arrangement, Runtime& runtime, Console& console);
 
   void run();
 

@@ -17,6 +17,7 @@
 #include "ops/fused.hpp"
 #include "ops/generate.hpp"
 #include "ops/pool.hpp"
+#include "ops/resample.hpp"
 #include "ops/tessellate.hpp"
 
 namespace tilewise {
@@ -83,6 +84,7 @@ const Implementation& implementation_of(const Op& op) {
       {typeid(Iota), {dense_row_major, make_iota}},
       {typeid(Pool), {channels_last, make_pool}},
       {typeid(Random), {dense_row_major, make_random}},
+      {typeid(Resample), {follow_operands, make_resample}},
       {typeid(Tessellate), {follow_operands, make_tessellate}},
   };
   const auto found = table.find(typeid(op));

@@ -28,6 +28,7 @@ template <class T> class RandomKernel final : public Kernel {
         threads_(threads_for(8 * volume(call.loops), threads)) {
     const Layout& result = call.results[0];
     const Layout whole{result.dtype, result.box, row_major_strides(call.types.result())};
+    sample_size_ = whole.strides[0];
     first_ = dot(corner_of(result.box), whole.strides);
     rows_ = make_nest(result.shape(), row_major_order(result.rank()), {whole});
     if (rows_.back().strides[0] == 1) length_ = take_loop(rows_).extent;
@@ -35,12 +36,13 @@ template <class T> class RandomKernel final : public Kernel {
 
   void run(const Addresses& at) override {
     const auto step = static_cast<Index>(*at.operand<double>());
+    const Index first = first_ + static_cast<Index>(*at.operand<double>(1)) * sample_size_;
     constexpr Index chunk = 1024;
     const Index chunks = ceil_div(length_, chunk);
     parallel_for(threads_, trip_count(rows_) * chunks, [&](Index item) {
       const Index row = item / chunks;
       const Index begin = item % chunks * chunk;
-      stream_.fill(variate_, step, first_ + offset_at(rows_, 0, row) + begin,
+      stream_.fill(variate_, step, first + offset_at(rows_, 0, row) + begin,
                    std::min(chunk, length_ - begin), at.result<T>() + row * length_ + begin);
     });
   }
@@ -49,6 +51,7 @@ template <class T> class RandomKernel final : public Kernel {
   RandomStream stream_;
   Variate variate_;
   int threads_;
+  Index sample_size_;
   /// The box as runs of consecutive indices into the whole tensor.
   Index first_;
   Nest rows_;

@@ -34,6 +34,7 @@ std::unique_ptr<Kernel> make_fused(const Call& call, int threads);
 std::unique_ptr<Kernel> make_iota(const Call& call, int threads);
 std::unique_ptr<Kernel> make_pool(const Call& call, int threads);
 std::unique_ptr<Kernel> make_random(const Call& call, int threads);
+std::unique_ptr<Kernel> make_resample(const Call& call, int threads);
 std::unique_ptr<Kernel> make_tessellate(const Call& call, int threads);
 
 // What `make_conv` chooses from.

@@ -23,7 +23,6 @@ std::vector<int> allowed_processors() {
 }
 
 void pin_cpu_threads(std::span<const std::vector<int>> processors) {
-  omp_get_max_threads();  // The runtime must see all the processors before any thread is bound.
   cpu::on_threads(count_of(processors), [&](int thread) {
     cpu_set_t set;
     CPU_ZERO(&set);

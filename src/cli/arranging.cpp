@@ -1,0 +1,69 @@
+#include "cli/arranging.hpp"
+
+#include <cstdlib>
+
+#include "base/text.hpp"
+
+namespace tilewise {
+namespace {
+
+/// Code, libraries, MPI, generated kernels and the plans themselves.
+constexpr Index program_bytes = Index{80} << 20;
+/// Stacks, and the matrix product's packing space.
+constexpr Index thread_bytes = Index{2} << 20;
+constexpr Index trace_bytes = Index{128} << 20;
+
+}  // namespace
+
+Placement placement_of(const Options& options, int job_ranks) {
+  const char* tasks = std::getenv("SLURM_STEP_NUM_TASKS");
+  if (job_ranks == 1 && tasks != nullptr && parse_integer(tasks) > 1 &&
+      std::getenv("OMPI_COMM_WORLD_SIZE") == nullptr) {
+    reject("srun started {} tasks, but MPI did not connect them. Try 'srun --mpi=pmix'.", tasks);
+  }
+  Placement placement{.ranks = job_ranks,
+                      .subgrids = options.subgrids,
+                      .shards_all_weights = options.shards_weights};
+  if (options.split && options.split != "auto") placement.split = parse_split(*options.split);
+  const bool only_plans = options.command == "plan";
+  if (only_plans) placement.ranks = options.ranks.value_or(placement.default_mesh().ranks());
+  const int ranks = placement.ranks;
+  if (options.split == "auto") placement.split = Mesh{.sample = ranks};
+  if (const int needed = placement.default_mesh().ranks(); needed != ranks) {
+    reject("--split={} needs {} ranks, but the job has {}. {}, or make the sizes multiply to {}.",
+           options.split.value_or(""), needed, ranks,
+           only_plans ? fmt::format("Pass --ranks={}", needed)
+                      : fmt::format("Start it with 'mpirun -n {}'", needed),
+           ranks);
+  }
+  if (options.procs_per_trainer.value_or(ranks) != ranks) {
+    refuse(fmt::format("--procs_per_trainer other than the job's {} rank(s)", ranks));
+  }
+  if (ranks % std::max(options.subgrids, 1) != 0) {
+    reject(
+        "{} rank(s) cannot form {} equal sub-grids. Make the ranks a multiple of --num-subgrids.",
+        ranks, options.subgrids);
+  }
+  return placement;
+}
+
+Brief brief_of(const Options& options, const Job& job, int threads, Notices& notices) {
+  const Experiment& experiment = job.model.experiment();
+  const bool has_strategies = std::ranges::any_of(experiment.root.model().layer(), has_strategy);
+  if (options.memory_limit) {
+    const auto note = [&](std::string_view what) {
+      notices.add("{} holds whole weights on each rank, which --memory-limit does not cover", what);
+    };
+    if (options.write_experiment) note("--write-experiment");
+    for_each_callback(experiment, [&](const proto::Callback& spec) {
+      if (spec.has_check_gradients() || spec.has_dump_gradients()) note(choice_of(spec).name);
+    });
+  }
+  return {.chooses_split =
+              options.split ? options.split == "auto" : options.memory_limit && !has_strategies,
+          .memory_limit = options.memory_limit,
+          .overhead = program_bytes + threads * thread_bytes + (options.trace ? trace_bytes : 0) +
+                      job.data.held_bytes + static_cast<Index>(experiment.root.SpaceUsedLong())};
+}
+
+}  // namespace tilewise

@@ -1,0 +1,190 @@
+#include "compiler/recompute.hpp"
+
+#include <set>
+
+#include "ops/fused.hpp"
+#include "ops/parameter.hpp"
+
+namespace tilewise {
+namespace {
+
+/// A byte read or written takes as long as this many operations of a matrix product.
+constexpr double work_per_byte = 8;
+/// Values this many times smaller than the largest, such as statistics, are always kept.
+constexpr Index small_ratio = 256;
+
+/// What is known about a value of the original graph.
+struct Tracked {
+  /// Computes just this value.
+  Node recipe;
+  double work = 0;
+  /// The value whose memory it lies in: its own, unless it is a view.
+  ValueId root = no_value;
+  Index bytes = 0;
+  bool is_kept = false;
+  /// The nodes that read its memory, in ascending order.
+  std::vector<int> readers;
+  /// Its latest copy in the new graph and, for a view, the operand of that.
+  ValueId copy = no_value;
+  ValueId viewed = no_value;
+  int locks = 0;
+};
+
+/// Plays the graph through, and writes down the nodes that it has to run.
+class Recomputer {
+ public:
+  Recomputer(Graph& graph, const Partition& partition, Index budget)
+      : graph_(graph), budget_(budget), values_(graph.value_count()) {
+    for (int n = 0; n < count_of(graph.nodes); ++n) track(n, partition);
+    const Index largest = std::ranges::max_element(values_, {}, &Tracked::bytes)->bytes;
+    for (Tracked& value : values_) value.is_kept |= value.bytes * small_ratio < largest;
+    std::vector<ValueId> lasting = graph.outputs;
+    for (const Update& update : graph.updates) lasting.push_back(update.value);
+    for (const ValueId value : lasting) {
+      root_of(value).is_kept = true;
+      root_of(value).readers.push_back(count_of(graph.nodes));
+    }
+  }
+
+  std::vector<Node> run() && {
+    for (now_ = 0; now_ < count_of(graph_.nodes); ++now_) {
+      const Node& node = graph_.nodes[now_];
+      play(node, node.results);
+      for (const ValueId value : std::set(resident_)) {
+        if (next_read(value, now_ + 1) == never) drop(value);
+      }
+    }
+    return std::move(played_);
+  }
+
+ private:
+  static constexpr int never = std::numeric_limits<int>::max();
+
+  Tracked& root_of(ValueId value) { return values_[values_[value].root]; }
+
+  void track(int n, const Partition& partition) {
+    const Node& node = graph_.nodes[n];
+    const Tiling& tiling = partition.tilings[n];
+    const bool is_view = op_as<ViewOp>(node) != nullptr;
+    const bool is_variable = op_as<Variable>(node) != nullptr;
+    for (const ValueId operand : node.operands) root_of(operand).readers.push_back(n);
+    for (int i = 0; i < count_of(node.results); ++i) {
+      const ValueId id = node.results[i];
+      Tracked& value = values_[id];
+      value.recipe = {node.op, node.operands, {id}, node.origin};
+      if (const auto* fused = op_as<Fused>(node)) {
+        const auto [op, operands] = fused->only(i);
+        value.recipe.op = op;
+        value.recipe.operands = select(node.operands, operands);
+      }
+      value.root = is_view ? values_[node.operands[0]].root : id;
+      value.is_kept = is_variable || node.phase != Phase::forward;
+      if (is_view || is_variable) continue;
+      value.bytes = entries(partition.owned[id].largest_tile()) * size_of(graph_.type(id).dtype);
+      Index traffic = value.bytes;
+      for (const ValueId operand : value.recipe.operands) traffic += root_of(operand).bytes;
+      value.work =
+          tiling.signature.work * static_cast<double>(entries(tiling.loops.largest_tile())) +
+          work_per_byte * static_cast<double>(traffic);
+      allowance_ += 2 * value.work;
+    }
+  }
+
+  /// Runs a node on the latest copies of its operands, and names its results `copies`.
+  void play(Node node, const std::vector<ValueId>& copies) {
+    const std::vector<ValueId> operands = node.operands;
+    for (const ValueId operand : operands) ++root_of(operand).locks;
+    for (ValueId& operand : node.operands) operand = present_copy(operand);
+    for (int i = 0; i < count_of(copies); ++i) {
+      Tracked& value = values_[node.results[i]];
+      value.copy = copies[i];
+      if (value.root != node.results[i]) value.viewed = node.operands[0];
+      resident_bytes_ += value.bytes;
+    }
+    make_room();
+    for (const ValueId value : node.results) {
+      if (values_[value].bytes > 0) resident_.insert(value);
+    }
+    for (const ValueId operand : operands) --root_of(operand).locks;
+    node.results = copies;
+    node.phase = graph_.nodes[now_].phase;
+    played_.push_back(std::move(node));
+  }
+
+  ValueId present_copy(ValueId id) {
+    const Tracked& value = values_[id];
+    const bool is_present = value.root == id
+                                ? value.is_kept || resident_.contains(id)
+                                : value.viewed == present_copy(value.recipe.operands[0]);
+    if (!is_present) {
+      allowance_ -= value.work;
+      play(value.recipe, {graph_.add_twin(id)});
+    }
+    return value.copy;
+  }
+
+  void drop(ValueId value) {
+    resident_.erase(value);
+    resident_bytes_ -= values_[value].bytes;
+  }
+
+  /// Drops what saves the most bytes, for the longest, at the least work.
+  void make_room() {
+    while (resident_bytes_ > budget_ && allowance_ > 0) {
+      ValueId victim = no_value;
+      double least_regret = std::numeric_limits<double>::infinity();
+      for (const ValueId id : resident_) {
+        const Tracked& value = values_[id];
+        if (value.is_kept || value.locks > 0) continue;
+        const int next = next_read(id, now_);
+        const double regret =
+            work_to_repeat(id, next) / static_cast<double>(value.bytes) / (next - now_ + 1.0);
+        if (regret < least_regret) std::tie(victim, least_regret) = std::pair(id, regret);
+      }
+      if (victim == no_value) return;
+      drop(victim);
+    }
+  }
+
+  int next_read(ValueId value, int from) const {
+    const std::vector<int>& readers = values_[value].readers;
+    const auto next = std::ranges::lower_bound(readers, from);
+    return next == readers.end() ? never : *next;
+  }
+
+  /// With whatever it is computed from that will be gone by node `when`.
+  double work_to_repeat(ValueId id, int when) const {
+    double work = 0;
+    std::set<ValueId> seen;
+    for (std::vector<ValueId> missing = {id}; !missing.empty();) {
+      const Tracked& value = values_[missing.back()];
+      missing.pop_back();
+      work += value.work;
+      for (const ValueId operand : value.recipe.operands) {
+        const ValueId root = values_[operand].root;
+        const bool stays =
+            values_[root].is_kept || (resident_.contains(root) && next_read(root, when) != never);
+        if (!stays && seen.insert(root).second) missing.push_back(root);
+      }
+    }
+    return work;
+  }
+
+  Graph& graph_;
+  Index budget_;
+  std::vector<Tracked> values_;
+  std::set<ValueId> resident_;
+  Index resident_bytes_ = 0;
+  /// The work that may still be repeated.
+  double allowance_ = 0;
+  int now_ = 0;
+  std::vector<Node> played_;
+};
+
+}  // namespace
+
+void recompute(Graph& graph, const Partition& partition, Index budget) {
+  graph.nodes = Recomputer(graph, partition, budget).run();
+}
+
+}  // namespace tilewise

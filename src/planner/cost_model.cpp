@@ -1,0 +1,47 @@
+#include "planner/cost_model.hpp"
+
+#include <cmath>
+
+namespace tilewise {
+namespace {
+
+double bytes_of(const std::vector<Tile>& tiles) {
+  double bytes = 0;
+  for (const Tile& tile : tiles) bytes += static_cast<double>(tile.layout.bytes());
+  return bytes;
+}
+
+}  // namespace
+
+Duration predict(const Program& program, const Machine& machine) {
+  Duration time;
+  for (const Step& step : program.steps) {
+    const double read = bytes_of(step.reads);
+    const double written = bytes_of(step.writes);
+    if (const auto* compute = std::get_if<steps::Compute>(&step.action)) {
+      const Call& call = compute->call;
+      const double work =
+          call.op->signature(call.types).work * static_cast<double>(volume(call.loops));
+      const double slowdown = call.results[0].dtype == DType::f64 ? 2 : 1;
+      const double alone = slowdown * work / machine.operations_per_second +
+                           (read + written) / machine.bytes_per_second;
+      time.computing += machine.seconds_per_kernel + alone / machine.threads;
+    } else if (std::holds_alternative<steps::Feed>(step.action)) {
+      time.computing += 2 * written / machine.bytes_per_second;
+    } else if (std::holds_alternative<steps::Exchange>(step.action)) {
+      const auto messages = static_cast<double>(std::max(step.reads.size(), step.writes.size()));
+      time.communicating += messages * machine.seconds_per_message +
+                            std::max(read, written) / machine.network_bytes_per_second;
+    } else if (const auto* reduce = std::get_if<steps::AllReduce>(&step.action)) {
+      // A reduce-scatter and an all-gather, each by recursive halving.
+      const auto ranks = static_cast<double>(reduce->group.size());
+      const double passed = written * (ranks - 1) / ranks;
+      time.communicating += 2 * (std::log2(ranks) * machine.seconds_per_message +
+                                 passed / machine.network_bytes_per_second) +
+                            3 * passed / machine.bytes_per_second;
+    }
+  }
+  return time;
+}
+
+}  // namespace tilewise

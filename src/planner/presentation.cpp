@@ -1,0 +1,156 @@
+#include "planner/presentation.hpp"
+
+#include <nlohmann/json.hpp>
+
+#include "base/text.hpp"
+
+namespace tilewise {
+namespace {
+
+std::string_view kind_of(const Movement& movement) {
+  constexpr std::array names = {"halo",   "halo sum",       "redistribute",
+                                "gather", "reduce-scatter", "all-reduce"};
+  return names[static_cast<int>(movement.kind)];
+}
+
+std::string_view phase_of(const Movement& movement) {
+  constexpr std::array names = {"forward", "backward", "update"};
+  return names[static_cast<int>(movement.phase)];
+}
+
+bool changes_split(const Movement& movement) {
+  using enum Movement::Kind;
+  return movement.kind == redistribute || movement.kind == gather;
+}
+
+/// A line for each of a layer's split weights and kinds of message.
+std::string details_of(const LayerForecast& row, int ranks) {
+  std::vector<std::pair<std::string, Index>> lines;
+  for (const Movement& movement : row.movements) {
+    std::string text = fmt::format("{}: {} {}", phase_of(movement), kind_of(movement),
+                                   format_shape(movement.shape));
+    if (changes_split(movement)) {
+      text += fmt::format(" from {} to {}", describe_split(movement.from, ranks),
+                          describe_split(movement.to, ranks));
+    }
+    auto known = std::ranges::find(lines, text, &std::pair<std::string, Index>::first);
+    if (known == lines.end()) known = lines.emplace(known, text, 0);
+    known->second += movement.bytes;
+  }
+  std::string text;
+  for (const auto& [name, shape, tile] : row.weights) {
+    text +=
+        fmt::format("    weights {}: {} of {}\n", name, format_shape(tile), format_shape(shape));
+  }
+  for (const auto& [line, bytes] : lines)
+    text += fmt::format("    {}, {}\n", line, format_bytes(bytes));
+  return text;
+}
+
+std::string layer_table(const Forecast& forecast) {
+  using Cells = std::array<std::string, 5>;
+  std::vector<std::pair<Cells, std::string>> rows = {
+      {{"Layer", "Output", "Split", "Tile", "Sent"}, ""}};
+  for (const LayerForecast& row : forecast.layers) {
+    const bool is_computed = !row.shape.empty();
+    rows.push_back(
+        {{row.name, is_computed ? format_shape(row.shape) : "-", is_computed ? row.split : "-",
+          is_computed ? format_shape(row.tile) : "-", format_bytes(row.bytes_sent())},
+         details_of(row, forecast.arrangement.placement.ranks)});
+  }
+  std::array<std::size_t, 4> widths{};
+  for (const auto& [cells, details] : rows) {
+    for (int i = 0; i < count_of(widths); ++i) widths[i] = std::max(widths[i], cells[i].size());
+  }
+  std::string text;
+  for (const auto& [cells, details] : rows) {
+    for (int i = 0; i < count_of(widths); ++i) text += fmt::format("{:<{}}  ", cells[i], widths[i]);
+    text += cells.back() + "\n" + details;
+  }
+  return text;
+}
+
+/// Graphviz shows this as it is, between quotes.
+std::string escaped(std::string_view text) {
+  std::string result;
+  for (const char letter : text) {
+    if (letter == '"' || letter == '\\') result += '\\';
+    result += letter == '&' ? std::string_view("&amp;") : std::string_view(&letter, 1);
+  }
+  return result;
+}
+
+}  // namespace
+
+std::string format_forecast(const Forecast& forecast, const Model& model, Index overhead) {
+  const int ranks = forecast.arrangement.placement.ranks;
+  std::string text = fmt::format("Plan of {} for {} rank(s) ({}) and mini-batches of {}\n\n{}",
+                                 model.name(), ranks, summarize(forecast.arrangement, model),
+                                 forecast.batch, layer_table(forecast));
+  text += "\nTiles are the largest, and bytes are those that the busiest rank sends in a step.\n\n";
+  text +=
+      count_of(forecast.peaks) == ranks ? "Peak memory\n" : "Peak memory of the fullest ranks\n";
+  for (const auto [rank, bytes] : forecast.peaks)
+    text += fmt::format("  rank {}: {}\n", rank, format_bytes(bytes));
+  text += fmt::format("  Each takes up to {} more for the program and its data.\n",
+                      format_bytes(overhead));
+  return text + fmt::format("Predicted step: {:.3g} s, of which {:.3g} s is communication",
+                            forecast.step.total(), forecast.step.communicating);
+}
+
+std::string forecast_as_json(const Forecast& forecast, const Model& model, Index overhead) {
+  using Json = nlohmann::ordered_json;
+  Json layers = Json::array();
+  for (const LayerForecast& row : forecast.layers) {
+    Json movements = Json::array();
+    for (const Movement& movement : row.movements) {
+      movements.push_back({{"phase", phase_of(movement)},
+                           {"kind", kind_of(movement)},
+                           {"shape", movement.shape},
+                           {"bytes", movement.bytes}});
+    }
+    Json weights = Json::array();
+    for (const auto& [name, shape, tile] : row.weights)
+      weights.push_back({{"name", name}, {"shape", shape}, {"tile", tile}});
+    layers.push_back({{"name", row.name},
+                      {"shape", row.shape},
+                      {"split", row.split},
+                      {"tile", row.tile},
+                      {"split_weights", weights},
+                      {"bytes_sent", row.bytes_sent()},
+                      {"movements", movements}});
+  }
+  Json peaks = Json::object();
+  for (const auto [rank, bytes] : forecast.peaks) peaks[std::to_string(rank)] = bytes;
+  const Json report = {{"ranks", forecast.arrangement.placement.ranks},
+                       {"planned_bytes", forecast.peak()},
+                       {"overhead_bytes", overhead},
+                       {"bytes_by_rank", peaks},
+                       {"arrangement", summarize(forecast.arrangement, model)},
+                       {"predicted_seconds", forecast.step.total()},
+                       {"layers", layers}};
+  return report.dump(1, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+std::string forecast_as_dot(const Forecast& forecast, const Model& model) {
+  std::string text = "digraph plan {\n  node [shape=box, style=filled, colorscheme=set312];\n";
+  std::map<std::string, int> colours;
+  for (const LayerForecast& row : forecast.layers) {
+    if (!row.layer) continue;
+    std::string label = escaped(row.name);
+    if (!row.shape.empty()) label += fmt::format("\\n{}\\n{}", format_shape(row.shape), row.split);
+    if (row.bytes_sent() > 0) label += "\\nsends " + format_bytes(row.bytes_sent());
+    const int colour = 1 + colours.emplace(row.split, count_of(colours)).first->second % 12;
+    text += fmt::format("  n{} [label=\"{}\", fillcolor={}];\n", *row.layer, label, colour);
+    const bool redistributes = std::ranges::any_of(row.movements, [](const Movement& movement) {
+      return movement.phase == Phase::forward && changes_split(movement);
+    });
+    for (const int parent : model.wiring().layers[*row.layer].parents) {
+      text += fmt::format("  n{} -> n{}{};\n", parent, *row.layer,
+                          redistributes ? " [color=red, penwidth=2]" : "");
+    }
+  }
+  return text + "}\n";
+}
+
+}  // namespace tilewise

@@ -1,0 +1,137 @@
+#include "planner/search.hpp"
+
+#include <set>
+
+namespace tilewise {
+namespace {
+
+/// The cost model is rough, so a change must gain this share to be worth a more intricate split.
+constexpr double least_gain = 0.02;
+/// It bounds the time that the search for layers' own meshes takes.
+constexpr int max_groups = 16;
+
+/// The meshes that differ by one prime factor, taken from one of the first `sources` axes.
+std::vector<Mesh> neighbours(const Mesh& mesh, int sources) {
+  std::vector<Mesh> all;
+  for (int from = 0; from < sources; ++from) {
+    const std::vector<int> factors = prime_factors(mesh[from]);
+    for (const int factor : std::set(factors.begin(), factors.end())) {
+      for (int to = 0; to < mesh_rank; ++to) {
+        if (to == from) continue;
+        all.push_back(mesh);
+        all.back()[from] /= factor;
+        all.back()[to] *= factor;
+      }
+    }
+  }
+  return all;
+}
+
+/// Each layer goes with the last convolution or fully connected layer before it, and those go
+/// together if their outputs have one shape. Groups are in the order in which they begin.
+std::vector<std::vector<int>> layer_groups(const Model& model) {
+  std::vector<std::vector<int>> groups(1);
+  std::map<Shape, int> by_shape;
+  int current = 0;
+  for (const int layer : model.wiring().order) {
+    const LayerFacts& facts = model.facts(layer);
+    if (!facts.weights.empty() && model.weights().all().at(facts.weights[0]).fans) {
+      current = std::min(by_shape.emplace(facts.outputs[0].shape, count_of(by_shape)).first->second,
+                         max_groups - 1);
+      groups.resize(std::max(count_of(groups), current + 1));
+    }
+    groups[current].push_back(layer);
+  }
+  return groups;
+}
+
+}  // namespace
+
+Candidate SplitSearch::assess(const Placement& placement) const {
+  const Arrangement arrangement = survey_.arrange(placement);
+  return {arrangement, survey_.estimate(arrangement)};
+}
+
+const Candidate& SplitSearch::trial(const Mesh& mesh, bool shards) {
+  Placement placement = start_;
+  placement.split = mesh;
+  placement.shards_all_weights |= shards;
+  const std::pair key(mesh, placement.shards_all_weights);
+  if (!tried_.contains(key)) tried_.emplace(key, assess(placement));
+  return tried_.at(key);
+}
+
+// First the samples give up their ranks, which takes few trials. Then any axis may.
+Mesh SplitSearch::climb(Mesh mesh, const Score& score) {
+  const auto score_of = [&](const Mesh& some) { return score(trial(some, false)); };
+  for (const int sources : {1, mesh_rank}) {
+    for (std::vector<Mesh> near; !(near = neighbours(mesh, sources)).empty();) {
+      const Mesh next = std::ranges::min(near, {}, score_of);
+      if (score_of(next) > (1 - least_gain) * score_of(mesh)) break;
+      mesh = next;
+    }
+  }
+  return mesh;
+}
+
+Candidate SplitSearch::fastest() {
+  return trial(climb({.sample = start_.ranks}, &Candidate::seconds), false);
+}
+
+Candidate SplitSearch::smallest() {
+  const auto bytes = [](const Candidate& candidate) {
+    return static_cast<double>(candidate.bytes());
+  };
+  const Mesh quick = fastest().arrangement.placement.default_mesh();
+  const Mesh lean = climb(quick, bytes);
+  Candidate best = trial(lean, false);
+  for (const Mesh& mesh : {lean, quick}) {
+    const Estimate plain = trial(mesh, false).estimate;
+    const bool weights_matter = 10 * (plain.bytes - plain.arena_bytes) > plain.bytes;
+    if (weights_matter && bytes(trial(mesh, true)) < (1 - least_gain) * bytes(best))
+      best = trial(mesh, true);
+  }
+  return best;
+}
+
+std::optional<Candidate> SplitSearch::fastest_within(Index bytes) const {
+  std::optional<Candidate> best;
+  for (const auto& [key, candidate] : tried_) {
+    if (candidate.bytes() <= bytes && (!best || candidate.seconds() < best->seconds()))
+      best = candidate;
+  }
+  return best;
+}
+
+Candidate SplitSearch::refine(Candidate best) const {
+  // Layers with small outputs and large weights do better without a spatial split, and with their
+  // weights cut.
+  const Mesh common = best.arrangement.placement.default_mesh();
+  std::set<Mesh> options;
+  for (const int axis : {sample_axis, channel_axis, filter_axis}) {
+    for (const int samples : {1, common.sample}) {
+      Mesh mesh{.sample = samples};
+      mesh[axis] *= common.ranks() / samples;
+      if (mesh != common) options.insert(mesh);
+    }
+  }
+  const std::vector<std::vector<int>> groups = layer_groups(survey_.model);
+  const auto attempt = [&](int first, int end, const Mesh& mesh) {
+    Placement placement = best.arrangement.placement;
+    for (int group = first; group < end; ++group) {
+      for (const int layer : groups[group]) placement.layer_splits[layer] = mesh;
+    }
+    Candidate changed = assess(placement);
+    if (changed.seconds() < (1 - least_gain) * best.seconds()) best = std::move(changed);
+  };
+  // All the groups from one on can change together, which adds just one redistribution.
+  for (int first = count_of(groups) - 1; first >= 0; --first) {
+    for (const Mesh& mesh : options) {
+      attempt(first, first + 1, mesh);
+      if (0 < first && first + 1 < count_of(groups)) attempt(first, count_of(groups), mesh);
+    }
+  }
+  return best;
+}
+
+}  // namespace tilewise

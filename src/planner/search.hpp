@@ -1,0 +1,41 @@
+#pragma once
+
+#include "planner/survey.hpp"
+
+namespace tilewise {
+
+struct Candidate {
+  Arrangement arrangement;
+  Estimate estimate;
+
+  double seconds() const { return estimate.time.total(); }
+  Index bytes() const { return estimate.bytes; }
+};
+
+/// Looks for good splits of a model over the ranks of `start`, by the cost model.
+class SplitSearch {
+ public:
+  SplitSearch(const Survey& survey, Placement start) : survey_(survey), start_(std::move(start)) {}
+
+  /// Among those with one mesh for all layers.
+  Candidate fastest();
+  /// It shards the weights if that helps.
+  Candidate smallest();
+  /// Of all that it has looked at so far.
+  std::optional<Candidate> fastest_within(Index bytes) const;
+  /// Gives groups of layers meshes of their own, wherever that gains clearly.
+  Candidate refine(Candidate best) const;
+
+ private:
+  using Score = std::function<double(const Candidate&)>;
+
+  Candidate assess(const Placement& placement) const;
+  const Candidate& trial(const Mesh& mesh, bool shards);
+  Mesh climb(Mesh mesh, const Score& score);
+
+  const Survey& survey_;
+  Placement start_;
+  std::map<std::pair<Mesh, bool>, Candidate> tried_;
+};
+
+}  // namespace tilewise

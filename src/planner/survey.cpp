@@ -1,0 +1,133 @@
+#include "planner/survey.hpp"
+
+#include <ranges>
+#include <set>
+
+#include "compiler/simplify.hpp"
+#include "ops/parameter.hpp"
+
+namespace tilewise {
+namespace {
+
+constexpr int small_job = 16;
+constexpr int sets_compiled = 4;
+
+/// On each grid the last rank, whose tiles are the largest, and one with neighbours on all sides.
+std::set<int> busiest_ranks(const Graph& graph) {
+  std::set<int> ranks;
+  for (const Origin& origin : graph.origins)
+    ranks.insert(origin.mesh.first + origin.mesh.ranks() - 1);
+  const Mesh& mesh = graph.origins[0].mesh;
+  PerMeshAxis inner{};
+  for (int axis = 0; axis < mesh_rank; ++axis) {
+    const bool has_inside = axis > filter_axis && mesh[axis] > 2;
+    inner[axis] = mesh[axis] - (has_inside ? 2 : 1);
+  }
+  ranks.insert(mesh.rank_at(inner));
+  return ranks;
+}
+
+}  // namespace
+
+std::vector<int> fullest_ranks(const SplitGraph& split) {
+  const int ranks = split.graph.ranks();
+  if (ranks <= small_job) return axis_range(0, ranks);
+  std::vector<std::pair<const Distribution*, double>> uses;
+  for (const Tiling& tiling : split.partition.tilings) {
+    for (const Distribution& need : tiling.operands) {
+      if (need.copies() == ranks) continue;
+      auto known = std::ranges::find_if(uses, [&](const auto& use) { return *use.first == need; });
+      if (known == uses.end()) known = uses.emplace(known, &need, 0);
+      ++known->second;
+    }
+  }
+  std::map<double, int, std::greater<>> by_size;
+  for (int rank = 0; rank < ranks; ++rank) {
+    double size = 0;
+    for (const auto& [need, count] : uses)
+      size += count * static_cast<double>(volume(need->box(rank)));
+    by_size.emplace(size, rank);
+  }
+  std::set<int> chosen = busiest_ranks(split.graph);
+  for (const int rank : by_size | std::views::values | std::views::take(sets_compiled))
+    chosen.insert(rank);
+  return {chosen.begin(), chosen.end()};
+}
+
+SplitGraph Survey::split_graph(const Arrangement& arrangement, const GraphRequest& request) const {
+  return prepare(model.try_out(request, arrangement.placement), backend_, arrangement.options);
+}
+
+SplitGraph Survey::heaviest(const Arrangement& arrangement) const {
+  return split_graph(arrangement, parts_of(main_request(), arrangement.micro_batch)[0].request);
+}
+
+Arrangement Survey::arrange(const Placement& placement) const {
+  return {placement,
+          {homes_for(model.try_out({Purpose::train, true, main_request().batch}, placement))}};
+}
+
+Estimate Survey::estimate(const Arrangement& arrangement) const {
+  std::map<int, std::vector<Program>> programs;
+  std::map<int, Duration> times;
+  for (const auto& [request, runs] : graphs_of({main_request()}, arrangement.micro_batch)) {
+    const SplitGraph split = split_graph(arrangement, request);
+    for (const int rank : busiest_ranks(split.graph)) {
+      const Duration once = predict(programs[rank].emplace_back(sketch(split, rank)), machine_);
+      times[rank].computing += static_cast<double>(runs) * once.computing;
+      times[rank].communicating += static_cast<double>(runs) * once.communicating;
+    }
+  }
+  Estimate worst{std::ranges::max(std::views::values(times), {}, &Duration::total)};
+  for (const auto& [rank, own] : programs) {
+    worst.bytes = std::max(worst.bytes, tilewise::planned_bytes(own));
+    worst.arena_bytes = std::max(worst.arena_bytes, own[0].arena_bytes);
+  }
+  return worst;
+}
+
+std::vector<Index> Survey::planned_bytes(const Arrangement& arrangement,
+                                         const std::vector<int>& ranks) const {
+  std::vector<SplitGraph> graphs;
+  for (const auto& [request, runs] : graphs_of(workload_, arrangement.micro_batch)) {
+    graphs.push_back(split_graph(arrangement, request));
+  }
+  const std::vector<Declaration> weights = declare_weights(model, arrangement);
+  std::vector<Index> bytes;
+  for (const int rank : ranks) {
+    std::vector<Program> programs(1);
+    for (const Declaration& variable : weights)
+      programs[0].buffers.push_back({variable.bytes(rank), variable});
+    for (const SplitGraph& split : graphs) programs.push_back(compile(split, backend_, rank));
+    bytes.push_back(tilewise::planned_bytes(programs));
+  }
+  return bytes;
+}
+
+Index Survey::peak_bytes(const Arrangement& arrangement) const {
+  return std::ranges::max(planned_bytes(arrangement, fullest_ranks(heaviest(arrangement))));
+}
+
+bool Survey::samples_are_independent() const {
+  Graph graph = model.try_out({Purpose::evaluate, main_request().is_training, main_request().batch},
+                              model.placement());
+  simplify(graph);
+  // Each tensor that has a sample axis must hand it on. Only the objective, which belongs to no
+  // layer, may sum over it.
+  std::vector<int> sample_axes(graph.value_count(), Split::uncut);
+  for (const Node& node : graph.nodes) {
+    const Signature signature = node.op->signature(NodeTypes(graph, node));
+    const ValueId result = node.results[0];
+    if (graph.hints[result].is_batch) sample_axes[result] = 0;
+    if (op_as<Input>(node) != nullptr && !graph.shape(result).empty()) sample_axes[result] = 0;
+    for (int i = 0; i < count_of(node.operands) && node.origin != 0; ++i) {
+      const int axis = sample_axes[node.operands[i]];
+      if (axis == Split::uncut) continue;
+      sample_axes[result] = follower(signature.results[0], signature.operands[i][axis].loop);
+      if (sample_axes[result] == Split::uncut) return false;
+    }
+  }
+  return true;
+}
+
+}  // namespace tilewise

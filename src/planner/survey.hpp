@@ -1,0 +1,52 @@
+#pragma once
+
+#include "planner/arrangement.hpp"
+#include "planner/cost_model.hpp"
+
+namespace tilewise {
+
+/// A quick look at the first request of a workload, on the ranks that have the most to do.
+struct Estimate {
+  Duration time;
+  /// Without the kernels' workspaces.
+  Index bytes = 0;
+  Index arena_bytes = 0;
+};
+
+/// The ranks whose memory stands for that of all. In a small job it is each of them. In a large one
+/// it is one from each of the fullest few sets of ranks whose tiles are equally large.
+std::vector<int> fullest_ranks(const SplitGraph& split);
+
+/// Works out what arrangements of one model would cost, without running them or communicating.
+class Survey {
+ public:
+  /// `workload` has every kind of mini-batch of the run, and the heaviest first.
+  Survey(Model& definition, const Backend& backend, std::vector<GraphRequest> workload,
+         Machine machine)
+      : model(definition), backend_(backend), workload_(std::move(workload)), machine_(machine) {}
+
+  /// Gives the weights their homes, and saves no memory.
+  Arrangement arrange(const Placement& placement) const;
+  Estimate estimate(const Arrangement& arrangement) const;
+  /// Exactly what each of `ranks` takes, for the whole workload.
+  std::vector<Index> planned_bytes(const Arrangement& arrangement,
+                                   const std::vector<int>& ranks) const;
+  /// The greatest of those, among the fullest ranks.
+  Index peak_bytes(const Arrangement& arrangement) const;
+
+  SplitGraph split_graph(const Arrangement& arrangement, const GraphRequest& request) const;
+  /// The first graph of the heaviest mini-batch.
+  SplitGraph heaviest(const Arrangement& arrangement) const;
+  const GraphRequest& main_request() const { return workload_.front(); }
+  /// True if no layer lets one sample of a mini-batch affect another.
+  bool samples_are_independent() const;
+
+  Model& model;
+
+ private:
+  const Backend& backend_;
+  std::vector<GraphRequest> workload_;
+  Machine machine_;
+};
+
+}  // namespace tilewise
