@@ -66,7 +66,20 @@ MODELS = [
     (on_x("operator_layer { ops {} }"), "unknown type"),
     (on_x("device_allocation: 'gpu' relu {}"), "Pass --device=cpu"),
     (on_x("datatype: FP16 relu {}"), "the data type FP16 is not supported yet"),
-    (on_x("grid_tag { value: 1 } relu {}"), "grid_tag"),
+    (on_x("grid_tag { value: -2 } relu {}"), "grid_tag is -2"),
+    (on_x("grid_tag {} parallel_strategy { grid_tag {} } relu {}"), "Keep one"),
+    (on_x("parallel_strategy { contraction_groups: 2 } relu {}"), "is for matmul layers"),
+    (on_x("group_norm { num_groups: 3 }"), "divides the 2 channels"),
+    (on_x("padding { mode: 'mirror' }"), '"replicate" or "circular"'),
+    (
+        on_x("padding { mode: 'reflect' after: 3 }"),
+        "too wide for axis 1 of 'x' (2x3x5). Use at most 2",
+    ),
+    (on_x("padding { before: -1 }"), "'before' is -1x-1"),
+    (on_x("upsample { upsample_mode: 'linear' }"), "'scale_factors_i' is 0"),
+    (on_x("upsample { upsample_mode: 'cubic' scale_factors_i: 2 }"), '"nearest" or "linear"'),
+    (layer("y", "x z", "dice_loss { use_labels: true }") + OTHER, "Give it the shape 1x3x5"),
+    (layer("y", "x x", "cross_grid_sum_slice {}"), "a child for each parent"),
     (data_layer("y", "labels"), "the data has no field 'labels'"),
     (on_x(DENSE % 2), "there are no weights 'w'"),
     (
@@ -77,7 +90,7 @@ MODELS = [
         "weights { name: 'w' initializer { value_initializer { values: 1 } } }" + on_x(DENSE % 2),
         "has 1 values, but layer 'y' needs 60",
     ),
-    ("weights { name: 'w' sharded: true }", "'sharded' is not supported yet"),
+    ("callback { clip_gradient_norm { weights: 'w' } }", "there are no weights 'w'"),
     ("weights { name: 'w' optimizer { rmsprop {} } }", "'rmsprop' is not supported yet"),
     (objective("x"), "needs one number per sample"),
     ("callback { check_metric { metric: 'm' } }", "there is no metric 'm'"),
@@ -182,6 +195,13 @@ def test_faults_in_the_data(readers, damage, expected):
         ("--split=depth=2", "needs 2 ranks, but the job has 1"),
         ("--split=dept=1", "cannot read 'dept=1'"),
         ("--split=", "--split"),
+        ("--split=depth=2000,width=2000", "limit of 1048576 ranks"),
+        ("--memory-limit=lots", "such as 8GiB"),
+        ("--memory-limit=0", "such as 8GiB"),
+        ("--memory-limit=1MiB", "more ranks would not be enough"),
+        ("--num-subgrids=2", "1 rank(s) cannot form 2 equal sub-grids"),
+        ("--ranks=4", "use 'mpirun -n 4 tilewise'"),
+        ("--trace=no/such/folder.json", "cannot write 'no/such/folder.json'"),
         ("--num_epoch=1", "Did you mean '--num_epochs'?"),
         ("--threads=0", "--threads"),
         ("--mini_batch_size=0", "mini_batch_size is 0"),
@@ -208,6 +228,10 @@ def test_many_ranks_give_one_message():
     assert "the job has 3" in message(experiment(data_layer()), "--split=depth=2", ranks=3)
     strategy = on_x("parallel_strategy { height_groups: 2 } relu {}")
     assert "does not fit 3 ranks" in message(experiment(data_layer() + strategy), ranks=3)
+    tagged = on_x("grid_tag { value: 3 } relu {}")
+    assert "with 3 or more" in message(
+        experiment(data_layer() + tagged), "--num-subgrids=2", ranks=2
+    )
 
 
 @pytest.mark.parametrize("failing", [{0}, {2}, {1, 2}])

@@ -96,9 +96,9 @@ def test_child_order_picks_slices_and_a_repeated_parent_counts_twice():
 def test_settings_without_effect_get_one_notice():
     text = WHOLE.replace("num_epochs", "super_steps: 3 num_epochs")
     Path("net.prototext").write_text(
-        text.replace("l2_norm2", "data_layout: 'model_parallel' l2_norm2")
+        text.replace("l2_norm2", "parallel_strategy { replications: 2 } l2_norm2")
     )
     done = tilewise("--prototext=net.prototext", "--num_io_threads=2", ranks=2)
     assert done.returncode == 0
-    for subject in ["super_steps", "--num_io_threads", "model_parallel"]:
+    for subject in ["super_steps", "--num_io_threads", "replications"]:
         assert done.stderr.count(subject) == 1

@@ -285,6 +285,79 @@ LAYERS = [
 ]
 
 
+def interpolated(x, factors, corners):
+    for axis, factor in enumerate(factors, 2):
+        n = x.shape[axis]
+        centres = (np.arange(n * factor) + 0.5) / factor - 0.5
+        places = np.linspace(0, n - 1, n * factor) if corners else centres
+        rows = np.array([np.interp(places, np.arange(n), unit) for unit in np.eye(n)])
+        x = np.moveaxis(np.tensordot(x, rows, (axis, 0)), -1, axis)
+    return x
+
+
+def dice(p, t, smooth=1e-5, power=1):
+    overlap, sizes = (p * t).sum((2, 3)), (p**power + t**power).sum((2, 3))
+    return 1 - ((2 * overlap + smooth) / (sizes + smooth)).mean(1, keepdims=True)
+
+
+def padding_row(mode, numpy_mode):
+    body = f"padding {{ mode: '{mode}' before: [2, 0] after: [5, 3] }}"
+    return body, [X], np.pad(X, [(0, 0), (0, 0), (2, 5), (0, 3)], numpy_mode)
+
+
+LINEAR = "upsample {{ upsample_mode: 'linear' has_vectors: true scale_factors: {} {} }}"
+SCALE, BIAS = V[:4, None, None], V[2:, None, None]
+HOT = np.arange(4)[:, None, None] == LABELS
+SURPRISE = -np.log(softmax(X, 1))
+VOLUME_LAYERS = [
+    (
+        "group_norm { num_groups: 2 scale: true bias: true }",
+        [X],
+        normalized(X.reshape(3, 2, -1), 2).reshape(X.shape) * SCALE + BIAS,
+        [SCALE, BIAS],
+    ),
+    (
+        "instance_norm { scale: true bias: true }",
+        [X],
+        normalized(X, (2, 3)) * SCALE + BIAS,
+        [SCALE, BIAS],
+    ),
+    ("upsample { upsample_mode: 'nearest' scale_factors_i: 3 }", [X], X.repeat(3, 2).repeat(3, 3)),
+    (LINEAR.format(3, ""), [X[:, 0]], interpolated(X[:, 0], [3], False)),
+    (LINEAR.format([2, 3], "align_corners: true"), [X], interpolated(X, [2, 3], True)),
+    (LINEAR.format([2, 1, 4], ""), [X[:, None]], interpolated(X[:, None], [2, 1, 4], False)),
+    padding_row("zero", "constant"),
+    padding_row("reflect", "reflect"),
+    padding_row("replicate", "edge"),
+    padding_row("circular", "wrap"),
+    ("prelu {}", [X], np.where(X > 0, X, 0.25 * X)),
+    ("prelu { per_channel: true }", [X], np.where(X > 0, X, SCALE * X), [SCALE]),
+    (
+        "cross_entropy { from_logits: true mean: true }",
+        [X, abs(Y)],
+        per_sample(abs(Y) * SURPRISE) / 30,
+    ),
+    (
+        "cross_entropy { use_labels: true from_logits: true mean: true }",
+        [X, LABELS],
+        per_sample(HOT * SURPRISE) / per_sample(HOT),
+    ),
+    ("dice_loss { use_labels: true }", [softmax(X, 1), LABELS], dice(softmax(X, 1), HOT)),
+    (
+        "dice_loss { skip_background: true squared: true smooth { value: 1 } }",
+        [X, Y],
+        dice(X[:, 1:], Y[:, 1:], 1, 2),
+    ),
+    ("cross_grid_sum {}", [X, Y], X + Y),
+]
+
+
+@pytest.mark.parametrize("row", VOLUME_LAYERS, ids=lambda row: row[0][:40])
+def test_volume_layer_whole_and_split(row):
+    check(*row)
+    check(*row, flags=["--split=height=2,width=2", "--poison"], ranks=4)
+
+
 @pytest.mark.parametrize("row", LAYERS, ids=lambda row: row[0][:40])
 def test_layer(row):
     check(*row)

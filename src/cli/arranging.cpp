@@ -52,11 +52,12 @@ Brief brief_of(const Options& options, const Job& job, int threads, Notices& not
   const bool has_strategies = std::ranges::any_of(experiment.root.model().layer(), has_strategy);
   if (options.memory_limit) {
     const auto note = [&](std::string_view what) {
-      notices.add("{} holds whole weights on each rank, which --memory-limit does not cover", what);
+      notices.add("{} holds whole tensors on each rank, which --memory-limit does not cover", what);
     };
     if (options.write_experiment) note("--write-experiment");
     for_each_callback(experiment, [&](const proto::Callback& spec) {
-      if (spec.has_check_gradients() || spec.has_dump_gradients()) note(choice_of(spec).name);
+      if (spec.has_check_gradients() || spec.has_dump_gradients() || spec.has_dump_outputs())
+        note(choice_of(spec).name);
     });
   }
   return {.chooses_split =

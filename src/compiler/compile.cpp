@@ -50,7 +50,7 @@ SplitGraph prepare(Graph graph, const Backend& backend, const CompileOptions& op
   Homes homes = options.homes ? *options.homes : choose_homes(graph);
   if (options.budget) {
     recompute(graph, partition(graph, homes), *options.budget);
-    simplify(graph);
+    remove_dead_nodes(graph);
   }
   verify(graph);
   Partition tilings = partition(graph, homes);

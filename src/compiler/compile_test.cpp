@@ -10,13 +10,6 @@
 namespace tilewise::testing {
 namespace {
 
-template <class Action> std::vector<Step> steps_of(const Program& program) {
-  std::vector<Step> found = program.steps;
-  std::erase_if(found,
-                [](const Step& step) { return !std::holds_alternative<Action>(step.action); });
-  return found;
-}
-
 std::string chain_of(const std::vector<std::string>& operators) {
   std::string text;
   for (const std::string& name : operators) {

@@ -147,9 +147,9 @@ Accumulation Emitter::start_accumulating(const Tile& terms, const Distribution& 
   const auto [sends, receives] = plan_exchange(from, to, rank_);
   const DType dtype = terms.layout.dtype;
   const Box owned = to.box(rank_);
-  // Ranks that end up with copies of one box must add in the same order to get the same bits.
-  const bool in_place =
-      contains(terms.layout.box, owned) && !(from.is_partial() && to.copies() > 1);
+  // Partial terms are far larger than their total. Ranks that end up with copies of it must also
+  // add in the same order to get the same bits.
+  const bool in_place = contains(terms.layout.box, owned) && !from.is_partial();
   std::vector<int> peers;
   std::vector<Box> boxes;
   for (const auto& [peer, box] : receives) {
@@ -170,8 +170,11 @@ Tile Emitter::accumulate(const Accumulation& started) {
   const auto& [start, terms, addends, owned, order, in_place] = started;
   if (start) wait(*start);
   Tile total = in_place ? terms.part(owned) : allocate(terms.layout.dtype, owned, order);
-  if (!in_place) fill(total, 0);
-  for (const Tile& addend : addends) add(addend, total.part(addend.layout.box));
+  const bool first_fills = !in_place && !addends.empty() && addends[0].layout.box == owned;
+  if (first_fills) copy(addends[0], total);
+  if (!first_fills && !in_place) fill(total, 0);
+  for (const Tile& addend : std::span(addends).subspan(first_fills ? 1 : 0))
+    add(addend, total.part(addend.layout.box));
   return total;
 }
 

@@ -1,9 +1,11 @@
 #include "base/error.hpp"
+#include "comm/mpi.hpp"
+#include "layers/registry.hpp"
 #include "ops/conv.hpp"
 #include "ops/map.hpp"
 #include "ops/parameter.hpp"
 #include "ops/pool.hpp"
-#include "support/network.hpp"
+#include "support/random_network.hpp"
 
 namespace tilewise::testing {
 namespace {
@@ -57,123 +59,118 @@ TEST_CASE("a tile of one column is made contiguous for a kernel that needs it") 
   check_against_reference(graph, DType::f32);
 }
 
-/// Grows a network by random layers that fit its last one.
-class RandomNetwork {
- public:
-  RandomNetwork(Dice& dice, DType dtype, int strategy_ranks)
-      : net(dtype), dice_(dice), ranks_(strategy_ranks) {
-    shape_ = dice.shape(static_cast<int>(dice.between(2, 4)), 7);
-    last_ = net.input(shape_);
-    for (Index layers = dice.between(2, 5); layers > 0 && entries(shape_) < 1500; --layers) {
-      grow();
-      shape_ = net.output_shape();
-    }
+TEST_CASE("splits that have tripped up other tools match the reference") {
+  const std::string strided = "{ out_channels: 5 kernel_size: 3 stride: 2 padding: 1 }";
+  const struct {
+    const char* why;
+    Index samples;
+    Shape sample;
+    std::string layer;
+    Mesh mesh;
+  } cases[] = {
+      {"batch norm with a rank that has no samples",
+       2,
+       {3, 4},
+       "batch_normalization {}",
+       {.sample = 3}},
+      {"the same, beside a spatial split",
+       1,
+       {3, 5, 4},
+       "batch_normalization {}",
+       {.sample = 2, .height = 2}},
+      {"stride 2 with samples and filters",
+       3,
+       {3, 5, 6, 7},
+       "convolution " + strided,
+       {.sample = 2, .filter = 2}},
+      {"its adjoint", 3, {3, 3, 4}, "deconvolution " + strided, {.sample = 2, .filter = 3}},
+      {"channels, filters and space",
+       1,
+       {3, 9, 4},
+       "convolution " + strided,
+       {.channel = 2, .filter = 2, .height = 2}},
+      {"an axis split one way", 2, {2, 6, 5}, "convolution " + strided, {.height = 1, .width = 2}},
+      {"an axis of one entry", 2, {2, 1, 5}, "convolution " + strided, {.height = 2, .width = 2}},
+      {"one entry per tile under circular padding",
+       1,
+       {2, 4, 2},
+       "padding { mode: 'circular' before: 1 after: [3, 2] }",
+       {.height = 4, .width = 2}},
+      {"a reflection that passes the neighbour",
+       1,
+       {2, 5},
+       "padding { mode: 'reflect' before: 4 after: 3 }",
+       {.width = 5}},
+      {"groups that straddle the channel tiles",
+       2,
+       {6, 5},
+       "group_norm { num_groups: 2 scale: true }",
+       {.channel = 4, .width = 2}},
+  };
+  for (const auto& c : cases) {
+    INFO(std::string(c.why));
+    Network net;
+    net.add({net.add({net.input(c.sample)}, "elu {}")}, c.layer);
+    Graph graph = net.graph(c.samples, c.mesh.ranks(), c.mesh);
+    output_with_gradients(last_output(graph));
+    check_against_reference(graph, DType::f32);
   }
+}
 
+TEST_CASE("a split layer feeds two unsplit ones") {
   Network net;
+  const std::string split = net.add({net.input({2, 9, 6})},
+                                    "parallel_strategy { height_groups: 2 width_groups: 2 } "
+                                    "convolution { out_channels: 3 kernel_size: 3 }");
+  net.add({net.add({split}, "elu {}"),
+           net.add({split}, "convolution { out_channels: 3 kernel_size: 1 }")},
+          "hadamard {}");
+  Graph graph = net.graph(3, 4, std::nullopt);
+  output_with_gradients(last_output(graph));
+  check_against_reference(graph, DType::f32);
+}
 
- private:
-  std::string add(const std::vector<std::string>& parents, const std::string& body) {
-    const Mesh mesh = dice_.mesh(ranks_);
-    return last_ = net.add(
-               parents, fmt::format("{} parallel_strategy {{ channel_groups: {} depth_groups: {} "
-                                    "height_groups: {} width_groups: {} }}",
-                                    body, mesh.channel, mesh.depth, mesh.height, mesh.width));
-  }
+TEST_CASE("group norm on uneven tiles keeps its digits where the mean is 1000 deviations") {
+  Network net;
+  net.add({net.input({4, 7, 11, 5})}, "group_norm { num_groups: 2 scale: true bias: true }");
+  Graph graph = net.graph(2, 6, Mesh{.depth = 2, .height = 3});
+  output_with_gradients(last_output(graph));
+  Bindings bindings = random_bindings(graph);
+  for (double& x : bindings["x0"].values) x = static_cast<float>(1000 + x * std::sqrt(3));
+  const std::vector<Array> expected = run_reference(graph, bindings);
+  const std::vector<Array> actual = run_split(graph, bindings);
+  // A float holds the mean to 6e-5 deviations. Summing raw squares would be wrong by a tenth.
+  for (int i = 0; i < count_of(expected); ++i) check_close(actual[i], expected[i], 3e-4);
+}
 
-  void grow() {
-    const int rank = count_of(shape_);
-    const std::string x = last_;
-    const Index axis = dice_.between(0, rank - 1);
-    switch (dice_.between(0, 13)) {
-      case 0:
-      case 1:
-      case 2:
-      case 3: add_windows(); break;
-      case 4: add({x}, fmt::format("permute {{ axes: {} }}", dice_.permutation(rank))); break;
-      case 5: add({x}, fmt::format("tessellate {{ dims: {} }}", dice_.shape(rank, 8))); break;
-      case 6:
-        add({x}, fmt::format("reshape {{ dims: {} }}", select(shape_, dice_.permutation(rank))));
-        break;
-      case 7:
-        add({add({x}, "elu {}"), x}, fmt::format("concatenation {{ axis: {} }}", axis));
-        break;
-      case 8:
-        add({x}, fmt::format("slice {{ axis: {} slice_points: [{}, {}] }}", axis,
-                             dice_.between(0, shape_[axis] - 1), shape_[axis]));
-        add({last_}, "identity {}");
-        break;
-      case 9:
-        add({x}, fmt::format("channelwise_fully_connected {{ output_channel_dims: {} transpose {{ "
-                             "value: {} }} }}",
-                             dice_.shape(static_cast<int>(dice_.between(1, 3)), 4), dice_.flip()));
-        break;
-      case 10:
-        add({x, add({x}, "elu {}")},
-            rank > 3 ? "hadamard {}"
-                     : dice_.pick<std::string>(
-                           {"matmul { transpose_a: true }", "matmul { transpose_b: true }"}));
-        break;
-      case 11:
-        add({x, add({add({x}, "fully_connected { num_neurons: 5 }")},
-                    fmt::format("hint_layer: '{}' fully_connected {{ has_bias: true }}", x))},
-            "sum {}");
-        break;
-      case 12:
-        add({x}, fmt::format("channelwise_softmax {{ dim: {} single_dim_mode: {} }}", axis,
-                             dice_.flip()));
-        break;
-      default:
-        add({x}, dice_.pick<std::string>(
-                     {"batch_normalization { epsilon: 0.01 }", "dropout { keep_prob: 0.7 }",
-                      "layer_norm { start_dim: 1 scale: true epsilon { value: 0.01 } }"}));
-    }
-  }
-
-  void add_windows() {
-    const Index kind = dice_.between(0, 2);
-    Shape size;
-    Shape stride;
-    Shape pad;
-    for (const Index extent : drop_front(shape_)) {
-      const Index drawn = dice_.between(1, shape_.size() > 3 ? 3 : 7);
-      pad.push_back(dice_.between(0, (drawn - 1) / 2));
-      size.push_back(std::min(drawn, extent + 2 * pad.back()));
-      stride.push_back(dice_.between(1, kind == 1 ? 2 : 3));
-    }
-    if (kind == 2) {
-      add({last_}, fmt::format("pooling {{ pool_mode: 'average' has_vectors: true pool_dims: {} "
-                               "pool_strides: {} pool_pads: {} }}",
-                               size, stride, pad));
-      return;
-    }
-    const Index groups = dice_.flip() ? 1 : shape_[0];
-    add({last_}, fmt::format("{} {{ out_channels: {} groups {{ value: {} }} kernel_size: {} "
-                             "stride: {} padding: {} }}",
-                             kind == 0 ? "convolution" : "deconvolution",
-                             groups * dice_.between(1, 2), groups, size, stride, pad));
-  }
-
-  Dice& dice_;
-  int ranks_;
-  Shape shape_;
-  std::string last_;
-};
+void check_random_case(int seed, int ranks, Communicator* world = nullptr) {
+  const RandomCase c(seed, ranks);
+  INFO(fmt::format("seed {}: {}", seed, c.describe()));
+  check_against_reference(c.graph(), c.dtype, {.compile = c.options, .world = world});
+}
 
 TEST_CASE("random networks on random meshes match the reference") {
-  for (int seed = 0; seed < 600; ++seed) {
-    Dice dice(seed);
-    const DType dtype = dice.flip() ? DType::f32 : DType::f64;
-    const int ranks = dice.pick<int>({1, 2, 3, 4, 5, 6, 8});
-    const Index samples = dice.between(1, 4);
-    const std::optional<Mesh> split = dice.flip() ? std::optional(dice.mesh(ranks)) : std::nullopt;
-    const Network net = RandomNetwork(dice, dtype, split ? 1 : ranks).net;
-    INFO(fmt::format("seed {}: {} samples on {} ranks, {}\n{}", seed, samples, ranks,
-                     split ? format_mesh(*split) : "by strategy", net.text()));
-    Graph graph = net.graph(samples, ranks, split);
-    output_with_gradients(last_output(graph));
-    check_against_reference(graph, dtype);
+  for (int seed = 0; seed < 1000; ++seed) check_random_case(seed, 1 + seed / 2 % 8);
+}
+
+TEST_CASE("the random networks have every layer") {
+  std::string all;
+  for (int seed = 0; seed < 300; ++seed) all += RandomCase(seed, 1).net.text();
+  for (const auto& choice : all_layer_kinds()) {
+    const auto* kinds = proto::Layer::descriptor()->oneof_decl(0);
+    for (int i = 0; i < kinds->field_count(); ++i) {
+      if (kinds->field(i)->message_type() != choice.settings) continue;
+      const std::string name(kinds->field(i)->name());
+      CHECK_MESSAGE(all.find(fmt::format(" {} {{", name)) != std::string::npos, name);
+    }
   }
+}
+
+// tests/test_splits.py starts this under mpirun.
+TEST_CASE("random networks match the reference under MPI" * doctest::skip()) {
+  const auto world = MpiCommunicator::create();
+  REQUIRE(world->size() > 1);
+  for (int seed = 5000; seed < 5100; ++seed) check_random_case(seed, world->size(), world.get());
 }
 
 }  // namespace

@@ -40,6 +40,8 @@ void fold_reshapes(Graph& graph) {
   }
 }
 
+}  // namespace
+
 void remove_dead_nodes(Graph& graph) {
   std::vector<bool> live(graph.value_count(), false);
   for (const ValueId value : graph.outputs) live[value] = true;
@@ -53,8 +55,6 @@ void remove_dead_nodes(Graph& graph) {
   }
   std::erase_if(graph.nodes, is_dead);
 }
-
-}  // namespace
 
 void simplify(Graph& graph) {
   remove_composites(graph);

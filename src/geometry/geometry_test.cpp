@@ -26,9 +26,23 @@ TEST_CASE("a window reaches the inputs that its outputs read") {
 
 TEST_CASE("mesh axes that a sample lacks take samples") {
   const Mesh mesh{.depth = 2, .width = 3};
-  CHECK(split_by_name(mesh, {4, 1, 8, 8, 8}) == Split{mesh, {0, -1, 2, -1, 4}});
-  CHECK(split_by_name(mesh, {4, 8}) == Split{{.sample = 2, .width = 3}, {0, -1, -1, -1, 1}});
-  CHECK(split_by_name(mesh, {4, 1}) == Split{{.sample = 6}, {0, -1, -1, -1, -1}});
+  CHECK(split_by_name(mesh, {4, 1, 8, 8, 8}) == Split{mesh, {0, -1, -1, 2, -1, 4}});
+  CHECK(split_by_name(mesh, {4, 8}) == Split{{.sample = 2, .width = 3}, {0, -1, -1, -1, -1, 1}});
+  CHECK(split_by_name(mesh, {4, 1}) == Split{{.sample = 6}, {0, -1, -1, -1, -1, -1}});
+}
+
+TEST_CASE("channel and filter ranks stand in for each other") {
+  const Mesh mesh{.channel = 2, .filter = 3};
+  CHECK(split_by_name(mesh, {4, 12, 8}).parts(1) == 6);
+  CHECK(split_by_name(mesh, {4, 1, 8}).parts(2) == 6);
+  CHECK(split_by_name(mesh, {4, 12, 8}, 2) == Split{mesh, {0, 1, 2, -1, -1, -1}});
+}
+
+TEST_CASE("even pieces do not overflow at the limits") {
+  const Pieces pieces(max_entries, 1 << 20);
+  CHECK(pieces[(1 << 20) - 1] == Interval{max_entries - (1 << 28), max_entries});
+  CHECK(pieces.meeting({max_entries - (1 << 28) - 1, max_entries}) ==
+        std::vector{(1 << 20) - 2, (1 << 20) - 1});
 }
 
 TEST_CASE("an exchange delivers each needed entry once, and every send has its receive") {
@@ -38,7 +52,10 @@ TEST_CASE("an exchange delivers each needed entry once, and every send has its r
     const int ranks = dice.pick<int>({2, 3, 4, 6, 8});
     const Shape shape = dice.shape(4, 5);
     const auto random_distribution = [&] {
-      Split split = split_by_name(dice.mesh(ranks), shape);
+      const auto members = static_cast<int>(dice.flip() ? ranks : dice.between(1, ranks));
+      Mesh mesh = dice.mesh(members);
+      mesh.first = static_cast<int>(dice.between(0, ranks - members));
+      Split split = dice.flip() ? split_by_name(mesh, shape) : shard(mesh, shape);
       split.axes[dice.between(0, mesh_rank - 1)] = Split::uncut;
       return Distribution::even(shape, split);
     };

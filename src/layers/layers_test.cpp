@@ -62,6 +62,18 @@ const std::vector<Row>& rows() {
       {{image}, "batch_normalization { statistics_group_size: 1 }"},
       {{image}, "layer_norm { scale: true bias: true start_dim: -2 }"},
       {{image}, "instance_norm {}"},
+      {{image}, "instance_norm { scale: true bias: true }"},
+      {{{6, 3, 4}}, "group_norm { num_groups: 3 scale: true bias: true }"},
+      {{{4}}, "group_norm { num_groups: 1 }"},
+      {{image}, "upsample { upsample_mode: 'nearest' has_vectors: true scale_factors: [2, 3] }"},
+      {{{2, 5}}, "upsample { upsample_mode: 'linear' scale_factors_i: 3 align_corners: true }"},
+      {{{2, 3, 1, 4}}, "upsample { upsample_mode: 'linear' scale_factors_i: 2 }"},
+      {{image}, "padding { before: [2, 0] after: 1 }"},
+      {{image}, "padding { mode: 'reflect' before: 3 after: [4, 0] }"},
+      {{{2, 3, 1, 4}}, "padding { mode: 'replicate' before: 2 after: 5 }"},
+      {{image}, "padding { mode: 'circular' before: [1, 4] after: [5, 0] }"},
+      {{image}, "prelu {}"},
+      {{image}, "prelu { per_channel: true }"},
       {{image}, "dropout { keep_prob: 0.6 }"},
       {{image}, "relu {}"},
       {{image}, "leaky_relu {}"},
@@ -74,6 +86,10 @@ const std::vector<Row>& rows() {
       {{image}, "channelwise_softmax { dim: -1 single_dim_mode: true }"},
       {{image, image}, "cross_entropy {}", Gradient::is_derivative, "softmax {}"},
       {{image, {1, 5, 4}}, "cross_entropy { use_labels: true }", Gradient::is_derivative, "softmax {}"},
+      {{image, image}, "cross_entropy { from_logits: true mean: true }"},
+      {{image, {1, 5, 4}}, "cross_entropy { use_labels: true from_logits: true mean: true }"},
+      {{image, image}, "dice_loss { squared: true skip_background: true }"},
+      {{image, {1, 5, 4}}, "dice_loss { use_labels: true }", Gradient::is_derivative, "softmax {}"},
       {{image, image}, "mean_squared_error {}"},
       {{image, image}, "mean_absolute_error {}"},
       {{{2}, {2}}, "categorical_accuracy {}"},
@@ -84,6 +100,8 @@ const std::vector<Row>& rows() {
       {{image, {60}}, fmt::format("operator_layer {{ {} {} {} }}", op("Gelu"), op("Multiply"), op("MaxConstant", "constant: -0.1"))},
       {{image, image, image}, fmt::format("operator_layer {{ {} }}", op("Select", "epsilon: 0.5"))},
       {{image, image, image}, "sum {}"},
+      {{image, image}, "cross_grid_sum {}"},
+      {{image}, "cross_grid_sum_slice {}"},
       {{image, image}, "hadamard {}"},
       {{image, image}, "weighted_sum { scaling_factors: [2, -3] }"},
       {{image}, "identity {}"},
@@ -109,8 +127,13 @@ Network network_of(const Row& row, DType dtype) {
 }
 
 void check_under_splits(const Network& net, DType dtype) {
-  const std::vector<Mesh> meshes = {
-      {}, {.sample = 4}, {.channel = 2}, {.sample = 2, .height = 3}, {.depth = 2, .width = 2}};
+  const std::vector<Mesh> meshes = {{},
+                                    {.sample = 4},
+                                    {.channel = 2},
+                                    {.sample = 2, .height = 3},
+                                    {.depth = 2, .width = 2},
+                                    {.filter = 3},
+                                    {.channel = 2, .filter = 2}};
   for (const Mesh& mesh : meshes) {
     INFO(format_mesh(mesh), " in ", std::string(name_of(dtype)));
     Graph graph = net.graph(3, mesh.ranks(), mesh);

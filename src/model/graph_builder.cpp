@@ -149,8 +149,9 @@ Graph GraphBuilder::build() && {
   }
   graph_.current_origin = 0;
   graph_.current_phase = Phase::forward;
-  for (const std::string& name : request_.layers)
-    graph_.output(output_of(model_.wiring_.find(name), 0));
+  for (const std::string& name : request_.layers) {
+    for (const Value output : outputs_[model_.wiring_.find(name)]) graph_.output(output);
+  }
   return std::move(graph_);
 }
 

@@ -12,6 +12,7 @@ std::unique_ptr<Callback> make_one(const proto::Callback& spec, const CallbackSe
     case Kind::kCheckMetric: return make_callback(spec.check_metric(), setup);
     case Kind::kCheckGradients: return make_callback(spec.check_gradients(), setup);
     case Kind::kDumpGradients: return make_callback(spec.dump_gradients(), setup);
+    case Kind::kDumpOutputs: return make_callback(spec.dump_outputs(), setup);
     case Kind::kClipGradientNorm: return std::make_unique<Callback>();  // It is part of the graph.
     case Kind::kMemoryProfiler:
     case Kind::kGpuMemoryUsage:

@@ -23,6 +23,8 @@ class Callback {
 
   virtual void on_train_begin(Run& /*run*/) {}
   virtual void on_pass_begin(Run& /*run*/, const Pass& /*pass*/) {}
+  /// Before the mini-batch at these places of any pass.
+  virtual void on_step_begin(Run& /*run*/, const Pass& /*pass*/, Interval /*places*/) {}
   /// After a training step, with its graph's outputs.
   virtual void on_step_end(Run& /*run*/, const Pass& /*pass*/,
                            const std::vector<Array>& /*outputs*/) {}
@@ -52,6 +54,9 @@ std::unique_ptr<Callback> make_callback(const proto::Callback::CallbackCheckGrad
                                         const CallbackSetup&);
 
 std::unique_ptr<Callback> make_callback(const proto::Callback::CallbackDumpGradients&,
+                                        const CallbackSetup&);
+
+std::unique_ptr<Callback> make_callback(const proto::Callback::CallbackDumpOutputs&,
                                         const CallbackSetup&);
 
 /// The experiment's callbacks. Those that are not implemented are refused by name.

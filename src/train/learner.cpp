@@ -30,21 +30,42 @@ Plan& Learner::plan(const GraphRequest& request) {
       .first->second;
 }
 
+const Plan& Learner::run_part(const Part& part, Mode mode, Interval places) {
+  const auto feed = [&](const std::string& name, const Shape& shape, const Layout& box,
+                        std::byte* target) {
+    if (name == step_input || name == first_sample_input) {
+      const auto count = static_cast<double>(name == step_input ? step : part.samples.begin);
+      std::memcpy(target, &count, sizeof count);
+    } else {
+      data.samplers.at(mode).read(name, places.begin + part.samples.begin, shape, box, target);
+    }
+  };
+  Plan& chosen = plan(part.request);
+  chosen.run(std::cref(feed));
+  return chosen;
+}
+
+std::vector<Array> Learner::outputs_of(const Names& layers, Mode mode, Interval places) {
+  const int first = 1 + count_of(model.metrics());
+  std::vector<Array> outputs;
+  for (const Part& part : parts_of({Purpose::evaluate, mode == Mode::train, places.size(), layers},
+                                   arrangement_.micro_batch)) {
+    const Plan& chosen = run_part(part, mode, places);
+    outputs.resize(chosen.program().outputs.size() - first);
+    for (int i = 0; i < count_of(outputs); ++i) {
+      const Array some = chosen.output(first + i);
+      outputs[i] = {joined({part.samples.end}, drop_front(some.shape)),
+                    joined(std::move(outputs[i].values), some.values)};
+    }
+  }
+  return outputs;
+}
+
 std::vector<Array> Learner::run(Purpose purpose, Mode mode, Interval places) {
   std::vector<Array> outputs;
   for (const Part& part :
        parts_of({purpose, mode == Mode::train, places.size()}, arrangement_.micro_batch)) {
-    const auto feed = [&](const std::string& name, const Shape& shape, const Layout& box,
-                          std::byte* target) {
-      if (name == step_input || name == first_sample_input) {
-        const auto count = static_cast<double>(name == step_input ? step : part.samples.begin);
-        std::memcpy(target, &count, sizeof count);
-      } else {
-        data.samplers.at(mode).read(name, places.begin + part.samples.begin, shape, box, target);
-      }
-    };
-    Plan& chosen = plan(part.request);
-    chosen.run(std::cref(feed));
+    const Plan& chosen = run_part(part, mode, places);
     // Each part's outputs are means over its own samples. Those of an update come after them.
     const double share =
         static_cast<double>(part.samples.size()) / static_cast<double>(places.size());

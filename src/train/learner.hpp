@@ -21,6 +21,9 @@ class Learner {
   /// Runs the samples at some places of a pass, and returns the graph's outputs for all of them.
   std::vector<Array> run(Purpose purpose, Mode mode, Interval places);
 
+  /// Each output of each of some layers, for those samples.
+  std::vector<Array> outputs_of(const Names& layers, Mode mode, Interval places);
+
   Model& model;
   Data& data;
   Runtime& runtime;
@@ -29,6 +32,7 @@ class Learner {
 
  private:
   Plan& plan(const GraphRequest& request);
+  const Plan& run_part(const Part& part, Mode mode, Interval places);
 
   Arrangement arrangement_;
   std::map<GraphRequest, Plan> plans_;

@@ -33,6 +33,7 @@ void Trainer::run_pass(Mode mode, Index epoch) {
   double elapsed = 0;
   for (Index index = 0; index < learner_.data.batches(mode); ++index) {
     const Interval places = learner_.data.batch(mode, index);
+    for (const auto& callback : job_.callbacks) callback->on_step_begin(run_, pass, places);
     const std::vector<Array> outputs = learner_.run(purpose_of(mode), mode, places);
     pass.samples += places.size();
     for (int i = 0; i < count_of(pass.sums); ++i) {

@@ -22,11 +22,11 @@ namespace tilewise::testing {
 namespace {
 
 std::vector<Array> run_rank(const Graph& graph, Bindings& bindings, Communicator& self,
-                            int threads) {
-  const auto backend = make_cpu_backend(threads);
+                            const RunOptions& options) {
+  const auto backend = make_cpu_backend(options.threads);
   Runtime runtime(*backend, self);
   runtime.poison = true;
-  Plan plan(runtime, graph);
+  Plan plan(runtime, graph, options.compile);
   std::vector<std::string> variables;
   for (const Buffer& buffer : plan.program().buffers) {
     if (buffer.variable) variables.push_back(buffer.variable->name);
@@ -44,11 +44,14 @@ std::vector<Array> run_rank(const Graph& graph, Bindings& bindings, Communicator
   };
   // The second run shows that the first left nothing behind.
   for (int run = 0; run < 2; ++run) {
-    for (const std::string& name : variables)
-      runtime.variables.write(name, bindings.at(name).values);
+    for (const std::string& name : variables) {
+      runtime.variables.fill(name, [&](Index first, std::span<double> values) {
+        std::copy_n(bindings.at(name).values.begin() + first, values.size(), values.begin());
+      });
+    }
     plan.run(feed);
   }
-  for (const std::string& name : variables) bindings[name] = runtime.variables.read(name);
+  for (const std::string& name : variables) bindings[name] = runtime.read(name);
   std::vector<Array> outputs;
   outputs.reserve(graph.outputs.size());
   for (int i = 0; i < count_of(graph.outputs); ++i) outputs.push_back(plan.output(i));
@@ -73,10 +76,8 @@ Axes Dice::permutation(int rank) {
 
 Mesh Dice::mesh(int ranks) {
   Mesh grid;
-  for (int factor = 2; ranks > 1; ++factor) {
-    for (; ranks % factor == 0; ranks /= factor)
-      grid[static_cast<int>(between(0, mesh_rank - 1))] *= factor;
-  }
+  for (const int factor : prime_factors(ranks))
+    grid[static_cast<int>(between(0, mesh_rank - 1))] *= factor;
   return grid;
 }
 
@@ -122,11 +123,12 @@ std::vector<std::string> output_with_gradients(Value y) {
   return names;
 }
 
-std::vector<Array> run_split(const Graph& graph, Bindings& bindings, int threads) {
+std::vector<Array> run_split(const Graph& graph, Bindings& bindings, const RunOptions& options) {
+  if (options.world != nullptr) return run_rank(graph, bindings, *options.world, options);
   std::vector<std::vector<Array>> outputs(graph.ranks());
   std::vector<Bindings> states(graph.ranks(), bindings);
   run_in_process(graph.ranks(), [&](Communicator& self) {
-    outputs[self.rank()] = run_rank(graph, states[self.rank()], self, threads);
+    outputs[self.rank()] = run_rank(graph, states[self.rank()], self, options);
   });
   for (int rank = 1; rank < graph.ranks(); ++rank) {
     for (int i = 0; i < count_of(graph.outputs); ++i) {
@@ -139,8 +141,9 @@ std::vector<Array> run_split(const Graph& graph, Bindings& bindings, int threads
   return outputs[0];
 }
 
-Program program_of(const Graph& graph, int rank) {
-  return compile(graph, *make_cpu_backend(1), rank);
+Program program_of(const Graph& graph, int rank, const CompileOptions& options) {
+  const auto backend = make_cpu_backend(1);
+  return compile(prepare(graph, *backend, options), *backend, rank);
 }
 
 void check_close(const Array& actual, const Array& expected, double tolerance) {
@@ -159,14 +162,14 @@ void check_close(const Array& actual, const Array& expected, double tolerance) {
   CHECK_MESSAGE(difference.empty(), difference);
 }
 
-void check_against_reference(const Graph& graph, DType dtype, RunOptions options) {
+void check_against_reference(const Graph& graph, DType dtype, const RunOptions& options) {
   const double tolerance = dtype == DType::f32 ? 1e-4 : 1e-11;
   Bindings expected_state = random_bindings(graph);
   const Bindings start = expected_state;
   const std::vector<Array> expected = run_reference(graph, expected_state);
   const auto check = [&] {
     Bindings state = start;
-    const std::vector<Array> actual = run_split(graph, state, options.threads);
+    const std::vector<Array> actual = run_split(graph, state, options);
     for (int output = 0; output < count_of(expected); ++output) {
       CAPTURE(output);
       check_close(actual[output], expected[output], tolerance);

@@ -5,7 +5,8 @@
 
 #include <doctest/doctest.h>
 
-#include "compiler/program.hpp"
+#include "comm/communicator.hpp"
+#include "compiler/compile.hpp"
 #include "ops/reference.hpp"
 
 namespace tilewise::testing {
@@ -42,23 +43,34 @@ Bindings random_bindings(const Graph& graph);
 /// to each input and variable. Returns the names of those.
 std::vector<std::string> output_with_gradients(Value y);
 
-/// Runs on the CPU, on as many in-process ranks as the graph's mesh has, with dead memory poisoned.
-/// Checks that all ranks agree to the bit, and applies the updates to `bindings`.
-std::vector<Array> run_split(const Graph& graph, Bindings& bindings, int threads = 1);
+struct RunOptions {
+  int threads = 1;
+  bool every_instruction_set = false;
+  CompileOptions compile;
+  /// The ranks of a real job, in place of in-process ones.
+  Communicator* world = nullptr;
+};
+
+/// Runs on the CPU, on as many ranks as the graph's mesh has, with dead memory poisoned. Checks
+/// that in-process ranks agree to the bit, and applies the updates to `bindings`.
+std::vector<Array> run_split(const Graph& graph, Bindings& bindings,
+                             const RunOptions& options = {});
 
 /// One rank's program for the CPU.
-Program program_of(const Graph& graph, int rank = 0);
+Program program_of(const Graph& graph, int rank = 0, const CompileOptions& options = {});
+
+template <class Action> std::vector<Step> steps_of(const Program& program) {
+  std::vector<Step> found = program.steps;
+  std::erase_if(found,
+                [](const Step& step) { return !std::holds_alternative<Action>(step.action); });
+  return found;
+}
 
 /// Compares every entry. The tolerance is relative to the largest expected one, or to 1.
 void check_close(const Array& actual, const Array& expected, double tolerance);
 
-struct RunOptions {
-  int threads = 1;
-  bool every_instruction_set = false;
-};
-
 /// Compares all outputs and updates of `run_split` with the reference's.
-void check_against_reference(const Graph& graph, DType dtype, RunOptions options = {});
+void check_against_reference(const Graph& graph, DType dtype, const RunOptions& options = {});
 
 /// Compares the reference's gradients with central differences. The graph's last outputs are those
 /// of `output_with_gradients`, which gave `names`.

@@ -1,7 +1,5 @@
 #include "support/network.hpp"
 
-#include "model/model.hpp"
-
 namespace tilewise::testing {
 
 std::string Network::datatype() const {
@@ -21,22 +19,40 @@ std::string Network::add(const std::vector<std::string>& parents, const std::str
   return name;
 }
 
-void Network::declare_weights(const std::string& name) {
-  text_ += fmt::format("weights {{ name: '{}' {} }}\n", name, datatype());
+void Network::declare_weights(const std::string& name, const std::string& settings) {
+  text_ += fmt::format("weights {{ name: '{}' {} {} }}\n", name, datatype(), settings);
 }
 
 Shape Network::output_shape() const {
-  Graph unsplit = graph(1, 1, std::nullopt);
+  Graph unsplit = graph(1, Placement());
   return last_output(unsplit).sample_shape();
 }
 
 Graph Network::graph(Index samples, int ranks, const std::optional<Mesh>& split,
                      bool is_training) const {
+  return graph(samples, {ranks, split}, is_training);
+}
+
+Graph Network::graph(Index samples, const Placement& placement, bool is_training) const {
+  return build(fmt::format("model {{ {} }}", text_), placement,
+               {Purpose::train, is_training, samples, {fmt::format("n{}", layers_ - 1)}});
+}
+
+Graph Network::training_step(Index samples, const Placement& placement) const {
+  Network whole = *this;
+  const std::string loss = whole.add({fmt::format("n{}", layers_ - 1)}, "l2_norm2 {}");
+  return build(fmt::format("optimizer {{ sgd {{ momentum: 0.5 }} }} model {{ {} objective_function "
+                           "{{ layer_term {{ layer: '{}' }} }} }}",
+                           whole.text_, loss),
+               placement, {Purpose::train, true, samples});
+}
+
+Graph Network::build(const std::string& text, const Placement& placement,
+                     const GraphRequest& request) const {
   Experiment experiment;
-  experiment.merge_text(fmt::format("model {{ {} }}", text_), "test");
+  experiment.merge_text(text, "test");
   Notices notices;
-  Model model(experiment, fields_, {ranks, split}, notices);
-  return model.build({Purpose::train, is_training, samples, {fmt::format("n{}", layers_ - 1)}});
+  return Model(experiment, fields_, placement, notices).build(request);
 }
 
 }  // namespace tilewise::testing

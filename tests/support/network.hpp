@@ -1,5 +1,6 @@
 #pragma once
 
+#include "model/model.hpp"
 #include "support/harness.hpp"
 
 namespace tilewise::testing {
@@ -13,7 +14,7 @@ class Network {
   std::string input(const Shape& sample);
   std::string add(const std::vector<std::string>& parents, const std::string& body);
   /// Weights that layers can share by name.
-  void declare_weights(const std::string& name);
+  void declare_weights(const std::string& name, const std::string& settings = "");
 
   /// Of one sample of the last layer.
   Shape output_shape() const;
@@ -23,10 +24,16 @@ class Network {
   Graph graph(Index samples, int ranks, const std::optional<Mesh>& split,
               bool is_training = true) const;
 
+  Graph graph(Index samples, const Placement& placement, bool is_training = true) const;
+  /// A step of SGD with momentum on the sum of the last layer's squares.
+  Graph training_step(Index samples, const Placement& placement) const;
+
   const std::string& text() const { return text_; }
 
  private:
   std::string datatype() const;
+  Graph build(const std::string& text, const Placement& placement,
+              const GraphRequest& request) const;
 
   DType dtype_;
   std::string text_;

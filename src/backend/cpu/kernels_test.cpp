@@ -77,7 +77,8 @@ TEST_CASE("kernels match the reference on several threads and every instruction 
       {"random numbers",
        {3, 2500},
        [](Value x) {
-         return x * random(x, {7}, Variate::normal, input(x.graph(), "step", {DType::f64, {}}));
+         return x * random(x, {7}, Variate::normal, input(x.graph(), "step", {DType::f64, {}}),
+                           input(x.graph(), "first", {DType::f64, {}}));
        }},
   };
   for (const auto& c : cases) {

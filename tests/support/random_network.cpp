@@ -1,0 +1,238 @@
+#include "support/random_network.hpp"
+
+#include <numeric>
+
+#include <fmt/ranges.h>
+
+namespace tilewise::testing {
+namespace {
+
+using Texts = std::vector<std::string>;
+
+/// Grows a network by random layers that fit its last one.
+class Grower {
+ public:
+  Grower(Dice& dice, Network& net, const Placement& placement)
+      : dice_(dice), net_(net), placement_(placement) {}
+
+  void run() {
+    shape_ = dice_.shape(static_cast<int>(dice_.between(2, 4)), 7);
+    last_ = net_.input(shape_);
+    for (Index layers = dice_.between(2, 5); layers > 0 && entries(shape_) < 1500; --layers) {
+      using Move = void (Grower::*)();
+      (this->*dice_.pick<Move>({&Grower::add_windows, &Grower::add_windows,
+                                &Grower::add_rearrangement, &Grower::add_rearrangement,
+                                &Grower::add_resizing, &Grower::add_product,
+                                &Grower::add_normalization, &Grower::add_entrywise,
+                                &Grower::add_branches, &Grower::add_scalar}))();
+      shape_ = net_.output_shape();
+    }
+  }
+
+ private:
+  /// Where the next layer runs.
+  std::string strategy(bool is_matmul) {
+    const Index grid = dice_.between(0, placement_.subgrids);
+    std::string text = fmt::format("grid_tag {{ value: {} }}", grid);
+    if (placement_.split) return text;
+    if (dice_.between(0, 4) == 0) text += " data_layout: 'model_parallel'";
+    const Mesh mesh = dice_.mesh(placement_.ranks / (grid == 0 ? 1 : placement_.subgrids));
+    return fmt::format(
+        "{} parallel_strategy {{ channel_groups: {} {}_groups: {} depth_groups: {} height_groups: "
+        "{} width_groups: {} }}",
+        text, mesh.channel, is_matmul ? "contraction" : "filter", mesh.filter, mesh.depth,
+        mesh.height, mesh.width);
+  }
+
+  std::string add(const Texts& parents, const std::string& body) {
+    return last_ =
+               net_.add(parents, fmt::format("{} {}", body, strategy(body.starts_with("matmul"))));
+  }
+
+  int rank() const { return count_of(shape_); }
+  Index any_axis() { return dice_.between(0, rank() - 1); }
+
+  void add_rearrangement() {
+    const std::string x = last_;
+    const Index axis = any_axis();
+    switch (dice_.between(0, 4)) {
+      case 0: add({x}, fmt::format("permute {{ axes: {} }}", dice_.permutation(rank()))); break;
+      case 1: add({x}, fmt::format("tessellate {{ dims: {} }}", dice_.shape(rank(), 8))); break;
+      case 2:
+        add({x}, fmt::format("reshape {{ dims: {} }}", select(shape_, dice_.permutation(rank()))));
+        break;
+      case 3:
+        add({add({x}, "elu {}"), x}, fmt::format("concatenation {{ axis: {} }}", axis));
+        break;
+      default:
+        add({x}, fmt::format("slice {{ axis: {} slice_points: [{}, {}] }}", axis,
+                             dice_.between(0, shape_[axis] - 1), shape_[axis]));
+        add({last_}, "identity {}");
+    }
+  }
+
+  void add_resizing() {
+    if (dice_.flip()) {
+      const auto mode =
+          dice_.pick<std::string>({"'nearest'", "'linear'", "'linear' align_corners: true"});
+      add({last_},
+          fmt::format("upsample {{ upsample_mode: {} has_vectors: true scale_factors: {} }}", mode,
+                      dice_.shape(rank() - 1, rank() > 3 ? 2 : 3)));
+      return;
+    }
+    std::array<Shape, 2> sides;
+    for (Shape& side : sides) {
+      for (const Index extent : drop_front(shape_))
+        side.push_back(dice_.between(0, std::min<Index>(extent - 1, 3)));
+    }
+    add({last_}, fmt::format("padding {{ mode: '{}' before: {} after: {} }}",
+                             dice_.pick<std::string>({"zero", "reflect", "replicate", "circular"}),
+                             sides[0], sides[1]));
+  }
+
+  void add_product() {
+    const std::string x = last_;
+    const Index kind = dice_.between(0, rank() > 3 ? 1 : 2);
+    if (kind == 0) {
+      const Shape features = dice_.shape(static_cast<int>(dice_.between(1, 3)), 4);
+      add({x},
+          fmt::format(
+              "channelwise_fully_connected {{ output_channel_dims: {} transpose {{ value: {} }} }}",
+              features, dice_.flip()));
+    } else if (kind == 1) {
+      add({x}, fmt::format("fully_connected {{ num_neurons: 5 transpose: {} }}", dice_.flip()));
+      add({x,
+           add({last_}, fmt::format("hint_layer: '{}' fully_connected {{ has_bias: true }}", x))},
+          "sum {}");
+    } else {
+      add({x, add({x}, "elu {}")},
+          fmt::format("matmul {{ transpose_{}: true }}", dice_.flip() ? "a" : "b"));
+    }
+  }
+
+  void add_normalization() {
+    const Index groups = std::gcd(shape_[0], dice_.between(1, 6));
+    const Index axis = any_axis();
+    const std::string settings = "scale: true bias: true epsilon { value: 0.01 }";
+    const Texts layers = {
+        "batch_normalization { epsilon: 0.01 }",
+        fmt::format("layer_norm {{ start_dim: {} {} }}", axis, settings),
+        fmt::format("instance_norm {{ {} }}", settings),
+        fmt::format("group_norm {{ num_groups: {} {} }}", groups, settings),
+        fmt::format("channelwise_softmax {{ dim: {} single_dim_mode: {} }}", axis, dice_.flip()),
+        "softmax { softmax_mode: 'channel' }",
+        "log_softmax {}"};
+    add({last_}, dice_.pick(layers));
+  }
+
+  void add_entrywise() {
+    add({last_},
+        dice_.pick<std::string>({"dropout { keep_prob: 0.7 }", "relu {}", "leaky_relu {}",
+                                 "prelu {}", "prelu { per_channel: true }",
+                                 "operator_layer { ops { parameters { "
+                                 "[type.googleapis.com/lbann_data.TanhOperator] {} } } }"}));
+  }
+
+  void add_branches() {
+    const std::string x = add({last_}, "split {}");
+    const auto other = dice_.pick<std::string>(
+        {"weights_layer {}", "constant { value: 0.5 }", "stop_gradient {}", "dummy {}", "elu {}"});
+    const bool is_source = other.starts_with("weights") || other.starts_with("constant");
+    const Texts both = {
+        x, is_source ? add({}, fmt::format("hint_layer: '{}' {}", x, other)) : add({x}, other)};
+    if (shape_.back() % 2 == 0 && dice_.flip()) {
+      const std::string parts = add(both, "cross_grid_sum_slice {}");
+      add({add({parts}, "elu {}"), add({parts}, "identity {}")}, "hadamard {}");
+    } else {
+      add(both, dice_.pick<std::string>({"hadamard {}", "cross_grid_sum {}",
+                                         "weighted_sum { scaling_factors: [0.5, -1] }"}));
+    }
+  }
+
+  /// Works out a number or a few for each sample, and spreads them over the sample again.
+  void add_scalar() {
+    const std::string x = last_;
+    const Index kind = dice_.between(0, 4);
+    if (kind == 0) {
+      add({}, dice_.pick<std::string>({"mini_batch_index {}", "mini_batch_size {}"}));
+      add({last_}, "evaluation {}");
+    } else if (kind == 1) {
+      add({add({x}, "softmax {}")},
+          dice_.pick<std::string>(
+              {"l2_norm2 {}", "l1_norm {}", "reduction { mode: 'mean' }", "channelwise_mean {}"}));
+    } else {
+      const Texts both = {add({x}, "softmax { softmax_mode: 'channel' }"),
+                          add({net_.input(shape_)}, "softmax {}")};
+      add(both, dice_.pick<std::string>({"cross_entropy { mean: true }",
+                                         "cross_entropy { from_logits: true mean: true }",
+                                         "dice_loss {}", "dice_loss { squared: true }",
+                                         "mean_squared_error {}", "mean_absolute_error {}"}));
+      if (kind == 2)
+        add({last_, add({net_.input(shape_), both[1]}, "categorical_accuracy {}")}, "sum {}");
+    }
+    add({last_}, fmt::format("reshape {{ dims: {} }}", joined({-1}, Shape(rank() - 1, 1))));
+    add({x, add({last_}, fmt::format("hint_layer: '{}' tessellate {{}}", x))}, "sum {}");
+  }
+
+  void add_windows() {
+    const Index kind = dice_.between(0, 2);
+    Shape size;
+    Shape stride;
+    Shape pad;
+    for (const Index extent : drop_front(shape_)) {
+      const Index drawn = dice_.between(1, shape_.size() > 3 ? 3 : 7);
+      pad.push_back(dice_.between(0, (drawn - 1) / 2));
+      size.push_back(std::min(drawn, extent + 2 * pad.back()));
+      stride.push_back(dice_.between(1, kind == 1 ? 2 : 3));
+    }
+    if (kind == 2) {
+      add({last_}, fmt::format("pooling {{ pool_mode: 'average' has_vectors: true pool_dims: {} "
+                               "pool_strides: {} pool_pads: {} }}",
+                               size, stride, pad));
+      return;
+    }
+    const Index groups = dice_.flip() ? 1 : shape_[0];
+    add({last_}, fmt::format("{} {{ out_channels: {} groups {{ value: {} }} kernel_size: {} "
+                             "stride: {} padding: {} }}",
+                             kind == 0 ? "convolution" : "deconvolution",
+                             groups * dice_.between(1, 2), groups, size, stride, pad));
+  }
+
+  Dice& dice_;
+  Network& net_;
+  const Placement& placement_;
+  Shape shape_;
+  std::string last_;
+};
+
+}  // namespace
+
+RandomCase::RandomCase(int seed, int ranks)
+    : dtype(seed % 2 == 0 ? DType::f32 : DType::f64), net(dtype), placement{ranks} {
+  Dice dice(seed);
+  samples = dice.between(1, 4);
+  trains = dice.between(0, 2) == 0;
+  if (dice.flip()) placement.split = dice.mesh(ranks);
+  if (ranks > 1 && dice.between(0, 2) == 0)
+    placement.subgrids = dice.pick(joined(prime_factors(ranks), {ranks}));
+  placement.shards_all_weights = dice.between(0, 2) == 0;
+  if (dice.between(0, 2) == 0) options.budget = dice.between(0, 4000);
+  Grower(dice, net, placement).run();
+}
+
+Graph RandomCase::graph() const {
+  if (trains) return net.training_step(samples, placement);
+  Graph whole = net.graph(samples, placement);
+  output_with_gradients(last_output(whole));
+  return whole;
+}
+
+std::string RandomCase::describe() const {
+  return fmt::format(
+      "{} samples on {} ranks, {}, {} sub-grids, sharded: {}, budget: {}, trains: {}\n{}", samples,
+      placement.ranks, placement.split ? format_mesh(*placement.split) : "by strategy",
+      placement.subgrids, placement.shards_all_weights, options.budget.value_or(-1), trains,
+      net.text());
+}
+
+}  // namespace tilewise::testing
