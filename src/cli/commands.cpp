@@ -80,7 +80,7 @@ void train(const Setting& setting, int threads) {
   brief.overhead = greatest(brief.overhead);
   const Survey survey(job.model, *backend, job.workload(), {most_threads});
   const Arrangement arrangement = choose_arrangement(survey, brief, [&](const Arrangement& some) {
-    return greatest(survey.planned_bytes(some, {communicator.rank()})[0]);
+    return greatest(survey.planned_bytes(some, communicator.rank()));
   });
 
   Runtime runtime(*backend, communicator);

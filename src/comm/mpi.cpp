@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "base/error.hpp"
+#include "comm/mpi_bulk.hpp"
 
 namespace tilewise {
 namespace {
@@ -16,20 +17,36 @@ namespace {
 using namespace std::chrono_literals;
 
 /// MPI 3 counts in `int`, so anything larger travels in pieces.
-constexpr std::size_t max_piece_bytes = std::size_t{1} << 30;
+constexpr std::size_t max_message_bytes = std::size_t{1} << 30;
 
 template <class Visit> void for_each_piece(std::span<std::byte> bytes, Visit visit) {
-  for (std::size_t done = 0; done < bytes.size(); done += max_piece_bytes) {
-    visit(bytes.data() + done, static_cast<int>(std::min(max_piece_bytes, bytes.size() - done)));
+  for (std::size_t done = 0; done < bytes.size(); done += max_message_bytes) {
+    visit(bytes.data() + done, static_cast<int>(std::min(max_message_bytes, bytes.size() - done)));
   }
 }
 
-/// Requests that `post` starts. MPI's default error handler ends the job if one fails.
+class BulkAllReduce final : public Communication {
+ public:
+  BulkAllReduce(BulkQueue& queue, const Combination& whole) : queue_(queue), whole_(whole) {}
+
+  void start() override { ticket_ = queue_.add(whole_); }
+  void wait() override {
+    while (queue_.finished() < ticket_) queue_.advance();
+  }
+
+ private:
+  BulkQueue& queue_;
+  Combination whole_;
+  Index ticket_ = 0;
+};
+
+/// Requests that `post` starts all at once. MPI's default error handler ends the job if one fails.
 class Requests final : public Communication {
  public:
   using Post = std::function<void(std::vector<MPI_Request>&)>;
 
-  Requests(int& in_flight, Post post) : in_flight_(in_flight), post_(std::move(post)) {}
+  Requests(BulkQueue& queue, int& in_flight, Post post)
+      : queue_(queue), in_flight_(in_flight), post_(std::move(post)) {}
 
   void start() override {
     requests_.clear();
@@ -38,11 +55,14 @@ class Requests final : public Communication {
   }
 
   void wait() override {
-    MPI_Waitall(count_of(requests_), requests_.data(), MPI_STATUSES_IGNORE);
+    for (int done = 0; done == 0; queue_.advance()) {
+      MPI_Testall(count_of(requests_), requests_.data(), &done, MPI_STATUSES_IGNORE);
+    }
     --in_flight_;
   }
 
  private:
+  BulkQueue& queue_;
   int& in_flight_;
   Post post_;
   std::vector<MPI_Request> requests_;
@@ -67,7 +87,7 @@ class World final : public MpiCommunicator {
     MPI_Comm_size(MPI_COMM_WORLD, &size_);
     MPI_Comm_dup(MPI_COMM_WORLD, &failures_);
     MPI_Comm_dup(MPI_COMM_WORLD, &messages_);
-    groups_[axis_range(0, size_)] = MPI_COMM_WORLD;
+    groups_[{axis_range(0, size_), false}] = MPI_COMM_WORLD;
   }
   ~World() override { MPI_Finalize(); }
 
@@ -76,35 +96,34 @@ class World final : public MpiCommunicator {
 
   std::unique_ptr<Communication> exchange(std::vector<Message> sends,
                                           std::vector<Message> receives) override {
-    return std::make_unique<Requests>(in_flight_, [=, this](std::vector<MPI_Request>& requests) {
-      for (const Message& message : receives) {
-        for_each_piece(message.bytes, [&](std::byte* data, int size) {
-          MPI_Irecv(data, size, MPI_BYTE, message.peer, 0, messages_, &requests.emplace_back());
+    return std::make_unique<Requests>(
+        bulk_, in_flight_, [=, this](std::vector<MPI_Request>& requests) {
+          for (const Message& message : receives) {
+            for_each_piece(message.bytes, [&](std::byte* data, int size) {
+              MPI_Irecv(data, size, MPI_BYTE, message.peer, 0, messages_, &requests.emplace_back());
+            });
+          }
+          for (const Message& message : sends) {
+            for_each_piece(message.bytes, [&](std::byte* data, int size) {
+              MPI_Isend(data, size, MPI_BYTE, message.peer, 0, messages_, &requests.emplace_back());
+            });
+          }
         });
-      }
-      for (const Message& message : sends) {
-        for_each_piece(message.bytes, [&](std::byte* data, int size) {
-          MPI_Isend(data, size, MPI_BYTE, message.peer, 0, messages_, &requests.emplace_back());
-        });
-      }
-    });
   }
 
   std::unique_ptr<Communication> all_reduce(const std::vector<int>& group,
                                             std::span<std::byte> bytes, DType dtype,
                                             Reduction reduction) override {
-    MPI_Comm members = communicator_of(group);
-    return std::make_unique<Requests>(in_flight_, [=](std::vector<MPI_Request>& requests) {
-      for_each_piece(bytes, [&](std::byte* data, int size) {
-        MPI_Iallreduce(MPI_IN_PLACE, data, static_cast<int>(size / size_of(dtype)),
-                       dtype == DType::f32 ? MPI_FLOAT : MPI_DOUBLE,
-                       reduction == Reduction::sum ? MPI_SUM : MPI_MAX, members,
-                       &requests.emplace_back());
-      });
-    });
+    const bool is_bulk = bytes.size() > BulkQueue::piece_bytes;
+    const Combination whole{bytes, dtype, reduction, communicator_of(group, is_bulk)};
+    if (is_bulk) return std::make_unique<BulkAllReduce>(bulk_, whole);
+    return std::make_unique<Requests>(
+        bulk_, in_flight_,
+        [whole](std::vector<MPI_Request>& requests) { whole.post(requests.emplace_back()); });
   }
 
   void poll() override {
+    bulk_.advance();
     if (in_flight_ > 0) has_message(messages_);
   }
 
@@ -164,9 +183,10 @@ class World final : public MpiCommunicator {
     return found != 0;
   }
 
-  /// Only the group's members take part in making it.
-  MPI_Comm communicator_of(const std::vector<int>& ranks) {
-    const auto [entry, is_new] = groups_.try_emplace(ranks, MPI_COMM_NULL);
+  /// Only the group's members take part in making it. Bulk has its own, so that small all-reduces
+  /// can overtake it.
+  MPI_Comm communicator_of(const std::vector<int>& ranks, bool is_bulk) {
+    const auto [entry, is_new] = groups_.try_emplace({ranks, is_bulk}, MPI_COMM_NULL);
     if (is_new) {
       MPI_Group world = MPI_GROUP_NULL;
       MPI_Group members = MPI_GROUP_NULL;
@@ -184,7 +204,8 @@ class World final : public MpiCommunicator {
   int in_flight_ = 0;
   MPI_Comm messages_ = MPI_COMM_NULL;
   MPI_Comm failures_ = MPI_COMM_NULL;
-  std::map<std::vector<int>, MPI_Comm> groups_;
+  std::map<std::pair<std::vector<int>, bool>, MPI_Comm> groups_;
+  BulkQueue bulk_;
 };
 
 }  // namespace

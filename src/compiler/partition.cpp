@@ -188,9 +188,10 @@ class Partitioner {
     if (computed.is_partial() && reduction == Reduction::sum && wish) {
       // Sums that are wanted in tiles go straight to their owners, unless a few would get them all.
       Distribution scattered = Distribution::even(computed.shape, wish->split);
-      const bool is_balanced = entries(scattered.largest_tile()) <=
-                               2 * entries(computed.largest_tile()) / computed.terms();
-      if (scattered.copies() == 1 && is_balanced) return scattered;
+      const Index size = entries(computed.largest_tile());
+      const bool is_balanced = entries(scattered.largest_tile()) <= 2 * size / computed.terms();
+      if (scattered.copies() == 1 && is_balanced && !is_latency_bound(size, computed.terms()))
+        return scattered;
     }
     if (!computed.is_partition()) return Distribution::even(computed.shape, computed.split);
     computed.partial = {};

@@ -35,6 +35,12 @@ using Homes = std::map<std::string, Split>;
 /// signatures, hints and homes.
 Partition partition(const Graph& graph, const Homes& homes);
 
+/// True if a message between each pair of so many ranks would be too short to be worth its latency,
+/// so that all-reducing a whole tile is quicker.
+inline bool is_latency_bound(Index tile_entries, int ranks) {
+  return ranks > 4 && tile_entries < Index{256} * ranks;
+}
+
 /// The split of a node's loops that leaves one of its tensors as it is, if there is one.
 std::optional<Split> loops_keeping(const Split& tensor, const Shape& shape,
                                    const Accesses& accesses, const Shape& loops);

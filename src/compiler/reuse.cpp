@@ -28,21 +28,31 @@ bool may_share(const Step& step, int source, int target) {
   return true;
 }
 
-/// Makes everything in `from` live in `to` instead.
-void merge(Program& program, int from, int to) {
-  Buffer& old = program.buffers[from];
-  const auto rename = [&](std::vector<Tile>& tiles) {
-    for (Tile& tile : tiles) tile.buffer = tile.buffer == from ? to : tile.buffer;
-  };
-  for (Index i = old.lifetime.begin; i < std::min(old.lifetime.end, std::ssize(program.steps));
-       ++i) {
-    rename(program.steps[i].reads);
-    rename(program.steps[i].writes);
+/// Lets buffers live in others. Tiles learn of that when they are passed to `rename`.
+class Mergers {
+ public:
+  explicit Mergers(Program& program)
+      : buffers_(program.buffers), hosts_(axis_range(0, count_of(buffers_))) {}
+
+  /// `to` has not been merged itself.
+  void merge(int from, int to) {
+    hosts_[from] = to;
+    buffers_[to].lifetime.end = std::exchange(buffers_[from], {}).lifetime.end;
   }
-  rename(program.outputs);
-  program.buffers[to].lifetime.end = old.lifetime.end;
-  old = {};
-}
+
+  void rename(std::vector<Tile>& tiles) const {
+    for (Tile& tile : tiles) tile.buffer = hosts_[tile.buffer];
+  }
+
+  void rename(Step& step) const {
+    rename(step.reads);
+    rename(step.writes);
+  }
+
+ private:
+  std::vector<Buffer>& buffers_;
+  std::vector<int> hosts_;
+};
 
 /// The copy of a new value into its variable.
 bool is_update(const Program& program, const Step& step) {
@@ -58,6 +68,7 @@ void update_in_place(Program& program) {
     for (const Tile& tile : program.steps[i].reads) last_read[tile.buffer] = i;
     if (is_update(program, program.steps[i])) updates.push_back(i);
   }
+  Mergers mergers(program);
   std::vector<int> needless;
   for (const int i : updates) {
     const Tile value = program.steps[i].reads[0];
@@ -69,7 +80,7 @@ void update_in_place(Program& program) {
     const Index born = fresh.lifetime.begin;
     if (last_read[variable.buffer] <= born &&
         may_share(program.steps[born], variable.buffer, value.buffer)) {
-      merge(program, value.buffer, variable.buffer);
+      mergers.merge(value.buffer, variable.buffer);
       needless.push_back(i);
     }
   }
@@ -80,14 +91,19 @@ void update_in_place(Program& program) {
     const bool is_needless = std::ranges::binary_search(needless, count_of(new_index));
     new_index.push_back(count_of(kept));
     if (auto* wait = std::get_if<steps::Wait>(&step.action)) wait->start = new_index[wait->start];
+    mergers.rename(step);
     if (!is_needless) kept.push_back(std::move(step));
   }
   program.steps = std::move(kept);
+  mergers.rename(program.outputs);
 }
 
 void overwrite_dying_operands(Program& program) {
+  Mergers mergers(program);
   for (Index i = 0; i < std::ssize(program.steps); ++i) {
-    const Step& step = program.steps[i];
+    Step& step = program.steps[i];
+    mergers.rename(step);
+    if (!std::holds_alternative<steps::Compute>(step.action)) continue;
     for (const Tile& result : step.writes) {
       const Buffer& fresh = program.buffers[result.buffer];
       if (fresh.variable || fresh.lifetime.begin != i) continue;
@@ -96,9 +112,12 @@ void overwrite_dying_operands(Program& program) {
         return !old.variable && old.lifetime.end == i + 1 && old.bytes == fresh.bytes &&
                may_share(step, operand.buffer, result.buffer);
       });
-      if (dying != step.reads.end()) merge(program, result.buffer, dying->buffer);
+      if (dying == step.reads.end()) continue;
+      mergers.merge(result.buffer, dying->buffer);
+      mergers.rename(step);
     }
   }
+  mergers.rename(program.outputs);
 }
 
 }  // namespace

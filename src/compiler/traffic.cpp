@@ -3,6 +3,11 @@
 #include "base/error.hpp"
 
 namespace tilewise {
+namespace {
+
+Index ring_bytes(Index bytes, int ranks) { return 2 * (bytes - bytes / ranks); }
+
+}  // namespace
 
 Traffic::Traffic(const Graph& graph, const Partition& partition, Emitter& emitter)
     : graph_(graph),
@@ -25,12 +30,33 @@ Tile Traffic::fetch(ValueId value, const Tile& stored, const Distribution& need,
                     const AxisOrder& order) {
   using enum Movement::Kind;
   const Distribution& owned = partition_.owned[value];
+  const Mesh& mesh = owned.split.mesh;
+  const bool all_need_all = need.split.mesh.flat() == mesh.flat() && need.copies() == mesh.ranks();
+  if (all_need_all && !is_local(owned, need) &&
+      is_latency_bound(entries(need.shape), mesh.ranks())) {
+    Tile whole = gather_by_sum(stored, owned, order);
+    note(gather, owned, need, ring_bytes(whole.layout.bytes(), mesh.ranks()));
+    return whole;
+  }
   const Index before = emitter_.bytes_sent();
   Tile tile = emitter_.redistribute(stored, owned, need, order);
   const auto kind =
       need.copies() > owned.copies() ? gather : (need.is_cut_like(owned) ? halo : redistribute);
   if (!is_local(owned, need)) note(kind, owned, need, emitter_.bytes_sent() - before);
   return tile;
+}
+
+Tile Traffic::gather_by_sum(const Tile& stored, const Distribution& owned, const AxisOrder& order) {
+  const Mesh& mesh = owned.split.mesh;
+  const int rank = emitter_.rank();
+  Tile whole =
+      emitter_.allocate(stored.layout.dtype, Distribution{owned.shape, {mesh}}.box(rank), order);
+  // Adding a negative zero changes no number, not even a zero's sign.
+  emitter_.fill(whole, -0.0);
+  if (owned.has_first_copy(rank))
+    emitter_.copy(stored.part(owned.box(rank)), whole.part(owned.box(rank)));
+  emitter_.all_reduce(whole, axis_range(mesh.first, mesh.first + mesh.ranks()), Reduction::sum);
+  return whole;
 }
 
 std::optional<Tile> Traffic::place_in_bucket(Produced result, const AxisOrder& order) {
@@ -52,7 +78,7 @@ std::optional<Tile> Traffic::place_in_bucket(Produced result, const AxisOrder& o
 
 void Traffic::all_reduce(Produced result, Index bytes) {
   const Distribution& terms = computed(result);
-  note(Movement::Kind::all_reduce, terms, terms, 2 * (bytes - bytes / terms.terms()));
+  note(Movement::Kind::all_reduce, terms, terms, ring_bytes(bytes, terms.terms()));
   const int bucket = buckets_.bucket_of[value_of(result)];
   if (value_of(buckets_.members[bucket].back()) != value_of(result)) return;
   emitter_.all_reduce(places_.at(value_of(result)), terms.partners(emitter_.rank()),

@@ -34,6 +34,7 @@ class Traffic {
     return partition_.tilings[result.node].results[result.result];
   }
   void note(Movement::Kind kind, const Distribution& from, const Distribution& to, Index bytes);
+  Tile gather_by_sum(const Tile& stored, const Distribution& owned, const AxisOrder& order);
   void all_reduce(Produced result, Index bytes);
   void finish_oldest();
 

@@ -51,11 +51,12 @@ Index Forecast::peak() const { return std::ranges::max(std::views::values(peaks)
 Forecast forecast(const Survey& survey, const Arrangement& arrangement) {
   const Model& model = survey.model;
   const SplitGraph split = survey.heaviest(arrangement);
+  Forecast result{arrangement,
+                  survey.main_request().batch,
+                  {},
+                  survey.peaks(arrangement),
+                  survey.estimate(arrangement).time};
   const std::vector<int> ranks = fullest_ranks(split);
-  Forecast result{
-      arrangement, survey.main_request().batch, {}, {}, survey.estimate(arrangement).time};
-  const std::vector<Index> bytes = survey.planned_bytes(arrangement, ranks);
-  for (int i = 0; i < count_of(ranks); ++i) result.peaks[ranks[i]] = bytes[i];
 
   std::map<std::string, Shape> tiles;
   for (const Declaration& weights : declare_weights(model, arrangement))

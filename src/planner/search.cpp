@@ -10,10 +10,10 @@ constexpr double least_gain = 0.02;
 /// It bounds the time that the search for layers' own meshes takes.
 constexpr int max_groups = 16;
 
-/// The meshes that differ by one prime factor, taken from one of the first `sources` axes.
-std::vector<Mesh> neighbours(const Mesh& mesh, int sources) {
+/// The meshes that differ by where one prime factor is.
+std::vector<Mesh> neighbours(const Mesh& mesh) {
   std::vector<Mesh> all;
-  for (int from = 0; from < sources; ++from) {
+  for (int from = 0; from < mesh_rank; ++from) {
     const std::vector<int> factors = prime_factors(mesh[from]);
     for (const int factor : std::set(factors.begin(), factors.end())) {
       for (int to = 0; to < mesh_rank; ++to) {
@@ -47,6 +47,44 @@ std::vector<std::vector<int>> layer_groups(const Model& model) {
 
 }  // namespace
 
+SplitSearch::SplitSearch(const Survey& survey, Placement start)
+    : survey_(survey), start_(std::move(start)) {
+  for (const int layer : survey.model.wiring().order) {
+    const Shape shape =
+        joined({survey.main_request().batch}, survey.model.facts(layer).outputs[0].shape);
+    PerMeshAxis named = batch_axes(count_of(shape));
+    named[filter_axis] = count_of(shape) <= 3 ? named.back() : 1;
+    // A flat sample has features, not a width; and flat data is usually reshaped at once.
+    if (count_of(shape) == 2) named.back() = Split::uncut;
+    if (survey.model.wiring().layers[layer].spec->has_input())
+      named[channel_axis] = named[filter_axis] = Split::uncut;
+    for (int axis = 0; axis < mesh_rank; ++axis) {
+      if (named[axis] != Split::uncut)
+        extents_[axis] = std::max(extents_[axis], shape[named[axis]]);
+    }
+  }
+}
+
+bool SplitSearch::is_sensible(const Mesh& mesh, const Mesh& before) const {
+  return std::ranges::all_of(axis_range(0, mesh_rank), [&](int axis) {
+    return mesh[axis] <= std::max<Index>(extents_[axis], before[axis]);
+  });
+}
+
+// Samples while they last, then space in tiles that are as near to cubes as can be, then features.
+Mesh SplitSearch::first_guess() const {
+  Mesh mesh;
+  for (const int factor : prime_factors(start_.ranks)) {
+    const auto piece = [&](int axis) { return extents_[axis] / mesh[axis] / factor; };
+    int axis = piece(sample_axis) > 0
+                   ? sample_axis
+                   : std::ranges::max(axis_range(filter_axis + 1, mesh_rank), {}, piece);
+    if (piece(axis) == 0) axis = std::ranges::max({filter_axis, channel_axis}, {}, piece);
+    mesh[axis] *= factor;
+  }
+  return mesh;
+}
+
 Candidate SplitSearch::assess(const Placement& placement) const {
   const Arrangement arrangement = survey_.arrange(placement);
   return {arrangement, survey_.estimate(arrangement)};
@@ -61,22 +99,18 @@ const Candidate& SplitSearch::trial(const Mesh& mesh, bool shards) {
   return tried_.at(key);
 }
 
-// First the samples give up their ranks, which takes few trials. Then any axis may.
 Mesh SplitSearch::climb(Mesh mesh, const Score& score) {
   const auto score_of = [&](const Mesh& some) { return score(trial(some, false)); };
-  for (const int sources : {1, mesh_rank}) {
-    for (std::vector<Mesh> near; !(near = neighbours(mesh, sources)).empty();) {
-      const Mesh next = std::ranges::min(near, {}, score_of);
-      if (score_of(next) > (1 - least_gain) * score_of(mesh)) break;
-      mesh = next;
-    }
+  while (true) {
+    std::vector<Mesh> near = neighbours(mesh);
+    std::erase_if(near, [&](const Mesh& some) { return !is_sensible(some, mesh); });
+    const auto next = std::ranges::min_element(near, {}, score_of);
+    if (next == near.end() || score_of(*next) >= (1 - least_gain) * score_of(mesh)) return mesh;
+    mesh = *next;
   }
-  return mesh;
 }
 
-Candidate SplitSearch::fastest() {
-  return trial(climb({.sample = start_.ranks}, &Candidate::seconds), false);
-}
+Candidate SplitSearch::fastest() { return trial(climb(first_guess(), &Candidate::seconds), false); }
 
 Candidate SplitSearch::smallest() {
   const auto bytes = [](const Candidate& candidate) {
@@ -112,7 +146,7 @@ Candidate SplitSearch::refine(Candidate best) const {
     for (const int samples : {1, common.sample}) {
       Mesh mesh{.sample = samples};
       mesh[axis] *= common.ranks() / samples;
-      if (mesh != common) options.insert(mesh);
+      if (mesh != common && is_sensible(mesh, common)) options.insert(mesh);
     }
   }
   const std::vector<std::vector<int>> groups = layer_groups(survey_.model);

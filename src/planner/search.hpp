@@ -15,7 +15,7 @@ struct Candidate {
 /// Looks for good splits of a model over the ranks of `start`, by the cost model.
 class SplitSearch {
  public:
-  SplitSearch(const Survey& survey, Placement start) : survey_(survey), start_(std::move(start)) {}
+  SplitSearch(const Survey& survey, Placement start);
 
   /// Among those with one mesh for all layers.
   Candidate fastest();
@@ -31,10 +31,15 @@ class SplitSearch {
 
   Candidate assess(const Placement& placement) const;
   const Candidate& trial(const Mesh& mesh, bool shards);
+  /// False if an axis has more ranks than any layer has entries along it, and than `before` had.
+  bool is_sensible(const Mesh& mesh, const Mesh& before) const;
+  Mesh first_guess() const;
   Mesh climb(Mesh mesh, const Score& score);
 
   const Survey& survey_;
   Placement start_;
+  /// For each mesh axis, the longest axis of a layer's output that it is named for.
+  std::array<Index, mesh_rank> extents_{};
   std::map<std::pair<Mesh, bool>, Candidate> tried_;
 };
 

@@ -86,26 +86,39 @@ Estimate Survey::estimate(const Arrangement& arrangement) const {
   return worst;
 }
 
-std::vector<Index> Survey::planned_bytes(const Arrangement& arrangement,
-                                         const std::vector<int>& ranks) const {
+std::map<int, Index> Survey::bytes_of(const Arrangement& arrangement, const std::vector<int>& ranks,
+                                      Index exact_up_to) const {
   std::vector<SplitGraph> graphs;
   for (const auto& [request, runs] : graphs_of(workload_, arrangement.micro_batch)) {
     graphs.push_back(split_graph(arrangement, request));
   }
   const std::vector<Declaration> weights = declare_weights(model, arrangement);
-  std::vector<Index> bytes;
+  std::map<int, Index> bytes;
   for (const int rank : ranks) {
     std::vector<Program> programs(1);
     for (const Declaration& variable : weights)
       programs[0].buffers.push_back({variable.bytes(rank), variable});
-    for (const SplitGraph& split : graphs) programs.push_back(compile(split, backend_, rank));
-    bytes.push_back(tilewise::planned_bytes(programs));
+    for (const SplitGraph& split : graphs) {
+      programs.push_back(sketch(split, rank));
+      if (programs.back().arena_bytes <= exact_up_to)
+        programs.back() = compile(split, backend_, rank);
+    }
+    bytes[rank] = tilewise::planned_bytes(programs);
   }
   return bytes;
 }
 
+Index Survey::planned_bytes(const Arrangement& arrangement, int rank) const {
+  return bytes_of(arrangement, {rank}, std::numeric_limits<Index>::max()).at(rank);
+}
+
+std::map<int, Index> Survey::peaks(const Arrangement& arrangement) const {
+  return bytes_of(arrangement, fullest_ranks(heaviest(arrangement)), Index{16} << 30);
+}
+
 Index Survey::peak_bytes(const Arrangement& arrangement) const {
-  return std::ranges::max(planned_bytes(arrangement, fullest_ranks(heaviest(arrangement))));
+  const std::map<int, Index> all = peaks(arrangement);
+  return std::ranges::max(std::views::values(all));
 }
 
 bool Survey::samples_are_independent() const {

@@ -28,10 +28,11 @@ class Survey {
   /// Gives the weights their homes, and saves no memory.
   Arrangement arrange(const Placement& placement) const;
   Estimate estimate(const Arrangement& arrangement) const;
-  /// Exactly what each of `ranks` takes, for the whole workload.
-  std::vector<Index> planned_bytes(const Arrangement& arrangement,
-                                   const std::vector<int>& ranks) const;
-  /// The greatest of those, among the fullest ranks.
+  /// Exactly what a rank takes, for the whole workload.
+  Index planned_bytes(const Arrangement& arrangement, int rank) const;
+  /// The same for the fullest ranks. Above 16 GiB it leaves out the kernels' workspaces, since
+  /// building kernels for such tiles takes minutes.
+  std::map<int, Index> peaks(const Arrangement& arrangement) const;
   Index peak_bytes(const Arrangement& arrangement) const;
 
   SplitGraph split_graph(const Arrangement& arrangement, const GraphRequest& request) const;
@@ -44,6 +45,9 @@ class Survey {
   Model& model;
 
  private:
+  std::map<int, Index> bytes_of(const Arrangement& arrangement, const std::vector<int>& ranks,
+                                Index exact_up_to) const;
+
   const Backend& backend_;
   std::vector<GraphRequest> workload_;
   Machine machine_;

@@ -1,0 +1,99 @@
+#include "comm/mpi_bulk.hpp"
+
+#include "geometry/box.hpp"
+
+namespace tilewise {
+namespace {
+
+enum Tag : std::uint8_t { terms_tag, total_tag };
+
+}  // namespace
+
+void Combination::post(MPI_Request& request) const {
+  MPI_Iallreduce(MPI_IN_PLACE, bytes.data(), static_cast<int>(std::ssize(bytes) / size_of(dtype)),
+                 dtype == DType::f32 ? MPI_FLOAT : MPI_DOUBLE,
+                 reduction == Reduction::sum ? MPI_SUM : MPI_MAX, members, &request);
+}
+
+// Open MPI's own nonblocking all-reduce is much slower between a few ranks. Between many, a message
+// to each would be too small.
+bool BulkQueue::Slot::is_left_to_mpi() const { return ranks > 8; }
+
+std::span<std::byte> BulkQueue::Slot::share(int member) const {
+  const Index size = size_of(piece.dtype);
+  const Interval part = even_piece(std::ssize(piece.bytes) / size, ranks, member);
+  return piece.bytes.subspan(part.begin * size, part.size() * size);
+}
+
+void BulkQueue::Slot::trade(int peer, std::span<std::byte> sent, std::span<std::byte> received,
+                            int tag) {
+  MPI_Irecv(received.data(), count_of(received), MPI_BYTE, peer, tag, piece.members,
+            &requests.emplace_back());
+  MPI_Isend(sent.data(), count_of(sent), MPI_BYTE, peer, tag, piece.members,
+            &requests.emplace_back());
+}
+
+void BulkQueue::Slot::scatter(const Combination& next) {
+  piece = next;
+  MPI_Comm_rank(piece.members, &rank);
+  MPI_Comm_size(piece.members, &ranks);
+  requests.clear();
+  if (is_left_to_mpi()) {
+    piece.post(requests.emplace_back());
+    return;
+  }
+  const std::size_t own = share(rank).size();
+  terms.resize(std::max(terms.size(), own * (ranks - 1)));
+  for (int i = 1; i < ranks; ++i) {
+    const int peer = (rank + i) % ranks;
+    trade(peer, share(peer), std::span(terms).subspan(own * (i - 1), own), terms_tag);
+  }
+}
+
+void BulkQueue::Slot::gather() {
+  requests.clear();
+  if (is_left_to_mpi()) return;
+  const std::span<std::byte> own = share(rank);
+  with_type(piece.dtype, [&]<class T>() {
+    const std::span totals(reinterpret_cast<T*>(own.data()), own.size() / sizeof(T));
+    for (int i = 1; i < ranks; ++i) {
+      const T* term = reinterpret_cast<const T*>(terms.data()) + totals.size() * (i - 1);
+      for (T& total : totals) total = combine(piece.reduction, total, *term++);
+    }
+  });
+  for (int i = 1; i < ranks; ++i)
+    trade((rank + i) % ranks, own, share((rank + i) % ranks), total_tag);
+}
+
+bool BulkQueue::Slot::is_idle() {
+  int done = 0;
+  MPI_Testall(count_of(requests), requests.data(), &done, MPI_STATUSES_IGNORE);
+  return done != 0;
+}
+
+Index BulkQueue::add(const Combination& whole) {
+  for (std::size_t done = 0; done < whole.bytes.size(); done += piece_bytes) {
+    waiting_.emplace_back(whole).bytes =
+        whole.bytes.subspan(done, std::min(piece_bytes, whole.bytes.size() - done));
+  }
+  const Index ticket = scattered_ + std::ssize(waiting_);
+  advance();
+  return ticket;
+}
+
+void BulkQueue::advance() {
+  while (true) {
+    if (!waiting_.empty() && scattered_ - finished_ < window) {
+      slots_[scattered_++ % window].scatter(waiting_.front());
+      waiting_.pop_front();
+    } else if (gathered_ < scattered_ && slots_[gathered_ % window].is_idle()) {
+      slots_[gathered_++ % window].gather();
+    } else if (finished_ < gathered_ && slots_[finished_ % window].is_idle()) {
+      ++finished_;
+    } else {
+      return;
+    }
+  }
+}
+
+}  // namespace tilewise
