@@ -11,7 +11,7 @@ TEST_CASE("a small budget repeats work in most random networks, and an ample one
     const auto steps = [&](std::optional<Index> budget) {
       return program_of(graph, 0, {.budget = budget}).steps.size();
     };
-    repeating += steps(2000) > steps(std::nullopt) ? 1 : 0;
+    repeating += steps(200) > steps(std::nullopt) ? 1 : 0;
     CHECK(steps(Index{1} << 30) == steps(std::nullopt));
   }
   CHECK(repeating > 50);

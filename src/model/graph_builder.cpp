@@ -305,8 +305,11 @@ Value GraphBuilder::with_penalty(const Weights& weights, Value gradient) {
 
 void GraphBuilder::add_updates(Values weight_gradients) {
   const std::vector<const Weights*> trained = model_.trained_weights();
+  std::vector<int> order = axis_range(0, count_of(trained));
+  std::ranges::stable_sort(order, {}, [&](int i) { return weight_gradients[i].id(); });
   run_gradient_callbacks(model_, weight_gradients, [&](int i) { work_on(*trained[i]); });
-  for (int i = 0; i < count_of(trained); ++i) {
+  // The gradients that set off first arrive first, and the rest can travel during their updates.
+  for (const int i : order) {
     const Weights& weights = *trained[i];
     const Value gradient = with_penalty(weights, weight_gradients[i]);
     add_update(*weights.optimizer, weights.name(), variable_of(weights), gradient);

@@ -122,13 +122,13 @@ Index Survey::peak_bytes(const Arrangement& arrangement) const {
 }
 
 bool Survey::samples_are_independent() const {
-  Graph graph = model.try_out({Purpose::evaluate, main_request().is_training, main_request().batch},
-                              model.placement());
+  Graph graph = model.try_out(main_request(), model.placement());
   simplify(graph);
   // Each tensor that has a sample axis must hand it on. Only the objective, which belongs to no
   // layer, may sum over it.
   std::vector<int> sample_axes(graph.value_count(), Split::uncut);
   for (const Node& node : graph.nodes) {
+    if (node.phase != Phase::forward) continue;
     const Signature signature = node.op->signature(NodeTypes(graph, node));
     const ValueId result = node.results[0];
     if (graph.hints[result].is_batch) sample_axes[result] = 0;

@@ -8,6 +8,7 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 PLAIN = "disable_labels: true disable_responses: true"
@@ -99,3 +100,9 @@ def write_idx(path, array):
     contents = struct.pack(f">{1 + array.ndim}I", 0x800 + array.ndim, *array.shape)
     contents += array.astype(np.uint8).tobytes()
     Path(path).write_bytes(gzip.compress(contents) if str(path).endswith(".gz") else contents)
+
+
+def assert_same_run(report, expected):
+    assert objectives(report) == pytest.approx(objectives(expected), rel=2e-5)
+    for mode, metrics in expected["metrics"].items():
+        assert report["metrics"][mode] == pytest.approx(metrics, rel=2e-5)
