@@ -87,6 +87,8 @@ def memory(folder: Path) -> None:
         ]
         if subprocess.run(check + flags, cwd=folder, capture_output=True).returncode == 0:
             rows.append((f"limit {limit // MIB}", run("train", folder, ranks, *flags)))
+        else:
+            print(f"  {ranks} rank(s): nothing fits {limit // MIB} MiB")
         for label, outcome in rows:
             print(
                 f"  {ranks} rank(s), {label:10}: planned {outcome.report['planned_bytes'] // MIB}"

@@ -7,8 +7,10 @@
 namespace tilewise {
 namespace {
 
-/// Code, libraries, MPI, generated kernels and the plans themselves.
-constexpr Index program_bytes = Index{80} << 20;
+/// Code, libraries and MPI.
+constexpr Index program_bytes = Index{72} << 20;
+/// Graphs, plans and generated kernels, for each operation of the training graph.
+constexpr Index operation_bytes = Index{8} << 10;
 /// Stacks, and the matrix product's packing space.
 constexpr Index thread_bytes = Index{2} << 20;
 constexpr Index trace_bytes = Index{128} << 20;
@@ -63,7 +65,8 @@ Brief brief_of(const Options& options, const Job& job, int threads, Notices& not
   return {.chooses_split =
               options.split ? options.split == "auto" : options.memory_limit && !has_strategies,
           .memory_limit = options.memory_limit,
-          .overhead = program_bytes + threads * thread_bytes + (options.trace ? trace_bytes : 0) +
+          .overhead = program_bytes + job.model.operations() * operation_bytes +
+                      threads * thread_bytes + (options.trace ? trace_bytes : 0) +
                       job.data.held_bytes + static_cast<Index>(experiment.root.SpaceUsedLong())};
 }
 

@@ -1,5 +1,7 @@
 #include "cli/commands.hpp"
 
+#include <malloc.h>
+
 #include <iostream>
 
 #include "backend/cpu/cpu_backend.hpp"
@@ -86,6 +88,7 @@ void train(const Setting& setting, int threads) {
   Runtime runtime(*backend, communicator);
   runtime.poison = options.poison;
   Trainer trainer(job, arrangement, runtime, console);
+  malloc_trim(0);  // What compiling has freed should not count beside the arena.
   // No rank gets past this unless all have set up.
   const Index planned_bytes = greatest(runtime.bytes());
   setting.print_notices();

@@ -1,7 +1,5 @@
 #include "compiler/compile.hpp"
 
-#include <set>
-
 #include "compiler/arena.hpp"
 #include "compiler/features.hpp"
 #include "compiler/fuse.hpp"
@@ -60,8 +58,7 @@ SplitGraph prepare(Graph graph, const Backend& backend, const CompileOptions& op
 
 Program compile(const SplitGraph& split, const Backend& backend, int rank) {
   Program program = steps_of(split, rank);
-  build_kernels(program, backend);
-  plan_arena(program);
+  add_kernels(program, backend);
   return program;
 }
 
@@ -71,18 +68,22 @@ Program sketch(const SplitGraph& split, int rank) {
   return program;
 }
 
-Index planned_bytes(std::span<const Program> programs) {
-  Index arena = 0;
-  Index variables = 0;
-  std::set<std::string> counted;
-  for (const Program& program : programs) {
-    arena = std::max(arena, program.arena_bytes);
-    for (const Buffer& buffer : program.buffers) {
-      if (buffer.variable && counted.insert(buffer.variable->name).second)
-        variables += buffer.bytes;
-    }
+void add_kernels(Program& program, const Backend& backend) {
+  build_kernels(program, backend);
+  plan_arena(program);
+}
+
+void Footprint::add(const Program& program) {
+  arena_bytes_ = std::max(arena_bytes_, program.arena_bytes);
+  for (const Buffer& buffer : program.buffers) {
+    if (buffer.variable) add_variable(buffer.variable->name, buffer.bytes);
   }
-  return arena + variables;
+}
+
+Index Footprint::bytes() const {
+  Index total = arena_bytes_;
+  for (const auto& [name, size] : variables_) total += size;
+  return total;
 }
 
 }  // namespace tilewise

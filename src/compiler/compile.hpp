@@ -32,8 +32,21 @@ Program compile(const SplitGraph& split, const Backend& backend, int rank);
 
 /// The same without kernels or their workspaces, which is much quicker.
 Program sketch(const SplitGraph& split, int rank);
+/// Turns a sketch into the same program that `compile` gives.
+void add_kernels(Program& program, const Backend& backend);
 
 /// What some programs of one rank need together: the largest arena, and each variable once.
-Index planned_bytes(std::span<const Program> programs);
+class Footprint {
+ public:
+  void add(const Program& program);
+  void add_variable(const std::string& name, Index bytes) { variables_[name] = bytes; }
+
+  Index arena_bytes() const { return arena_bytes_; }
+  Index bytes() const;
+
+ private:
+  Index arena_bytes_ = 0;
+  std::map<std::string, Index> variables_;
+};
 
 }  // namespace tilewise

@@ -33,12 +33,12 @@ std::vector<Tile> Emitter::allocate_together(DType dtype, const std::vector<Box>
 Tile Emitter::declare(const Declaration& variable) {
   Tile tile = allocate(variable.type.dtype, variable.home.box(rank_),
                        row_major_order(count_of(variable.type.shape)));
-  program_.buffers.back().variable = variable;
+  program_.buffers.back().variable = std::make_shared<Declaration>(variable);
   return tile;
 }
 
 bool Emitter::is_variable(const Tile& tile) const {
-  return program_.buffers[tile.buffer].variable.has_value();
+  return program_.buffers[tile.buffer].variable != nullptr;
 }
 
 int Emitter::emit(Step step) {

@@ -4,11 +4,11 @@ namespace tilewise::testing {
 namespace {
 
 /// The bytes of one rank's weights and momentum, and of its largest tile.
-struct Footprint {
+struct Holdings {
   double variables = 0;
   double largest_tile = 0;
 
-  Footprint(const Graph& graph, int rank) {
+  Holdings(const Graph& graph, int rank) {
     const Program program = program_of(graph, rank);
     for (const Buffer& buffer : program.buffers)
       variables += buffer.variable ? static_cast<double>(buffer.bytes) : 0;
@@ -54,10 +54,10 @@ TEST_CASE("each rank stores a share of a split layer's weights, and never all of
     INFO(c.layer, " under ", c.split ? format_mesh(*c.split) : "its strategy");
     Network net;
     net.add({net.input(c.sample)}, c.layer);
-    const Footprint whole(net.training_step(4, {}), 0);
+    const Holdings whole(net.training_step(4, {}), 0);
     const Graph graph = net.training_step(4, {4, c.split});
     for (int rank = 0; rank < 4; ++rank) {
-      const Footprint own(graph, rank);
+      const Holdings own(graph, rank);
       CHECK(own.variables < 0.27 * whole.variables);
       CHECK(own.largest_tile < 0.27 * whole.largest_tile);
     }
@@ -107,11 +107,11 @@ TEST_CASE("a long sequence stays split through attention") {
   const std::string scores = net.add({heads(), heads()}, "matmul { transpose_b: true }");
   net.add({net.add({scores}, "channelwise_softmax { dim: -1 single_dim_mode: true }"), heads()},
           "matmul {}");
-  const double whole = Footprint(net.training_step(1, {}), 0).largest_tile;
+  const double whole = Holdings(net.training_step(1, {}), 0).largest_tile;
   for (const Mesh& mesh :
        {Mesh{.height = 4}, {.width = 4}, {.height = 2, .width = 2}, {.filter = 2, .height = 2}}) {
     INFO(format_mesh(mesh));
-    CHECK(Footprint(net.training_step(1, {4, mesh}), 1).largest_tile == whole / 4);
+    CHECK(Holdings(net.training_step(1, {4, mesh}), 1).largest_tile == whole / 4);
   }
 }
 
@@ -128,9 +128,9 @@ TEST_CASE("volume layers keep to their tiles") {
     Names parents = {net.add({net.input({4, 128, 6, 6})}, "prelu {}")};
     if (layer.find("labels") != std::string::npos) parents.push_back(net.input({1, 128, 6, 6}));
     net.add(parents, layer);
-    const double whole = Footprint(net.training_step(1, {}), 0).largest_tile;
+    const double whole = Holdings(net.training_step(1, {}), 0).largest_tile;
     const Graph graph = net.training_step(1, {4, Mesh{.depth = 4}});
-    for (int rank = 0; rank < 4; ++rank) CHECK(Footprint(graph, rank).largest_tile < 0.27 * whole);
+    for (int rank = 0; rank < 4; ++rank) CHECK(Holdings(graph, rank).largest_tile < 0.27 * whole);
   }
 }
 
@@ -145,24 +145,24 @@ Network perceptron(int layers, const std::string& placement = "") {
 TEST_CASE("sharding splits weights, gradients and momentum, and gathers a layer at a time") {
   const Network net = perceptron(24);
   const auto bytes = [&](bool shards) {
-    const std::vector programs = {
-        program_of(net.training_step(8, {.ranks = 8, .shards_all_weights = shards}), 3)};
-    return static_cast<double>(planned_bytes(programs));
+    Footprint footprint;
+    footprint.add(program_of(net.training_step(8, {.ranks = 8, .shards_all_weights = shards}), 3));
+    return static_cast<double>(footprint.bytes());
   };
   CHECK(bytes(true) < 0.19 * bytes(false));
 
   Network one;
   one.declare_weights("matrix", "sharded: true");
   one.add({one.input({256})}, "weights: 'matrix' fully_connected { num_neurons: 256 }");
-  CHECK(Footprint(one.training_step(4, {4}), 1).variables <
-        0.26 * Footprint(one.training_step(4, {}), 0).variables);
+  CHECK(Holdings(one.training_step(4, {4}), 1).variables <
+        0.26 * Holdings(one.training_step(4, {}), 0).variables);
 }
 
 TEST_CASE("ranks outside a sub-grid hold nothing of its layers") {
   const Graph graph =
       perceptron(2, "grid_tag { value: 2 }").training_step(4, {.ranks = 4, .subgrids = 2});
-  const Footprint inside(graph, 2);
-  const Footprint outside(graph, 1);
+  const Holdings inside(graph, 2);
+  const Holdings outside(graph, 1);
   CHECK(inside.variables > 4 * 4 * 1024 * 1024);
   CHECK(outside.variables < 100);
   CHECK(outside.largest_tile <= 4 * 1024);

@@ -24,7 +24,7 @@ struct Declaration {
 struct Buffer {
   Index bytes = 0;
   /// A variable's buffer outlasts the run. The others lie in the arena.
-  std::optional<Declaration> variable;
+  std::shared_ptr<const Declaration> variable;
   Index arena_offset = 0;
   /// The steps from the first that touches it to the last.
   Interval lifetime;

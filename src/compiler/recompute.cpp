@@ -27,7 +27,10 @@ struct Tracked {
   /// Its latest copy in the new graph and, for a view, the operand of that.
   ValueId copy = no_value;
   ValueId viewed = no_value;
+  bool is_resident = false;
   int locks = 0;
+  /// The last search that came by.
+  Index search = 0;
 };
 
 /// Plays the graph through, and writes down the nodes that it has to run.
@@ -50,8 +53,8 @@ class Recomputer {
     for (now_ = 0; now_ < count_of(graph_.nodes); ++now_) {
       const Node& node = graph_.nodes[now_];
       play(node, node.results);
-      for (const ValueId value : std::set(resident_)) {
-        if (next_read(value, now_ + 1) == never) drop(value);
+      for (const ValueId value : std::exchange(touched_, {})) {
+        if (values_[value].is_resident && next_read(value, now_ + 1) == never) drop(value);
       }
     }
     return std::move(played_);
@@ -103,9 +106,14 @@ class Recomputer {
     }
     make_room();
     for (const ValueId value : node.results) {
-      if (values_[value].bytes > 0) resident_.insert(value);
+      values_[value].is_resident = true;
+      if (values_[value].bytes > 0 && !values_[value].is_kept) droppable_.insert(value);
+      touched_.push_back(value);
     }
-    for (const ValueId operand : operands) --root_of(operand).locks;
+    for (const ValueId operand : operands) {
+      --root_of(operand).locks;
+      touched_.push_back(values_[operand].root);
+    }
     node.results = copies;
     node.phase = graph_.nodes[now_].phase;
     played_.push_back(std::move(node));
@@ -114,7 +122,7 @@ class Recomputer {
   ValueId present_copy(ValueId id) {
     const Tracked& value = values_[id];
     const bool is_present = value.root == id
-                                ? value.is_kept || resident_.contains(id)
+                                ? value.is_kept || value.is_resident
                                 : value.viewed == present_copy(value.recipe.operands[0]);
     if (!is_present) {
       allowance_ -= value.work;
@@ -124,7 +132,8 @@ class Recomputer {
   }
 
   void drop(ValueId value) {
-    resident_.erase(value);
+    values_[value].is_resident = false;
+    droppable_.erase(value);
     resident_bytes_ -= values_[value].bytes;
   }
 
@@ -133,12 +142,12 @@ class Recomputer {
     while (resident_bytes_ > budget_ && allowance_ > 0) {
       ValueId victim = no_value;
       double least_regret = std::numeric_limits<double>::infinity();
-      for (const ValueId id : resident_) {
+      for (const ValueId id : droppable_) {
         const Tracked& value = values_[id];
-        if (value.is_kept || value.locks > 0) continue;
+        if (value.locks > 0) continue;
         const int next = next_read(id, now_);
-        const double regret =
-            work_to_repeat(id, next) / static_cast<double>(value.bytes) / (next - now_ + 1.0);
+        const double saving = static_cast<double>(value.bytes) * (next - now_ + 1.0);
+        const double regret = work_to_repeat(id, next, least_regret * saving) / saving;
         if (regret < least_regret) std::tie(victim, least_regret) = std::pair(id, regret);
       }
       if (victim == no_value) return;
@@ -152,19 +161,21 @@ class Recomputer {
     return next == readers.end() ? never : *next;
   }
 
-  /// With whatever it is computed from that will be gone by node `when`.
-  double work_to_repeat(ValueId id, int when) const {
+  /// With whatever it is computed from that will be gone by node `when`. Counting stops past
+  /// `bound`.
+  double work_to_repeat(ValueId id, int when, double bound) {
     double work = 0;
-    std::set<ValueId> seen;
-    for (std::vector<ValueId> missing = {id}; !missing.empty();) {
+    ++searches_;
+    for (std::vector<ValueId> missing = {id}; !missing.empty() && work <= bound;) {
       const Tracked& value = values_[missing.back()];
       missing.pop_back();
       work += value.work;
       for (const ValueId operand : value.recipe.operands) {
         const ValueId root = values_[operand].root;
         const bool stays =
-            values_[root].is_kept || (resident_.contains(root) && next_read(root, when) != never);
-        if (!stays && seen.insert(root).second) missing.push_back(root);
+            values_[root].is_kept || (values_[root].is_resident && next_read(root, when) != never);
+        if (!stays && std::exchange(values_[root].search, searches_) != searches_)
+          missing.push_back(root);
       }
     }
     return work;
@@ -173,7 +184,10 @@ class Recomputer {
   Graph& graph_;
   Index budget_;
   std::vector<Tracked> values_;
-  std::set<ValueId> resident_;
+  std::set<ValueId> droppable_;
+  /// Read or computed for the present node, and so perhaps dead after it.
+  std::vector<ValueId> touched_;
+  Index searches_ = 0;
   Index resident_bytes_ = 0;
   /// The work that may still be repeated.
   double allowance_ = 0;

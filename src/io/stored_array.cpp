@@ -14,8 +14,8 @@ namespace {
 
 /// A mapped file gives its pages back whenever reads may have paged in this many bytes.
 constexpr Index max_paged_in = Index{16} << 20;
-/// Linux pages in this much around a fault.
-constexpr Index fault_bytes = Index{64} << 10;
+/// Linux may page in this much around a fault.
+constexpr Index fault_bytes = Index{2} << 20;
 
 /// Calls `body.operator()<Stored>()` with the C++ type of an encoding, if it has one.
 template <class Body> bool with_stored_type(Encoding encoding, Body body) {
@@ -91,7 +91,7 @@ void StoredArray::read(Index first, Entries target) const {
   std::visit(
       [&](auto span) {
         ensure(first + std::ssize(span) <= entries(shape_), "a read passes the end of an array");
-        const Index chunk = max_paged_in / (strides_.empty() ? 8 * encoding_.size : fault_bytes);
+        const Index chunk = fault_bytes / encoding_.size;
         for (Index done = 0; done < std::ssize(span); done += chunk) {
           const auto part = span.subspan(done, std::min(chunk, std::ssize(span) - done));
           note_read({first + done, first + done + std::ssize(part)});
@@ -102,19 +102,19 @@ void StoredArray::read(Index first, Entries target) const {
 }
 
 void StoredArray::note_read(Interval run) const {
-  if (!bytes_.is_mapped || std::ssize(bytes_.data) <= max_paged_in) return;
+  if (held_bytes() == std::ssize(bytes_.data)) return;
   const Index gap = std::abs(run.begin - std::exchange(last_end_, run.end));
-  const Index bytes =
-      strides_.empty() ? run.size() * encoding_.size + std::min(gap * encoding_.size, fault_bytes)
-                       : run.size() * fault_bytes;
+  const Index bytes = run.size() * encoding_.size + std::min(gap * encoding_.size, fault_bytes);
   if ((paged_in_ += bytes) <= max_paged_in) return;
   release_pages(bytes_);
   paged_in_ = bytes;
 }
 
 Index StoredArray::held_bytes() const {
-  return bytes_.is_mapped ? std::min(std::ssize(bytes_.data), max_paged_in)
-                          : std::ssize(bytes_.data);
+  // One sample of a column-major file lies on all its pages.
+  const Index size = std::ssize(bytes_.data);
+  return bytes_.is_mapped && strides_.empty() ? std::min(size, max_paged_in + 2 * fault_bytes)
+                                              : size;
 }
 
 double StoredArray::at(Index entry) const {

@@ -16,7 +16,7 @@ Model::Model(const Experiment& experiment, FieldShapes fields, const Placement& 
       facts_(wiring_.layers.size()) {
   in_context(experiment.where(experiment.root.model()), [&] { check_settings(); });
   collect_metrics();
-  build({.purpose = Purpose::train, .is_training = true});
+  operations_ = count_of(build({.purpose = Purpose::train, .is_training = true}).nodes);
   if (placement.subgrids > 0 && std::ranges::max(grids_) == 0) {
     notices.add("--num-subgrids has no effect, since no layer has a grid_tag");
   }

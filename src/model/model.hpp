@@ -76,6 +76,8 @@ class Model {
   /// In the order of their gradients.
   std::vector<const Weights*> trained_weights() const;
   const std::vector<Metric>& metrics() const { return metrics_; }
+  /// The size of its training graph, before any pass.
+  int operations() const { return operations_; }
   /// Sample shapes, by layer number.
   const LayerFacts& facts(int layer) const { return facts_[layer]; }
 
@@ -95,6 +97,7 @@ class Model {
   WeightsTable weights_;
   std::vector<Metric> metrics_;
   std::vector<LayerFacts> facts_;
+  int operations_ = 0;
 };
 
 /// The source of all of a trainer's random numbers. Each use takes a stream of its own, by name.

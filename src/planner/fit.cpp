@@ -1,34 +1,69 @@
 #include "planner/fit.hpp"
 
+#include <numeric>
+
 namespace tilewise {
 namespace {
 
 /// Each budget is this share of the one before.
-constexpr double budget_step = 0.9;
+constexpr double budget_step = 0.75;
 /// The budgets end after this many in a row have saved nothing.
-constexpr int patience = 4;
+constexpr int patience = 2;
+/// How often the gap between a budget that fits and one that does not is halved.
+constexpr int bisections = 2;
 
-/// Tries ever smaller budgets. They do not depend on `room`, so more room never does worse.
-Fit descend(Index room, Arrangement arrangement, const Survey& survey, const Fullest& fullest) {
-  std::optional<Fit> least;
-  for (int idle = 0; idle < patience; ++idle) {
-    const Estimate estimate = survey.estimate(arrangement);
-    Fit rung{arrangement, estimate.time.total(), estimate.bytes, false};
-    if (rung.bytes <= room) {
-      const Index exact = fullest(arrangement);
-      if (exact <= room) return {arrangement, rung.seconds, exact, true};
+/// Finds the largest budget for an arrangement that lets it fit.
+class Descent {
+ public:
+  Descent(Index room, Arrangement arrangement, const Survey& survey, const Fullest& fullest)
+      : room_(room), arrangement_(std::move(arrangement)), survey_(survey), fullest_(fullest) {}
+
+  /// The falling budgets do not depend on the room, so more room never does worse.
+  Fit run() {
+    const Estimate plain = survey_.estimate(arrangement_);
+    Fit least = judge(plain);
+    if (least.fits) return least;
+    Index budget = plain.arena_bytes;
+    for (int idle = 0; idle < patience; ++idle) {
+      const Index before =
+          std::exchange(budget, static_cast<Index>(budget_step * static_cast<double>(budget)));
+      const Fit next = attempt(budget);
+      if (next.fits) return loosen(next, budget, before);
+      if (next.bytes < least.bytes - least.bytes / 100) {
+        least = next;
+        idle = -1;
+      }
     }
-    if (!least || rung.bytes < least->bytes) {
-      least = std::move(rung);
-      idle = -1;
-    }
-    const Index last = arrangement.options.budget.value_or(estimate.arena_bytes);
-    arrangement.options.budget = static_cast<Index>(budget_step * static_cast<double>(last));
+    least.bytes = std::max(least.bytes, fullest_(least.arrangement));
+    return least;
   }
-  Fit result = least.value_or(Fit{});
-  result.bytes = std::max(result.bytes, fullest(result.arrangement));
-  return result;
-}
+
+ private:
+  Fit judge(const Estimate& estimate) const {
+    const Index exact = estimate.bytes <= room_ ? fullest_(arrangement_) : estimate.bytes;
+    return {arrangement_, estimate.time.total(), estimate.bytes, exact <= room_};
+  }
+
+  Fit attempt(Index budget) {
+    arrangement_.options.budget = budget;
+    return judge(survey_.estimate(arrangement_));
+  }
+
+  Fit loosen(Fit best, Index fitting, Index failing) {
+    for (int i = 0; i < bisections; ++i) {
+      const Index middle = std::midpoint(fitting, failing);
+      const Fit next = attempt(middle);
+      (next.fits ? fitting : failing) = middle;
+      if (next.fits && next.seconds < best.seconds) best = next;
+    }
+    return best;
+  }
+
+  Index room_;
+  Arrangement arrangement_;
+  const Survey& survey_;
+  const Fullest& fullest_;
+};
 
 /// Halves of halves, in whole samples for each sample rank, from the largest down.
 std::vector<Index> micro_batch_sizes(Index batch, Index sample_ranks) {
@@ -43,7 +78,7 @@ std::vector<Index> micro_batch_sizes(Index batch, Index sample_ranks) {
 }  // namespace
 
 Fit fit_into(Index room, Arrangement arrangement, const Survey& survey, const Fullest& fullest) {
-  Fit best = descend(room, arrangement, survey, fullest);
+  Fit best = Descent(room, arrangement, survey, fullest).run();
   const std::vector<Index> sizes =
       micro_batch_sizes(survey.main_request().batch, arrangement.placement.default_mesh().sample);
   if ((best.fits && !best.arrangement.options.budget) || sizes.empty() ||
@@ -52,7 +87,7 @@ Fit fit_into(Index room, Arrangement arrangement, const Survey& survey, const Fu
   }
   const auto with = [&](Index size) {
     arrangement.micro_batch = size;
-    return descend(room, arrangement, survey, fullest);
+    return Descent(room, arrangement, survey, fullest).run();
   };
   const Fit smallest = with(sizes.back());
   if (!smallest.fits) return best.fits || best.bytes <= smallest.bytes ? best : smallest;

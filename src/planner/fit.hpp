@@ -10,6 +10,7 @@ using Fullest = std::function<Index(const Arrangement&)>;
 struct Fit {
   Arrangement arrangement;
   double seconds;
+  /// If it does not fit, the room that it needs.
   Index bytes;
   bool fits;
 };

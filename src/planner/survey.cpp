@@ -68,43 +68,42 @@ Arrangement Survey::arrange(const Placement& placement) const {
 }
 
 Estimate Survey::estimate(const Arrangement& arrangement) const {
-  std::map<int, std::vector<Program>> programs;
+  std::map<int, Footprint> footprints;
   std::map<int, Duration> times;
   for (const auto& [request, runs] : graphs_of({main_request()}, arrangement.micro_batch)) {
     const SplitGraph split = split_graph(arrangement, request);
     for (const int rank : busiest_ranks(split.graph)) {
-      const Duration once = predict(programs[rank].emplace_back(sketch(split, rank)), machine_);
+      const Program program = sketch(split, rank);
+      footprints[rank].add(program);
+      const Duration once = predict(program, machine_);
       times[rank].computing += static_cast<double>(runs) * once.computing;
       times[rank].communicating += static_cast<double>(runs) * once.communicating;
     }
   }
   Estimate worst{std::ranges::max(std::views::values(times), {}, &Duration::total)};
-  for (const auto& [rank, own] : programs) {
-    worst.bytes = std::max(worst.bytes, tilewise::planned_bytes(own));
-    worst.arena_bytes = std::max(worst.arena_bytes, own[0].arena_bytes);
+  for (const auto& [rank, own] : footprints) {
+    worst.bytes = std::max(worst.bytes, own.bytes());
+    worst.arena_bytes = std::max(worst.arena_bytes, own.arena_bytes());
   }
   return worst;
 }
 
 std::map<int, Index> Survey::bytes_of(const Arrangement& arrangement, const std::vector<int>& ranks,
                                       Index exact_up_to) const {
-  std::vector<SplitGraph> graphs;
+  std::map<int, Footprint> footprints;
+  for (const Declaration& weights : declare_weights(model, arrangement)) {
+    for (const int rank : ranks) footprints[rank].add_variable(weights.name, weights.bytes(rank));
+  }
   for (const auto& [request, runs] : graphs_of(workload_, arrangement.micro_batch)) {
-    graphs.push_back(split_graph(arrangement, request));
-  }
-  const std::vector<Declaration> weights = declare_weights(model, arrangement);
-  std::map<int, Index> bytes;
-  for (const int rank : ranks) {
-    std::vector<Program> programs(1);
-    for (const Declaration& variable : weights)
-      programs[0].buffers.push_back({variable.bytes(rank), variable});
-    for (const SplitGraph& split : graphs) {
-      programs.push_back(sketch(split, rank));
-      if (programs.back().arena_bytes <= exact_up_to)
-        programs.back() = compile(split, backend_, rank);
+    const SplitGraph split = split_graph(arrangement, request);
+    for (const int rank : ranks) {
+      Program program = sketch(split, rank);
+      if (program.arena_bytes <= exact_up_to) add_kernels(program, backend_);
+      footprints[rank].add(program);
     }
-    bytes[rank] = tilewise::planned_bytes(programs);
   }
+  std::map<int, Index> bytes;
+  for (const auto& [rank, footprint] : footprints) bytes[rank] = footprint.bytes();
   return bytes;
 }
 
