@@ -10,7 +10,7 @@ namespace {
 /// Code, libraries and MPI.
 constexpr Index program_bytes = Index{72} << 20;
 /// Graphs, plans and generated kernels, for each operation of the training graph.
-constexpr Index operation_bytes = Index{8} << 10;
+constexpr Index operation_bytes = Index{5} << 10;
 /// Stacks, and the matrix product's packing space.
 constexpr Index thread_bytes = Index{2} << 20;
 constexpr Index trace_bytes = Index{128} << 20;

@@ -38,6 +38,12 @@ TEST_CASE("channel and filter ranks stand in for each other") {
   CHECK(split_by_name(mesh, {4, 12, 8}, 2) == Split{mesh, {0, 1, 2, -1, -1, -1}});
 }
 
+TEST_CASE("mesh axes do not push each other out") {
+  CHECK(split_by_name({.filter = 2, .depth = 4}, {1, 1, 8, 8, 8}).axes ==
+        PerMeshAxis{0, -1, 3, 2, -1, -1});
+  CHECK(split_by_name({.channel = 2, .depth = 3}, {1, 12, 8, 8}).parts(1) == 6);
+}
+
 TEST_CASE("even pieces do not overflow at the limits") {
   const Pieces pieces(max_entries, 1 << 20);
   CHECK(pieces[(1 << 20) - 1] == Interval{max_entries - (1 << 28), max_entries});

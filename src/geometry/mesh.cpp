@@ -82,11 +82,13 @@ Split split_along(const Mesh& mesh, const Shape& shape, const PerMeshAxis& named
     split.fold(channel_axis, filter_axis);
   }
   for (int mesh_axis = 1; mesh_axis < mesh_rank; ++mesh_axis) {
-    if (split.mesh[mesh_axis] > 1 && can_cut(mesh_axis) &&
-        split.cutter(named[mesh_axis]) == Split::uncut) {
-      split.axes[mesh_axis] = named[mesh_axis];
-    } else {
+    const int axis = named[mesh_axis];
+    if (split.mesh[mesh_axis] == 1 || !can_cut(mesh_axis)) {
       split.fold(mesh_axis, sample_axis);
+    } else if (split.cutter(axis) == Split::uncut) {
+      split.axes[mesh_axis] = axis;
+    } else {
+      split.fold(mesh_axis, split.cutter(axis));
     }
   }
   return split;
@@ -94,7 +96,11 @@ Split split_along(const Mesh& mesh, const Shape& shape, const PerMeshAxis& named
 
 Split split_by_name(const Mesh& mesh, const Shape& batch, int features) {
   PerMeshAxis named = batch_axes(count_of(batch));
-  named[filter_axis] = features != Split::uncut ? features : axis_with_room(batch, 1, mesh.filter);
+  Shape free = batch;
+  for (int mesh_axis = filter_axis + 1; mesh_axis < mesh_rank; ++mesh_axis) {
+    if (mesh[mesh_axis] > 1 && named[mesh_axis] != Split::uncut) free[named[mesh_axis]] = 1;
+  }
+  named[filter_axis] = features != Split::uncut ? features : axis_with_room(free, 1, mesh.filter);
   return split_along(mesh, batch, named);
 }
 

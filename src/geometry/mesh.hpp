@@ -67,11 +67,12 @@ struct Split {
 /// The axis of a batch of this rank that each mesh axis is named for. `filter` has none.
 PerMeshAxis batch_axes(int rank);
 
-/// Cuts the axes that the mesh's are named for. Where one is missing, taken or has one entry,
-/// `channel` and `filter` stand in for each other, and any other ranks take samples.
+/// Cuts the axes that the mesh's are named for, and two that name the same one share it. Where an
+/// axis is missing or has one entry, `channel` and `filter` stand in for each other, and any other
+/// ranks take samples.
 Split split_along(const Mesh& mesh, const Shape& shape, const PerMeshAxis& named);
 
-/// The same for a batch. `filter` cuts `features`, or else the first axis that is long enough.
+/// The same for a batch. `filter` cuts `features`, or else the first free axis that is long enough.
 Split split_by_name(const Mesh& mesh, const Shape& batch, int features = Split::uncut);
 
 /// Cuts a tensor into a piece for each of the mesh's ranks, along the outermost axes that will do.

@@ -40,9 +40,8 @@ std::optional<int> ranks_that_would_do(Index room, Placement placement, const Su
   Index before = std::numeric_limits<Index>::max();
   for (int stalls = 0; placement.ranks <= max_ranks && stalls < 2; placement.ranks *= 2) {
     if (placement.ranks % std::max(placement.subgrids, 1) != 0) continue;
-    SplitSearch search(survey, placement);
-    const Candidate smallest = search.smallest();
-    const Fit fit = best_of({smallest, search.fastest()}, room, survey, fullest);
+    const Fit fit =
+        fit_into(room, SplitSearch(survey, placement).smallest().arrangement, survey, fullest);
     if (fit.fits) return placement.ranks;
     stalls = 10 * fit.bytes / 9 > std::exchange(before, fit.bytes) ? stalls + 1 : 0;
     // Twice the ranks can at best halve the memory.
@@ -57,10 +56,13 @@ std::string in_whole_mebibytes(Index bytes) {
 }
 
 [[noreturn]] void reject_limit(Index limit, const Fit& least, const Survey& survey,
-                               Index overhead) {
+                               const Brief& brief) {
+  const Index overhead = brief.overhead;
   const Placement& placement = survey.model.placement();
+  Placement larger = placement;
+  if (brief.chooses_split) larger.ranks *= 2;
   const std::optional<int> ranks =
-      limit > overhead ? ranks_that_would_do(limit - overhead, placement, survey) : std::nullopt;
+      limit > overhead ? ranks_that_would_do(limit - overhead, larger, survey) : std::nullopt;
   reject(
       "the run needs {} per rank on {} rank(s), even with recomputation, but the limit is {}. Of "
       "that, {} is for the "
@@ -83,7 +85,7 @@ Arrangement choose_arrangement(const Survey& survey, const Brief& brief, const F
   const Index room = *brief.memory_limit - brief.overhead;
   const Fit fit = brief.chooses_split ? search_within(room, placement, survey, fullest)
                                       : fit_into(room, survey.arrange(placement), survey, fullest);
-  if (!fit.fits) reject_limit(*brief.memory_limit, fit, survey, brief.overhead);
+  if (!fit.fits) reject_limit(*brief.memory_limit, fit, survey, brief);
   return fit.arrangement;
 }
 
