@@ -123,10 +123,11 @@ def test_a_job_across_two_hosts_over_tcp_matches_one_rank(hosts, monkeypatch):
     agent.chmod(0o755)
     monkeypatch.setenv("PRTE_MCA_plm_ssh_agent", str(agent))
     monkeypatch.setenv("OMPI_MCA_btl", "self,sm,tcp")
-    job = f"mpirun --host {ADDRESSES[0]}:2,{ADDRESSES[1]}:2 -n 4 --bind-to none tilewise --prototext=net.prototext"
+    places = ",".join(f"{address}:2" for address in ADDRESSES)
+    flags = "--split=depth=2,filter=2 --shard-weights --threads=1 --report=split.json"
     succeed(
         *on_host(hosts[0]),
-        f"{job} --split=depth=2,filter=2 --shard-weights --threads=1 --report=split.json",
+        f"mpirun --host {places} --bind-to none tilewise --prototext=net.prototext {flags}",
     )
     split = json.loads(Path("split.json").read_text())
     assert split["ranks"] == 4

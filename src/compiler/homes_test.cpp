@@ -136,9 +136,9 @@ TEST_CASE("volume layers keep to their tiles") {
 
 Network perceptron(int layers, const std::string& placement = "") {
   Network net;
+  const std::string layer = placement + " fully_connected { num_neurons: 1024 has_bias: true }";
   std::string x = net.input({1024});
-  for (int i = 0; i < layers; ++i)
-    x = net.add({x}, placement + " fully_connected { num_neurons: 1024 has_bias: true }");
+  for (int i = 0; i < layers; ++i) x = net.add({x}, layer);
   return net;
 }
 

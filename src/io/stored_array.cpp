@@ -105,7 +105,8 @@ void StoredArray::note_read(Interval run) const {
   if (held_bytes() == std::ssize(bytes_.data)) return;
   const Index gap = std::abs(run.begin - std::exchange(last_end_, run.end));
   const Index bytes = run.size() * encoding_.size + std::min(gap * encoding_.size, fault_bytes);
-  if ((paged_in_ += bytes) <= max_paged_in) return;
+  paged_in_ += bytes;
+  if (paged_in_ <= max_paged_in) return;
   release_pages(bytes_);
   paged_in_ = bytes;
 }

@@ -137,16 +137,17 @@ std::string forecast_as_dot(const Forecast& forecast, const Model& model) {
   std::map<std::string, int> colours;
   for (const LayerForecast& row : forecast.layers) {
     if (!row.layer) continue;
+    const int layer = *row.layer;
     std::string label = escaped(row.name);
     if (!row.shape.empty()) label += fmt::format("\\n{}\\n{}", format_shape(row.shape), row.split);
     if (row.bytes_sent() > 0) label += "\\nsends " + format_bytes(row.bytes_sent());
     const int colour = 1 + colours.emplace(row.split, count_of(colours)).first->second % 12;
-    text += fmt::format("  n{} [label=\"{}\", fillcolor={}];\n", *row.layer, label, colour);
+    text += fmt::format("  n{} [label=\"{}\", fillcolor={}];\n", layer, label, colour);
     const bool redistributes = std::ranges::any_of(row.movements, [](const Movement& movement) {
       return movement.phase == Phase::forward && changes_split(movement);
     });
-    for (const int parent : model.wiring().layers[*row.layer].parents) {
-      text += fmt::format("  n{} -> n{}{};\n", parent, *row.layer,
+    for (const int parent : model.wiring().layers[layer].parents) {
+      text += fmt::format("  n{} -> n{}{};\n", parent, layer,
                           redistributes ? " [color=red, penwidth=2]" : "");
     }
   }

@@ -13,7 +13,7 @@ Index checked_interval(Index steps, std::string_view field) {
   return or_default<Index>(steps, 1);
 }
 
-const std::string& for_a_path(const std::string& name) {
+std::string for_a_path(const std::string& name) {
   if (name.find('/') != std::string::npos || name == "..")
     reject("the name '{}' cannot be part of a file's. Rename it.", name);
   return name;

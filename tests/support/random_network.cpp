@@ -126,11 +126,14 @@ class Grower {
   }
 
   void add_entrywise() {
-    add({last_},
-        dice_.pick<std::string>({"dropout { keep_prob: 0.7 }", "relu {}", "leaky_relu {}",
-                                 "prelu {}", "prelu { per_channel: true }",
-                                 "operator_layer { ops { parameters { "
-                                 "[type.googleapis.com/lbann_data.TanhOperator] {} } } }"}));
+    const std::string tanh = "[type.googleapis.com/lbann_data.TanhOperator] {}";
+    const Texts layers = {"dropout { keep_prob: 0.7 }",
+                          "relu {}",
+                          "leaky_relu {}",
+                          "prelu {}",
+                          "prelu { per_channel: true }",
+                          fmt::format("operator_layer {{ ops {{ parameters {{ {} }} }} }}", tanh)};
+    add({last_}, dice_.pick(layers));
   }
 
   void add_branches() {
