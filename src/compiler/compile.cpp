@@ -45,7 +45,7 @@ Homes homes_for(Graph graph) {
 SplitGraph prepare(Graph graph, const Backend& backend, const CompileOptions& options) {
   verify(graph);
   optimize(graph);
-  Homes homes = options.homes ? *options.homes : choose_homes(graph);
+  const Homes homes = options.homes ? *options.homes : choose_homes(graph);
   if (options.budget) {
     recompute(graph, partition(graph, homes), *options.budget);
     remove_dead_nodes(graph);
@@ -53,7 +53,7 @@ SplitGraph prepare(Graph graph, const Backend& backend, const CompileOptions& op
   verify(graph);
   Partition tilings = partition(graph, homes);
   FormatPlan formats = choose_formats(graph, backend);
-  return {std::move(graph), std::move(homes), std::move(tilings), std::move(formats)};
+  return {std::move(graph), std::move(tilings), std::move(formats)};
 }
 
 Program compile(const SplitGraph& split, const Backend& backend, int rank) {

@@ -16,7 +16,6 @@ struct CompileOptions {
 /// A graph after the passes that are the same on every rank.
 struct SplitGraph {
   Graph graph;
-  Homes homes;
   Partition partition;
   FormatPlan formats;
 };

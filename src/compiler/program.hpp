@@ -44,6 +44,12 @@ struct Tile {
   bool operator==(const Tile&) const = default;
 };
 
+inline Index bytes_of(const std::vector<Tile>& tiles) {
+  Index bytes = 0;
+  for (const Tile& tile : tiles) bytes += tile.layout.bytes();
+  return bytes;
+}
+
 namespace steps {
 
 /// Runs a kernel. `kernel` and `workspace` are set once the buffers are final.

@@ -3,21 +3,12 @@
 #include <cmath>
 
 namespace tilewise {
-namespace {
-
-double bytes_of(const std::vector<Tile>& tiles) {
-  double bytes = 0;
-  for (const Tile& tile : tiles) bytes += static_cast<double>(tile.layout.bytes());
-  return bytes;
-}
-
-}  // namespace
 
 Duration predict(const Program& program, const Machine& machine) {
   Duration time;
   for (const Step& step : program.steps) {
-    const double read = bytes_of(step.reads);
-    const double written = bytes_of(step.writes);
+    const auto read = static_cast<double>(bytes_of(step.reads));
+    const auto written = static_cast<double>(bytes_of(step.writes));
     if (const auto* compute = std::get_if<steps::Compute>(&step.action)) {
       const Call& call = compute->call;
       const double work =

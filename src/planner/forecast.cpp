@@ -56,7 +56,8 @@ Forecast forecast(const Survey& survey, const Arrangement& arrangement) {
                   {},
                   survey.peaks(arrangement),
                   survey.estimate(arrangement).time};
-  const std::vector<int> ranks = fullest_ranks(split);
+  const auto probed = std::views::keys(result.peaks);
+  const std::vector<int> ranks(probed.begin(), probed.end());
 
   std::map<std::string, Shape> tiles;
   for (const Declaration& weights : declare_weights(model, arrangement))

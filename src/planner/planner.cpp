@@ -39,7 +39,6 @@ std::optional<int> ranks_that_would_do(Index room, Placement placement, const Su
   const Fullest fullest = [&](const Arrangement& some) { return survey.peak_bytes(some); };
   Index before = std::numeric_limits<Index>::max();
   for (int stalls = 0; placement.ranks <= max_ranks && stalls < 2; placement.ranks *= 2) {
-    if (placement.ranks % std::max(placement.subgrids, 1) != 0) continue;
     const Fit fit =
         fit_into(room, SplitSearch(survey, placement).smallest().arrangement, survey, fullest);
     if (fit.fits) return placement.ranks;
@@ -65,8 +64,7 @@ std::string in_whole_mebibytes(Index bytes) {
       limit > overhead ? ranks_that_would_do(limit - overhead, larger, survey) : std::nullopt;
   reject(
       "the run needs {} per rank on {} rank(s), even with recomputation, but the limit is {}. Of "
-      "that, {} is for the "
-      "program and its data. Use --memory-limit={}{}.",
+      "that, {} is for the program and its data. Use --memory-limit={}{}.",
       format_bytes(least.bytes + overhead), placement.ranks, format_bytes(limit),
       format_bytes(overhead), in_whole_mebibytes(least.bytes + overhead),
       ranks ? fmt::format(", or {} ranks with --split=auto", *ranks)

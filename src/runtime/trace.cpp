@@ -10,12 +10,6 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-Index bytes_of(const std::vector<Tile>& tiles) {
-  Index bytes = 0;
-  for (const Tile& tile : tiles) bytes += tile.layout.bytes();
-  return bytes;
-}
-
 /// The category, name and details of a step's event.
 Json describe(const Program& program, const Step& step) {
   const std::string& layer = program.origins[step.origin];
