@@ -17,8 +17,10 @@ inline constexpr Index memory_alignment = 64;
 struct Formats {
   std::vector<AxisOrder> operands;
   std::vector<AxisOrder> results;
-  /// The kernel takes no views with gaps.
-  bool dense = false;
+  /// The tensors that the kernel takes without gaps only, counting operands and then results.
+  Axes dense;
+
+  bool is_dense(int tensor) const { return std::ranges::count(dense, tensor) > 0; }
 };
 
 /// One rank's share of a node. No result's box is empty.
@@ -72,6 +74,9 @@ class Backend {
   virtual Formats formats(const Op& op, const NodeTypes& types,
                           const std::vector<AxisOrder>& operands, const AxisOrder& liked) const = 0;
   virtual std::unique_ptr<Kernel> compile(const Call& call) const = 0;
+  /// How long a call's arithmetic takes, in operations of a matrix product.
+  virtual double work(const Call& call) const = 0;
+
   virtual Memory allocate(Index bytes) const = 0;
 };
 

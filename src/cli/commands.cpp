@@ -28,6 +28,11 @@ struct Setting {
 
   bool is_first() const { return communicator.rank() == 0; }
 
+  std::unique_ptr<Backend> backend(int threads) const {
+    return make_cpu_backend(
+        threads, options.exact_convolution ? Convolutions::exact : Convolutions::fastest);
+  }
+
   void require_outputs(std::initializer_list<std::optional<std::string>> paths) const {
     for (const auto& path : paths) {
       if (path && is_first()) require_writable(*path);
@@ -75,7 +80,7 @@ void train(const Setting& setting, int threads) {
   const auto greatest = [&](Index own) {
     return static_cast<Index>(communicator.combine_all(static_cast<double>(own), Reduction::max));
   };
-  const std::unique_ptr<Backend> backend = make_cpu_backend(threads);
+  const std::unique_ptr<Backend> backend = setting.backend(threads);
   // All ranks must plan from the same figures, though their hosts may differ.
   const auto most_threads = static_cast<int>(greatest(threads));
   Brief brief = brief_of(options, job, most_threads, notices);
@@ -113,7 +118,7 @@ void train(const Setting& setting, int threads) {
 void plan(const Setting& setting, int threads) {
   const auto& [options, job, communicator, console, notices] = setting;
   setting.require_outputs({options.report, options.dot});
-  const std::unique_ptr<Backend> backend = make_cpu_backend(threads);
+  const std::unique_ptr<Backend> backend = setting.backend(threads);
   const Brief brief = brief_of(options, job, threads, notices);
   const Survey survey(job.model, *backend, job.workload(), {threads});
   const Forecast result = forecast(

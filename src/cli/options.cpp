@@ -143,6 +143,8 @@ void add_running(CLI::App& app, Options& options) {
   app.add_option("--gradient-check-limit", options.gradient_check_limit,
                  "Entries of each weights object that check_gradients probes")
       ->check(CLI::PositiveNumber.description(""));
+  app.add_flag("--exact-convolution", options.exact_convolution,
+               "Never use Winograd's algorithm, which is faster but rounds more");
   app.add_flag("--exit_after_setup", options.exit_after_setup,
                "Check and compile, but do not train");
   app.add_flag("--poison", options.poison, "For debugging: fill unused memory with NaN");

@@ -58,6 +58,8 @@ struct Options {
   bool verbose = false;
   bool exit_after_setup = false;
   bool poison = false;
+  bool exact_convolution = false;
+  bool profile = false;
 };
 
 /// `arguments` lacks the program's name.

@@ -110,7 +110,7 @@ class Scheduler {
     operands.reserve(node.operands.size());
     for (int i = 0; i < count_of(node.operands); ++i) {
       operands.push_back(
-          arranged(node.operands[i], tiling.operands[i], formats.operands[i], formats.dense));
+          arranged(node.operands[i], tiling.operands[i], formats.operands[i], formats.is_dense(i)));
     }
     if (const auto* view = op_as<ViewOp>(node)) {
       first_result.stored = view_of(operands[0], *view, node, tiling, formats);
@@ -144,8 +144,8 @@ class Scheduler {
       const ValueId value = node.results[i];
       const AxisOrder& order = formats_.orders[value];
       const Box box = tiling.results[i].box(rank());
-      const bool allows_gaps =
-          !formats_.nodes[n].dense && graph_.shape(value) == tiling.loops.shape;
+      const bool allows_gaps = !formats_.nodes[n].is_dense(count_of(operands) + i) &&
+                               graph_.shape(value) == tiling.loops.shape;
       const std::optional<Tile> shared = traffic_.place_in_bucket({n, i}, order);
       holdings_[value].stored =
           shared ? *shared

@@ -28,6 +28,9 @@ struct Window {
     return {input(outputs.begin, 0), input(outputs.end - 1, size - 1) + 1};
   }
 
+  /// For a stride of 1: the outputs that read each input, as a window over the outputs.
+  Window mirrored() const { return {size, 1, span() - 1 - pad, dilation}; }
+
   /// The same window in coordinates that start at the given tiles. Its `pad` is the low side's.
   Window within(Interval inputs, Interval outputs) const {
     return {size, stride, inputs.begin - input(outputs.begin, 0), dilation};

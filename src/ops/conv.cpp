@@ -37,7 +37,14 @@ Signature Conv::signature(const NodeTypes& types) const {
   std::array<Accesses, 3> accesses = {entrywise(loops, loops), Accesses(loops.size()),
                                       entrywise(loops, loops)};
   for (int i = 0; i < count_of(windows); ++i) {
-    accesses[x][first_spatial_axis + i].window = windows[i];
+    const int axis = first_spatial_axis + i;
+    // Where it can, an image gathers from a halo, so that no rank computes entries of another's.
+    if (computes == x && windows[i].stride == 1) {
+      loops[axis] = shapes[x][axis];
+      accesses[y][axis].window = windows[i].mirrored();
+    } else {
+      accesses[x][axis].window = windows[i];
+    }
   }
   if (groups == 1) {
     loops.push_back(shapes[x][1]);

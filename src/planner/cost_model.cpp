@@ -4,17 +4,15 @@
 
 namespace tilewise {
 
-Duration predict(const Program& program, const Machine& machine) {
+Duration predict(const Program& program, const Backend& backend, const Machine& machine) {
   Duration time;
   for (const Step& step : program.steps) {
     const auto read = static_cast<double>(bytes_of(step.reads));
     const auto written = static_cast<double>(bytes_of(step.writes));
     if (const auto* compute = std::get_if<steps::Compute>(&step.action)) {
       const Call& call = compute->call;
-      const double work =
-          call.op->signature(call.types).work * static_cast<double>(volume(call.loops));
       const double slowdown = call.results[0].dtype == DType::f64 ? 2 : 1;
-      const double alone = slowdown * work / machine.operations_per_second +
+      const double alone = slowdown * backend.work(call) / machine.operations_per_second +
                            (read + written) / machine.bytes_per_second;
       time.computing += machine.seconds_per_kernel + alone / machine.threads;
     } else if (std::holds_alternative<steps::Feed>(step.action)) {

@@ -25,6 +25,6 @@ struct Duration {
 
 /// How long one rank would take over a program, if it never waited for a slower one. Messages count
 /// in full even where they overlap with kernels, since the same cores have to move them.
-Duration predict(const Program& program, const Machine& machine);
+Duration predict(const Program& program, const Backend& backend, const Machine& machine);
 
 }  // namespace tilewise

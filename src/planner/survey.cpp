@@ -75,7 +75,7 @@ Estimate Survey::estimate(const Arrangement& arrangement) const {
     for (const int rank : busiest_ranks(split.graph)) {
       const Program program = sketch(split, rank);
       footprints[rank].add(program);
-      const Duration once = predict(program, machine_);
+      const Duration once = predict(program, backend_, machine_);
       times[rank].computing += static_cast<double>(runs) * once.computing;
       times[rank].communicating += static_cast<double>(runs) * once.communicating;
     }

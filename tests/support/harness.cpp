@@ -23,7 +23,7 @@ namespace {
 
 std::vector<Array> run_rank(const Graph& graph, Bindings& bindings, Communicator& self,
                             const RunOptions& options) {
-  const auto backend = make_cpu_backend(options.threads);
+  const auto backend = make_cpu_backend(options.threads, options.convolutions);
   Runtime runtime(*backend, self);
   runtime.poison = true;
   Plan plan(runtime, graph, options.compile);
@@ -163,7 +163,7 @@ void check_close(const Array& actual, const Array& expected, double tolerance) {
 }
 
 void check_against_reference(const Graph& graph, DType dtype, const RunOptions& options) {
-  const double tolerance = dtype == DType::f32 ? 1e-4 : 1e-11;
+  const double tolerance = dtype == DType::f32 ? options.tolerance.value_or(1e-4) : 1e-11;
   Bindings expected_state = random_bindings(graph);
   const Bindings start = expected_state;
   const std::vector<Array> expected = run_reference(graph, expected_state);

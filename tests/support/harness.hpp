@@ -5,6 +5,7 @@
 
 #include <doctest/doctest.h>
 
+#include "backend/cpu/cpu_backend.hpp"
 #include "comm/communicator.hpp"
 #include "compiler/compile.hpp"
 #include "ops/reference.hpp"
@@ -49,6 +50,9 @@ struct RunOptions {
   CompileOptions compile;
   /// The ranks of a real job, in place of in-process ones.
   Communicator* world = nullptr;
+  Convolutions convolutions = Convolutions::fastest;
+  /// For float results, in place of the usual one.
+  std::optional<double> tolerance;
 };
 
 /// Runs on the CPU, on as many ranks as the graph's mesh has, with dead memory poisoned. Checks

@@ -118,7 +118,7 @@ Formats contract_formats(const FormatQuery& query) {
         joined(in_group(labels, labels[tensor], batch), joined(groups[outer], groups[inner]));
     for (int& label : orders[tensor]) label = axis_with(labels[tensor], label);
   }
-  return {{orders[a], orders[b]}, {orders[c]}, true};
+  return {{orders[a], orders[b]}, {orders[c]}, {a, b, c}};
 }
 
 std::unique_ptr<Kernel> make_contract(const Call& call, int threads) {

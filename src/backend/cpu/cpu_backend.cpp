@@ -4,9 +4,11 @@
 #include <sys/mman.h>
 
 #include <cstdlib>
+#include <functional>
 #include <typeindex>
 #include <unordered_map>
 
+#include "backend/cpu/conv/choice.hpp"
 #include "backend/cpu/kernels.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
@@ -55,30 +57,29 @@ Formats follow_operands(const FormatQuery& query) {
 }
 
 Formats dense_row_major(const FormatQuery& query) {
-  return {query.operands, {row_major_order(count_of(query.types.result()))}, true};
+  return {query.operands,
+          {row_major_order(count_of(query.types.result()))},
+          {count_of(query.operands)}};
 }
 
 Formats channels_last(const FormatQuery& query) {
   return all_in(channels_last_order(count_of(query.types.result())), query.types);
 }
 
-Formats conv_formats(const FormatQuery& query) {
-  const int rank = count_of(query.types.result());
-  std::vector orders(3, channels_last_order(rank));
-  orders[dynamic_cast<const Conv&>(query.op).by_role(0, 1, 2)[Conv::w]] = row_major_order(rank);
-  return {{orders[0], orders[1]}, {orders[2]}, true};
-}
-
 struct Implementation {
-  Formats (*formats)(const FormatQuery&);
-  std::unique_ptr<Kernel> (*make)(const Call&, int threads);
+  std::function<Formats(const FormatQuery&)> formats;
+  std::function<std::unique_ptr<Kernel>(const Call&, int threads)> make;
+  std::function<double(const Call&)> work = textbook_work;
 };
 
-const Implementation& implementation_of(const Op& op) {
-  static const std::unordered_map<std::type_index, Implementation> table = {
+std::unordered_map<std::type_index, Implementation> implementations(Convolutions allowed) {
+  using std::placeholders::_1, std::placeholders::_2;
+  return {
       {typeid(Concat), {follow_operands, make_concat}},
       {typeid(Contract), {contract_formats, make_contract}},
-      {typeid(Conv), {conv_formats, make_conv}},
+      {typeid(Conv),
+       {std::bind(conv_formats, _1, allowed), std::bind(make_conv, _1, _2, allowed),
+        std::bind(conv_work, _1, allowed)}},
       {typeid(Copy), {follow_operands, make_copy}},
       {typeid(Fused), {follow_operands, make_fused}},
       {typeid(Iota), {dense_row_major, make_iota}},
@@ -87,14 +88,14 @@ const Implementation& implementation_of(const Op& op) {
       {typeid(Resample), {follow_operands, make_resample}},
       {typeid(Tessellate), {follow_operands, make_tessellate}},
   };
-  const auto found = table.find(typeid(op));
-  if (found == table.end()) internal_error(fmt::format("no CPU kernel for '{}'", op.describe()));
-  return found->second;
 }
 
 class CpuBackend final : public Backend {
  public:
-  explicit CpuBackend(int threads) : threads_(threads) { omp_set_num_threads(threads); }
+  CpuBackend(int threads, Convolutions convolutions)
+      : threads_(threads), table_(implementations(convolutions)) {
+    omp_set_num_threads(threads);
+  }
 
   Formats formats(const Op& op, const NodeTypes& types, const std::vector<AxisOrder>& operands,
                   const AxisOrder& liked) const override {
@@ -104,6 +105,8 @@ class CpuBackend final : public Backend {
   std::unique_ptr<Kernel> compile(const Call& call) const override {
     return implementation_of(*call.op).make(call, threads_);
   }
+
+  double work(const Call& call) const override { return implementation_of(*call.op).work(call); }
 
   Memory allocate(Index bytes) const override {
     constexpr Index huge_page = Index{2} << 20;
@@ -121,14 +124,21 @@ class CpuBackend final : public Backend {
   }
 
  private:
+  const Implementation& implementation_of(const Op& op) const {
+    const auto found = table_.find(typeid(op));
+    if (found == table_.end()) internal_error(fmt::format("no CPU kernel for '{}'", op.describe()));
+    return found->second;
+  }
+
   int threads_;
+  std::unordered_map<std::type_index, Implementation> table_;
 };
 
 }  // namespace
 }  // namespace cpu
 
-std::unique_ptr<Backend> make_cpu_backend(int threads) {
-  return std::make_unique<cpu::CpuBackend>(threads);
+std::unique_ptr<Backend> make_cpu_backend(int threads, Convolutions convolutions) {
+  return std::make_unique<cpu::CpuBackend>(threads, convolutions);
 }
 
 }  // namespace tilewise

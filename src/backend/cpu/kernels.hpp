@@ -24,11 +24,15 @@ std::unique_ptr<Kernel> make_typed(const Call& call, int threads) {
   });
 }
 
+/// What the signature counts for this rank's iterations.
+inline double textbook_work(const Call& call) {
+  return call.op->signature(call.types).work * static_cast<double>(volume(call.loops));
+}
+
 Formats contract_formats(const FormatQuery& query);
 
 std::unique_ptr<Kernel> make_concat(const Call& call, int threads);
 std::unique_ptr<Kernel> make_contract(const Call& call, int threads);
-std::unique_ptr<Kernel> make_conv(const Call& call, int threads);
 std::unique_ptr<Kernel> make_copy(const Call& call, int threads);
 std::unique_ptr<Kernel> make_fused(const Call& call, int threads);
 std::unique_ptr<Kernel> make_iota(const Call& call, int threads);
@@ -36,13 +40,5 @@ std::unique_ptr<Kernel> make_pool(const Call& call, int threads);
 std::unique_ptr<Kernel> make_random(const Call& call, int threads);
 std::unique_ptr<Kernel> make_resample(const Call& call, int threads);
 std::unique_ptr<Kernel> make_tessellate(const Call& call, int threads);
-
-// What `make_conv` chooses from.
-/// In float, where every window meets data.
-std::unique_ptr<Kernel> make_onednn_conv(const Call& call);
-/// The same, without groups or dilation along the width.
-std::unique_ptr<Kernel> make_filter_gradient(const Call& call, int threads);
-/// Any type and geometry, as matrix products.
-std::unique_ptr<Kernel> make_conv_by_gemm(const Call& call, int threads);
 
 }  // namespace tilewise::cpu

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <span>
+
 #include "geometry/box.hpp"
 
 namespace tilewise::cpu {
@@ -22,6 +24,19 @@ template <class Body> void parallel_for(int threads, Index items, const Body& bo
   on_threads(threads, [&](int thread) {
     const Interval share = even_piece(items, threads, thread);
     for (Index item = share.begin; item < share.end; ++item) body(item);
+  });
+}
+
+/// Adds `count` arrays that lie `pitch` apart to `total`, in order.
+inline void add_terms(int available, const float* terms, Index count, Index pitch,
+                      std::span<float> total) {
+  const int threads = threads_for(count * std::ssize(total), available);
+  on_threads(threads, [&](int thread) {
+    const Interval part = even_piece(std::ssize(total), threads, thread);
+    for (Index term = 0; term < count; ++term) {
+#pragma omp simd
+      for (Index i = part.begin; i < part.end; ++i) total[i] += terms[term * pitch + i];
+    }
   });
 }
 

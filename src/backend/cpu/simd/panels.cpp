@@ -19,7 +19,6 @@ namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
 using Tag = hn::ScalableTag<float>;
-using Vector = hn::Vec<Tag>;
 constexpr Index lanes = hn::MaxLanes(Tag());
 constexpr Index width = 2 * lanes;
 
@@ -57,64 +56,7 @@ void pack(const float* source, MatrixStrides strides, Index count, Index depth, 
   }
 }
 
-struct TileRow {
-  Vector left;
-  Vector right;
-};
-
-HWY_INLINE void add_term(TileRow& row, float factor, const TileRow& b) {
-  const Vector a = hn::Set(Tag(), factor);
-  row = {hn::MulAdd(a, b.left, row.left), hn::MulAdd(a, b.right, row.right)};
-}
-
-HWY_INLINE TileRow load_row(const float* source) {
-  return {hn::LoadU(Tag(), source), hn::LoadU(Tag(), source + lanes)};
-}
-
-HWY_INLINE void store_row(TileRow row, Index index, const TileTarget& target) {
-  if (index >= target.rows) return;
-  float* out = target.data + index * target.stride;
-  if (HWY_UNLIKELY(target.columns < width)) {
-    std::array<float, width> sums;
-    hn::StoreU(row.left, Tag(), sums.data());
-    hn::StoreU(row.right, Tag(), sums.data() + lanes);
-    for (Index i = 0; i < target.columns; ++i)
-      out[i] = target.accumulate ? out[i] + sums[i] : sums[i];
-    return;
-  }
-  if (target.accumulate) add_term(row, 1, load_row(out));
-  hn::StoreU(row.left, Tag(), out);
-  hn::StoreU(row.right, Tag(), out + lanes);
-}
-
-template <bool IsIndexed, int... Row>
-HWY_INLINE void multiply_tile(const float* a, const Index* offsets, const float* b, Index depth,
-                              const TileTarget& target, std::integer_sequence<int, Row...>) {
-  const TileRow zero{hn::Zero(Tag()), hn::Zero(Tag())};
-  std::array<TileRow, tile_rows> sums = {(static_cast<void>(Row), zero)...};
-  for (Index row = 0; row < target.rows; ++row) {
-    hwy::Prefetch(target.data + row * target.stride);
-    hwy::Prefetch(target.data + row * target.stride + target.columns - 1);
-  }
-  HWY_UNROLL(4)
-  for (Index k = 0; k < depth; ++k) {
-    const float* factors = a + (IsIndexed ? offsets[k] : k * tile_rows);
-    const TileRow terms = load_row(b + k * width);
-    (add_term(std::get<Row>(sums), factors[Row], terms), ...);
-  }
-  (store_row(std::get<Row>(sums), Row, target), ...);
-}
-
-void multiply(const float* a, const float* b, Index depth, const TileTarget& target) {
-  multiply_tile<false>(a, nullptr, b, depth, target, std::make_integer_sequence<int, tile_rows>());
-}
-
-void multiply_indexed(const float* a, const Index* offsets, const float* b, Index depth,
-                      const TileTarget& target) {
-  multiply_tile<true>(a, offsets, b, depth, target, std::make_integer_sequence<int, tile_rows>());
-}
-
-PanelRoutines target_routines() { return {width, pack, multiply, multiply_indexed}; }
+PanelRoutines target_routines() { return {width, pack}; }
 
 }  // namespace
 }  // namespace tilewise::cpu::HWY_NAMESPACE

@@ -1,3 +1,4 @@
+#include "backend/cpu/conv/algorithms.hpp"
 #include "backend/cpu/gemm.hpp"
 #include "backend/cpu/kernels.hpp"
 #include "backend/cpu/parallel.hpp"

@@ -1,3 +1,4 @@
+#include "backend/cpu/conv/algorithms.hpp"
 #include "backend/cpu/copy.hpp"
 #include "backend/cpu/kernels.hpp"
 #include "backend/cpu/parallel.hpp"
@@ -53,13 +54,8 @@ class FilterGradient final : public Kernel {
             totals + thread % total_sets() * total_floats_,
             totals + total_sets() * total_floats_ + thread * scratch_floats());
     });
-    const int adders = threads_for((total_sets() - 1) * total_floats_, threads_);
-    on_threads(adders, [&](int thread) {
-      const Interval part = even_piece(total_floats_, adders, thread);
-      for (Index set = 1; set < total_sets(); ++set) {
-        for (Index i = part.begin; i < part.end; ++i) totals[i] += totals[set * total_floats_ + i];
-      }
-    });
+    add_terms(threads_, totals + total_floats_, total_sets() - 1, total_floats_,
+              {totals, static_cast<std::size_t>(total_floats_)});
     to_filter_(totals, at.result<float>());
   }
 
@@ -94,16 +90,14 @@ class FilterGradient final : public Kernel {
     float* rows = panels + panel_floats();
     std::fill_n(rows, row_floats(), 0.0F);
     std::array<Index, chunk_positions> offsets;
+    for (Index i = 0; i < chunk_segments_; ++i) offsets[i] = i * segment_floats_;
     const Index chunks = ceil_div(segments.size(), chunk_segments_);
     for (Index chunk = 0; chunk < chunks; ++chunk) {
       const Interval share = even_piece(segments.size(), chunks, chunk);
       const Index first = segments.begin + share.begin;
-      Index positions = 0;
-      for (Index i = 0; i < share.size(); ++i) {
-        for (Index output = 0; output < outputs_of(first + i).size(); ++output) {
-          offsets[positions++] = i * segment_floats_ + output * width().window.stride * block_;
-        }
-      }
+      // Segments differ in length only where a row has several, and then a chunk has one.
+      const Index length = outputs_of(first).size();
+      const Index positions = share.size() * length;
       const Index start = first / pieces_ * width().outputs + outputs_of(first).begin;
       routines_.pack(at.operand<float>(1) + start * filters_, {1, filters_}, filters_, positions,
                      routines_.width, panels, pitch());
@@ -112,13 +106,16 @@ class FilterGradient final : public Kernel {
           copy_row(at.operand<float>(0), first + i, strip, rows + i * segment_floats_);
         }
         for (Index f = 0; f < padded_filters_; f += routines_.width) {
-          const float* panel = panels + f / routines_.width * pitch();
-          for (Index entry = 0; entry < strip_length_; entry += tile_rows) {
-            routines_.multiply_indexed(
-                rows + entry, offsets.data(), panel, positions,
-                {totals + strip * strip_floats + entry * padded_filters_ + f, padded_filters_,
-                 std::min(tile_rows, strip_length_ - entry), routines_.width, chunk > 0});
-          }
+          multiply_(
+              {.rows = strip_length_,
+               .columns = std::min(routines_.width, round_up(filters_ - f, routines_.width / 2)),
+               .depth = length,
+               .a = {1, width().window.stride * block_},
+               .b_row = routines_.width,
+               .c_row = padded_filters_,
+               .accumulate = chunk > 0,
+               .runs = std::span(offsets).first(share.size())},
+              rows, panels + f / routines_.width * pitch(), totals + strip * strip_floats + f);
         }
       }
     }
@@ -154,6 +151,7 @@ class FilterGradient final : public Kernel {
   }
 
   PanelRoutines routines_ = panel_routines();
+  decltype(ProductRoutines::multiply) multiply_ = product_routines().multiply;
   Volume volume_;
   VolumeStrides image_;
   Index channels_;

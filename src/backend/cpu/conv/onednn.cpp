@@ -1,5 +1,6 @@
 #include <oneapi/dnnl/dnnl.hpp>
 
+#include "backend/cpu/conv/algorithms.hpp"
 #include "backend/cpu/kernels.hpp"
 #include "backend/cpu/volume.hpp"
 #include "ops/conv.hpp"

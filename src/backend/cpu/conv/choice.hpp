@@ -1,0 +1,14 @@
+#pragma once
+
+#include "backend/cpu/cpu_backend.hpp"
+#include "backend/cpu/kernels.hpp"
+
+namespace tilewise::cpu {
+
+// The algorithm follows from the whole tensors' shapes, so every split rounds in the same way.
+
+Formats conv_formats(const FormatQuery& query, Convolutions allowed);
+std::unique_ptr<Kernel> make_conv(const Call& call, int threads, Convolutions allowed);
+double conv_work(const Call& call, Convolutions allowed);
+
+}  // namespace tilewise::cpu

@@ -1,0 +1,247 @@
+#include "backend/cpu/conv/algorithms.hpp"
+#include "backend/cpu/conv/winograd_transforms.hpp"
+#include "backend/cpu/parallel.hpp"
+#include "backend/cpu/simd/products.hpp"
+
+namespace tilewise::cpu {
+namespace {
+
+Interval piece_of(Index extent, Index size, Index number) {
+  return {number * size, std::min((number + 1) * size, extent)};
+}
+
+/// What the three passes share. Each chunk of channels of the input's points is a matrix per point,
+/// and so is each chunk and panel of the filter's, and each panel of the output's.
+class Winograd : public Kernel {
+ protected:
+  Winograd(const Correlation& correlation, const WinogradPlan& plan, int threads)
+      : shape_(correlation),
+        plan_(plan),
+        threads_(threads_for(static_cast<Index>(plan.work) / 8, threads)),
+        blocks_(ceil_div(plan.tiles, plan.block)),
+        chunks_(ceil_div(correlation.channels, plan.chunk)),
+        panels_(ceil_div(correlation.filters, plan.panel)),
+        input_row_(correlation.channels <= line_floats / 2 ? line_floats / 2 : plan.chunk),
+        input_pitch_(point_pitch(plan.block * input_row_)),
+        filter_pitch_(point_pitch(std::min(plan.chunk, correlation.channels) * plan.panel)),
+        output_pitch_(point_pitch(plan.block * plan.panel)),
+        input_(correlation, plan, Transform::image, input_pitch_) {}
+
+  Interval tiles_of(Index block) const { return piece_of(plan_.tiles, plan_.block, block); }
+  Interval channels_of(Index chunk) const { return piece_of(shape_.channels, plan_.chunk, chunk); }
+  Interval filters_of(Index panel) const { return piece_of(shape_.filters, plan_.panel, panel); }
+
+  Index input_floats() const { return plan_.points * input_pitch_; }
+  Index filter_floats() const { return plan_.points * filter_pitch_; }
+  Index output_floats() const { return plan_.points * output_pitch_; }
+
+  /// Transforms all tiles of the input, on all threads.
+  void hold_input(const float* input, float* points) const {
+    parallel_for(threads_, chunks_ * plan_.tiles, [&](Index item) {
+      const Index tile = item / chunks_;
+      const Index chunk = item % chunks_;
+      input_.read(input, {tile, tile + 1}, channels_of(chunk),
+                  points + chunk * input_floats() + tile * input_row_, input_row_);
+    });
+  }
+
+  ProductRoutines routines_ = product_routines();
+  Correlation shape_;
+  WinogradPlan plan_;
+  int threads_;
+  Index blocks_;
+  Index chunks_;
+  Index panels_;
+  Index input_row_;
+  Index input_pitch_;
+  Index filter_pitch_;
+  Index output_pitch_;
+  TensorTiles input_;
+};
+
+/// The output from the input and the filter.
+class WinogradOutput final : public Winograd {
+ public:
+  WinogradOutput(const Correlation& correlation, const WinogradPlan& plan, int threads)
+      : Winograd(correlation, plan, threads),
+        filter_(correlation, plan, Transform::filter, filter_pitch_),
+        output_(correlation, plan, Transform::output, output_pitch_) {}
+
+  Index workspace_bytes() const override {
+    return (held_floats() + threads_ * own_floats()) * Index{sizeof(float)};
+  }
+
+  void run(const Addresses& at) override {
+    const auto* input = at.operand<float>(shape_.input_operand);
+    const auto* filter = at.operand<float>(shape_.other_operand);
+    auto* held = reinterpret_cast<float*>(at.workspace);
+    plan_.holds_filter ? hold_filter(filter, held) : hold_input(input, held);
+    on_threads(threads_, [&](int thread) {
+      float* sums = held + held_floats() + thread * own_floats();
+      float* streamed = sums + output_floats();
+      const Interval items = even_piece(blocks_ * panels_, threads_, thread);
+      for (Index item = items.begin; item < items.end; ++item) {
+        const Interval tiles = tiles_of(item / panels_);
+        const Index panel = item % panels_;
+        if (plan_.holds_filter) {
+          if (panel == 0 || item == items.begin) {
+            input_.read(input, tiles, channels_of(0), streamed, input_row_);
+          }
+          multiply(tiles, 0, panel, streamed, held + panel * filter_floats(), sums);
+        } else {
+          for (Index chunk = 0; chunk < chunks_; ++chunk) {
+            filter_.read(filter, channels_of(chunk), filters_of(panel), streamed);
+            multiply(tiles, chunk, panel, held + chunk * input_floats(), streamed, sums);
+          }
+        }
+        output_.write(sums, plan_.panel, tiles, filters_of(panel), at.result<float>());
+      }
+    });
+  }
+
+ private:
+  Index held_floats() const {
+    return plan_.holds_filter ? panels_ * filter_floats() : chunks_ * input_floats();
+  }
+  Index own_floats() const {
+    return output_floats() + (plan_.holds_filter ? input_floats() : filter_floats());
+  }
+
+  void hold_filter(const float* filter, float* points) const {
+    const Index groups = ceil_div(shape_.channels, line_floats);
+    parallel_for(threads_, panels_ * groups, [&](Index item) {
+      const Interval channels = piece_of(shape_.channels, line_floats, item % groups);
+      filter_.read(filter, channels, filters_of(item / groups),
+                   points + item / groups * filter_floats() + channels.begin * plan_.panel);
+    });
+  }
+
+  void multiply(Interval tiles, Index chunk, Index panel, const float* input, const float* filter,
+                float* sums) const {
+    routines_.multiply(
+        {.rows = tiles.size(),
+         .columns = round_up(filters_of(panel).size(), std::max<Index>(routines_.lanes, 8)),
+         .depth = channels_of(chunk).size(),
+         .a = {input_row_, 1},
+         .b_row = plan_.panel,
+         .c_row = plan_.panel,
+         .accumulate = chunk > 0,
+         .repeats = plan_.points,
+         .steps = {input_pitch_, filter_pitch_, output_pitch_}},
+        input, filter, sums);
+  }
+
+  FilterTiles filter_;
+  TensorTiles output_;
+};
+
+/// The filter's gradient from the input and the output's gradient.
+class WinogradFilter final : public Winograd {
+ public:
+  WinogradFilter(const Correlation& correlation, const WinogradPlan& plan, int threads)
+      : Winograd(correlation, plan, threads),
+        output_(correlation, plan, Transform::output_gradient, output_pitch_),
+        filter_(correlation, plan, Transform::filter_gradient, filter_pitch_) {
+    if (plan.holds_filter) threads_ = static_cast<int>(std::min<Index>(threads_, blocks_));
+  }
+
+  Index workspace_bytes() const override {
+    return (shared_floats() + threads_ * own_floats()) * Index{sizeof(float)};
+  }
+
+  void run(const Addresses& at) override {
+    plan_.holds_filter ? stream_tiles(at) : stream_filter(at);
+  }
+
+ private:
+  /// The way back amplifies the sums' rounding, so they take it after this many blocks.
+  static constexpr Index blocks_per_sum = 64;
+
+  Index entries() const { return shape_.channels * shape_.filters * shape_.taps(); }
+  Index total_pitch() const { return round_up(entries(), line_floats); }
+  Index shared_floats() const {
+    return plan_.holds_filter ? (threads_ - 1) * total_pitch() : chunks_ * input_floats();
+  }
+  Index own_floats() const {
+    return output_floats() +
+           (plan_.holds_filter ? input_floats() + panels_ * filter_floats() : filter_floats());
+  }
+  float* own_part(const Addresses& at, int thread) const {
+    return reinterpret_cast<float*>(at.workspace) + shared_floats() + thread * own_floats();
+  }
+
+  /// Each thread sums over its own tiles.
+  void stream_tiles(const Addresses& at) const {
+    auto* others = reinterpret_cast<float*>(at.workspace);
+    on_threads(threads_, [&](int thread) {
+      float* output = own_part(at, thread);
+      float* input = output + output_floats();
+      float* total = thread == 0 ? at.result<float>() : others + (thread - 1) * total_pitch();
+      const Interval own = even_piece(plan_.tiles, threads_, thread);
+      const Index blocks = ceil_div(own.size(), plan_.block);
+      for (Index block = 0; block < blocks; ++block) {
+        const Interval share = even_piece(own.size(), blocks, block);
+        const Interval tiles = {own.begin + share.begin, own.begin + share.end};
+        input_.read(at.operand<float>(0), tiles, channels_of(0), input, input_row_);
+        for (Index panel = 0; panel < panels_; ++panel) {
+          float* sums = input + input_floats() + panel * filter_floats();
+          output_.read(at.operand<float>(1), tiles, filters_of(panel), output, plan_.panel);
+          multiply(tiles, 0, panel, block % blocks_per_sum > 0, input, output, sums);
+          if ((block + 1) % blocks_per_sum == 0 || block + 1 == blocks) {
+            filter_.write(sums, channels_of(0), filters_of(panel), block >= blocks_per_sum, total);
+          }
+        }
+      }
+    });
+    add_terms(threads_, others, threads_ - 1, total_pitch(),
+              {at.result<float>(), static_cast<std::size_t>(entries())});
+  }
+
+  /// Each thread computes its own part of the filter.
+  void stream_filter(const Addresses& at) const {
+    auto* input = reinterpret_cast<float*>(at.workspace);
+    hold_input(at.operand<float>(0), input);
+    on_threads(threads_, [&](int thread) {
+      float* output = own_part(at, thread);
+      float* sums = output + output_floats();
+      const Interval items = even_piece(panels_ * chunks_, threads_, thread);
+      for (Index item = items.begin; item < items.end; ++item) {
+        const Index panel = item / chunks_;
+        const Index chunk = item % chunks_;
+        if (chunk == 0 || item == items.begin) {
+          output_.read(at.operand<float>(1), tiles_of(0), filters_of(panel), output, plan_.panel);
+        }
+        multiply(tiles_of(0), chunk, panel, false, input + chunk * input_floats(), output, sums);
+        filter_.write(sums, channels_of(chunk), filters_of(panel), false, at.result<float>());
+      }
+    });
+  }
+
+  void multiply(Interval tiles, Index chunk, Index panel, bool accumulate, const float* input,
+                const float* output, float* sums) const {
+    routines_.multiply(
+        {.rows = channels_of(chunk).size(),
+         .columns = round_up(filters_of(panel).size(), std::max<Index>(routines_.lanes, 8)),
+         .depth = tiles.size(),
+         .a = {1, input_row_},
+         .b_row = plan_.panel,
+         .c_row = plan_.panel,
+         .accumulate = accumulate,
+         .repeats = plan_.points,
+         .steps = {input_pitch_, output_pitch_, filter_pitch_}},
+        input, output, sums);
+  }
+
+  TensorTiles output_;
+  FilterTiles filter_;
+};
+
+}  // namespace
+
+std::unique_ptr<Kernel> make_winograd(const Correlation& correlation, const WinogradPlan& plan,
+                                      bool computes_filter, int threads) {
+  if (computes_filter) return std::make_unique<WinogradFilter>(correlation, plan, threads);
+  return std::make_unique<WinogradOutput>(correlation, plan, threads);
+}
+
+}  // namespace tilewise::cpu

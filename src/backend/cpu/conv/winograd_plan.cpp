@@ -1,0 +1,98 @@
+#include "backend/cpu/conv/winograd_plan.hpp"
+
+#include <cstdlib>
+
+#include "backend/cpu/simd/products.hpp"
+
+namespace tilewise::cpu {
+namespace {
+Index knob(const char* name, Index value) {
+  const char* text = std::getenv(name);
+  return text ? std::atol(text) : value;
+}
+
+/// What one transformed piece may take of the second-level cache.
+const Index piece_floats = knob("PIECE", 56) * 1024;
+/// Transforming one channel by one point along one axis takes as long as this many operations.
+constexpr double work_per_point = 8;
+
+std::vector<WinogradRule> rules_for(const Window& window) {
+  if (window.stride != 1 || (window.dilation != 1 && window.size > 1)) return {};
+  if (window.size == 1) return {WinogradRule{}};
+  std::vector<WinogradRule> fitting(winograd_rules.begin(), winograd_rules.end());
+  std::erase_if(fitting, [&](const WinogradRule& rule) { return rule.taps != window.size; });
+  return fitting;
+}
+
+/// The entries that the passes write for one channel, going from `terms` to the points.
+double passes(const WinogradRules& rules, Index (*terms)(const WinogradRule&)) {
+  Index size = terms(rules[0]) * terms(rules[1]) * terms(rules[2]);
+  Index written = 0;
+  for (const WinogradRule& rule : rules) {
+    size = size / terms(rule) * rule.points();
+    if (rule.taps > 1) written += size;
+  }
+  return static_cast<double>(written);
+}
+
+double work_of(const WinogradPlan& plan, const Correlation& correlation, bool computes_filter) {
+  const auto padded = [](Index count) { return static_cast<double>(round_up(count, 8)); };
+  const auto tiles = static_cast<double>(plan.tiles);
+  const auto channels = static_cast<double>(correlation.channels);
+  const double filters = padded(correlation.filters);
+  const double image = passes(plan.rules, [](const WinogradRule& rule) { return rule.points(); });
+  const double output = passes(plan.rules, [](const WinogradRule& rule) { return rule.outputs; });
+  const double filter = passes(plan.rules, [](const WinogradRule& rule) { return rule.taps; });
+  // A register tile of fewer than 4 rows waits for its own additions, and a short sum is mostly
+  // stores.
+  const double rows = std::max(computes_filter ? channels : tiles, 4.0);
+  const double depth = (computes_filter ? tiles : channels) + 3;
+  return 2.3 * static_cast<double>(plan.points) * rows * depth * filters +
+         work_per_point * (tiles * (image * padded(correlation.channels) + output * filters) +
+                           (filter + static_cast<double>(correlation.taps())) * channels * filters);
+}
+
+void choose_blocks(WinogradPlan& plan, const Correlation& correlation, bool computes_filter) {
+  const Index channels = round_up(correlation.channels, line_floats);
+  plan.panel = std::min(std::max(product_routines().width(), line_floats),
+                        round_up(correlation.filters, line_floats));
+  plan.holds_filter = plan.tiles * 10 > knob("HOLD", 20) * correlation.filters;
+  const Index fitting = piece_floats / plan.points;
+  plan.chunk =
+      std::clamp(fitting / plan.panel / line_floats * line_floats, line_floats * knob("CHUNK", 1),
+                 std::max(channels, line_floats * knob("CHUNK", 1)));
+  plan.block = plan.tiles;
+  if (!plan.holds_filter) return;
+  plan.chunk = channels;
+  // Each block passes over all of the filter, so that must serve several tiles even if they spill.
+  const Index least = computes_filter ? knob("LEASTW", 4) : knob("LEAST", 1);
+  plan.block = std::min(
+      plan.tiles,
+      std::clamp<Index>(fitting / (channels + plan.panel) / tile_rows, least, 16) * tile_rows);
+}
+
+}  // namespace
+
+std::optional<WinogradPlan> plan_winograd(const Correlation& correlation, bool computes_filter) {
+  const Volume& volume = correlation.volume;
+  std::optional<WinogradPlan> best;
+  for (const WinogradRule& depth : rules_for(volume[0].window)) {
+    for (const WinogradRule& height : rules_for(volume[1].window)) {
+      for (const WinogradRule& width : rules_for(volume[2].window)) {
+        WinogradPlan plan{
+            .rules = {depth, height, width}, .points = 1, .tiles = correlation.samples};
+        for (int axis = 0; axis < max_spatial_axes; ++axis) {
+          plan.grid[axis] = ceil_div(volume[axis].outputs, plan.rules[axis].outputs);
+          plan.tiles *= plan.grid[axis];
+          plan.points *= plan.rules[axis].points();
+        }
+        plan.work = work_of(plan, correlation, computes_filter);
+        if (plan.points > 1 && (!best || plan.work < best->work)) best = plan;
+      }
+    }
+  }
+  if (best) choose_blocks(*best, correlation, computes_filter);
+  return best;
+}
+
+}  // namespace tilewise::cpu

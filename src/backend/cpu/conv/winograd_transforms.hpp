@@ -1,0 +1,88 @@
+#pragma once
+
+#include <vector>
+
+#include "backend/cpu/conv/winograd_plan.hpp"
+#include "backend/cpu/simd/blocks.hpp"
+
+namespace tilewise::cpu {
+
+/// Floats between the matrices of two points. The odd number of lines staggers them over the cache.
+constexpr Index point_pitch(Index floats) {
+  return (ceil_div(floats, line_floats) | 1) * line_floats;
+}
+
+/// A transform of one line of channels along all axes, between a tile and its points.
+class TileTransform {
+ public:
+  /// `strides` are the tile's. `lead` is the distance to the tile that comes next, if that is cold.
+  TileTransform(const WinogradRules& rules, Transform kind, const Triple& strides, Index pitch,
+                bool is_half, Index lead = 0);
+
+  void operator()(const float* source, float* target) const {
+    alignas(memory_alignment) StagedTile staged;
+    for (const auto& [pass, sweep] : passes_) {
+      float* next = &sweep == &passes_.back().second ? target : staged.data();
+      pass(sweep, source, next);
+      source = next;
+    }
+  }
+
+ private:
+  std::vector<std::pair<LinePass, Sweep>> passes_;
+};
+
+/// Moves tiles of the input or the output to or from their points. Tiles count in memory order.
+class TensorTiles {
+ public:
+  /// `kind` says which tensor, and which way. `pitch` is that of the points.
+  TensorTiles(const Correlation& correlation, const WinogradPlan& plan, Transform kind,
+              Index pitch);
+
+  /// At each point, the tiles are the rows of a matrix, `row` floats apart. Its columns are the
+  /// channels, which begin at a whole line. Beyond them, the last line gets or may hold anything.
+  void read(const float* tensor, Interval tiles, Interval channels, float* points, Index row) const;
+  void write(const float* points, Index row, Interval tiles, Interval channels,
+             float* tensor) const;
+
+ private:
+  /// Calls `visit(offset, part, is_whole, tile, channel)` for each line, with its first entry
+  /// inside.
+  template <class Visit> void for_each_line(Interval tiles, Interval channels, Visit visit) const;
+
+  LineRoutines routines_ = line_routines();
+  WinogradRules rules_;
+  Triple grid_;
+  Triple pads_ = {};
+  Triple sizes_;
+  Triple extents_;
+  VolumeStrides strides_;
+  /// The floats from the tensor's first entry to its end.
+  Index span_;
+  /// For whole lines and then half ones; each straight from the tensor, and then staged.
+  std::vector<TileTransform> transforms_;
+};
+
+/// Moves a line of filters to or from its points, a channel at a time.
+class FilterTiles {
+ public:
+  FilterTiles(const Correlation& correlation, const WinogradPlan& plan, Transform kind,
+              Index pitch);
+
+  /// At each point, the channels are the rows of a matrix with a panel of columns.
+  void read(const float* filter, Interval channels, Interval filters, float* points) const;
+  void write(const float* points, Interval channels, Interval filters, bool adds,
+             float* filter) const;
+
+ private:
+  /// Calls `visit(offset, count, place)` for each channel of each line, with its two offsets.
+  template <class Visit>
+  void for_each_line(const float* filter, Interval channels, Interval filters, Visit visit) const;
+
+  BlockRoutines<float> routines_ = block_routines<float>();
+  Correlation correlation_;
+  Index panel_;
+  TileTransform transform_;
+};
+
+}  // namespace tilewise::cpu

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <array>
+#include <span>
+#include "backend/cpu/gemm.hpp"
+
+namespace tilewise::cpu {
+
+/// A product is made of tiles that fit in registers: up to this many rows, by two vectors.
+inline constexpr Index tile_rows = 6;
+
+/// A matrix product that reads its operands where they lie, so they had better be in cache. Rows of
+/// `b` and `c` are contiguous, and those of `b` can be read to the end of their last vector.
+struct Product {
+  static constexpr Index one_run = 0;
+
+  Index rows;
+  Index columns;
+  Index depth;
+  MatrixStrides a;
+  Index b_row;
+  Index c_row;
+  bool accumulate = false;
+  /// The sum takes `depth` steps from each of these offsets into `a`, while `b` goes straight on.
+  std::span<const Index> runs = {&one_run, 1};
+  /// So many products, with these steps through `a`, `b` and `c`.
+  Index repeats = 1;
+  std::array<Index, 3> steps = {};
+};
+
+struct ProductRoutines {
+  /// The floats in a vector.
+  Index lanes;
+  void (*multiply)(const Product& product, const float* a, const float* b, float* c);
+
+  /// The columns of a tile.
+  Index width() const { return 2 * lanes; }
+};
+
+/// For the best instruction set that this processor has.
+ProductRoutines product_routines();
+
+}  // namespace tilewise::cpu
