@@ -57,8 +57,9 @@ target_link_libraries(tilewise_core
 add_executable(tilewise ${program_sources})
 target_link_libraries(tilewise PRIVATE tilewise_core CLI11::CLI11)
 
-add_executable(tilewise_bench EXCLUDE_FROM_ALL bench/kernels.cpp)
-target_link_libraries(tilewise_bench PRIVATE tilewise_core OpenMP::OpenMP_CXX)
+add_executable(tilewise_bench EXCLUDE_FROM_ALL bench/kernels.cpp bench/fma_peak.cpp)
+target_include_directories(tilewise_bench PRIVATE bench)
+target_link_libraries(tilewise_bench PRIVATE tilewise_core OpenMP::OpenMP_CXX hwy::hwy)
 
 if(TILEWISE_BUILD_TESTS)
   find_package(doctest 2.4 CONFIG REQUIRED)

@@ -1,14 +1,21 @@
-// Times single kernels on all cores, each beside a plain copy of the same bytes.
+// Times single kernels on all cores, each in turns with a plain copy of as many bytes or with
+// multiply-adds in registers. Arguments pick among permute, stream and product.
 #include <omp.h>
 
 #include <chrono>
+#include <cmath>
 #include <cstring>
+#include <map>
+#include <random>
 
 #include "backend/cpu/cpu_backend.hpp"
 #include "backend/cpu/parallel.hpp"
 #include "base/error.hpp"
 #include "comm/in_process.hpp"
+#include "fma_peak.hpp"
+#include "ops/composite.hpp"
 #include "ops/contract.hpp"
+#include "ops/gradients.hpp"
 #include "ops/map.hpp"
 #include "ops/parameter.hpp"
 #include "ops/tessellate.hpp"
@@ -18,59 +25,68 @@
 namespace tilewise {
 namespace {
 
-double best_seconds(const std::function<void()>& work) {
-  double best = std::numeric_limits<double>::infinity();
-  for (int attempt = 0; attempt < 12; ++attempt) {
+using Work = std::function<void()>;
+
+/// The best time of each. They take turns, so that noise meets both.
+std::array<double, 2> best_seconds(const std::array<Work, 2>& rivals) {
+  std::array<double, 2> best = {HUGE_VAL, HUGE_VAL};
+  for (int attempt = 0; attempt < 24; ++attempt) {
     const auto start = std::chrono::steady_clock::now();
-    work();
-    best = std::min(
-        best, std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+    rivals[attempt % 2]();
+    const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - start;
+    best[attempt % 2] = std::min(best[attempt % 2], seconds.count());
   }
   return best;
+}
+
+Value tensor(Graph& graph, const std::string& name, const Shape& shape) {
+  return variable(graph, name, {DType::f32, shape}, 0.5);
+}
+
+/// The gradient of `x`, given a stored one of `y`. What it needs of the forward pass counts too.
+Value gradient_of(Value x, Value y) {
+  const Value dy = tensor(y.graph(), "dy", y.shape());
+  return gradients(with_gradient(y, {y}, [=](Value) { return Values{dy}; }), {x})[0];
 }
 
 class Bench {
  public:
   explicit Bench(Communicator& self) : self_(self), backend_(make_cpu_backend(threads_)) {}
 
-  /// `build` maps a float tensor of the given shape to the result.
-  void bandwidth(std::string_view name, const Shape& shape,
-                 const std::function<Value(Value)>& build) {
-    Graph graph;
-    const Value y = build(variable(graph, "x", {DType::f32, shape}, 0.5));
-    const Index moved = (entries(shape) + entries(y.shape())) * size_of(DType::f32);
-    const double seconds = time(graph, y);
-    fmt::print("{:<44} {:6.1f} GB/s    {:3.0f}% of memcpy\n", name,
-               static_cast<double>(moved) / seconds / 1e9, 100 * copy_seconds(moved / 2) / seconds);
+  /// Returns the share of `memcpy`'s bandwidth. The bytes are those of `y` and of what it reads.
+  double bandwidth(std::string_view name, Value y) {
+    Runtime runtime(*backend_, self_);
+    Plan plan = plan_for(runtime, y);
+    const Index moved = runtime.variables.bytes() + entries(y.shape()) * size_of(y.dtype());
+    const Memory source = backend_->allocate(moved / 2);
+    const Memory target = backend_->allocate(moved / 2);
+    std::memset(source.get(), 1, moved / 2);
+    const auto copy = [&](int thread) {
+      const Interval part = even_piece(moved / 2, threads_, thread);
+      std::memcpy(target.get() + part.begin, source.get() + part.begin, part.size());
+    };
+    const auto [ours, plain] =
+        best_seconds({[&] { plan.run(nullptr); }, [&] { cpu::on_threads(threads_, copy); }});
+    fmt::print("{:<60} {:6.1f} GB/s    {:3.0f}% of memcpy\n", name,
+               static_cast<double>(moved) / ours / 1e9, 100 * plain / ours);
+    return plain / ours;
   }
 
-  void product(std::string_view name, DType dtype, const Shape& a, const Axes& a_labels,
-               const Shape& b, const Axes& b_labels) {
-    Graph graph;
-    const Value y = contract(variable(graph, "a", {dtype, a}, 0.5), a_labels,
-                             variable(graph, "b", {dtype, b}, 0.5), b_labels, {0, 1, 2});
-    const auto operations = static_cast<double>(2 * entries(y.shape()) * a.back());
-    fmt::print("{:<44} {:6.1f} GFLOP/s\n", name, operations / time(graph, y) / 1e9);
+  void arithmetic(std::string_view name, Value y, double operations) {
+    Runtime runtime(*backend_, self_);
+    Plan plan = plan_for(runtime, y);
+    const double most = threads_ * run_multiply_adds();
+    const auto [ours, peak] =
+        best_seconds({[&] { plan.run(nullptr); },
+                      [&] { cpu::on_threads(threads_, [](int) { run_multiply_adds(); }); }});
+    fmt::print("{:<60} {:6.1f} GFLOP/s {:3.0f}% of a peak of {:.0f}\n", name,
+               operations / ours / 1e9, 100 * operations / ours / (most / peak), most / peak / 1e9);
   }
 
  private:
-  double time(Graph& graph, Value y) {
-    graph.output(y);
-    Runtime runtime(*backend_, self_);
-    Plan plan(runtime, graph);
-    return best_seconds([&] { plan.run(nullptr); });
-  }
-
-  double copy_seconds(Index bytes) const {
-    const Memory source = backend_->allocate(bytes);
-    const Memory target = backend_->allocate(bytes);
-    std::memset(source.get(), 1, bytes);
-    return best_seconds([&] {
-      cpu::on_threads(threads_, [&](int thread) {
-        const Interval part = even_piece(bytes, threads_, thread);
-        std::memcpy(target.get() + part.begin, source.get() + part.begin, part.size());
-      });
-    });
+  static Plan plan_for(Runtime& runtime, Value y) {
+    y.graph().output(y);
+    return {runtime, y.graph()};
   }
 
   int threads_ = omp_get_max_threads();
@@ -78,35 +94,101 @@ class Bench {
   std::unique_ptr<Backend> backend_;
 };
 
-void run_all(Communicator& self) {
-  Bench bench(self);
-  const std::vector<std::pair<Shape, Axes>> permutations = {
-      {{4096, 4096}, {1, 0}},
-      {{5000, 3001}, {1, 0}},
-      {{64, 512, 512}, {1, 2, 0}},
-      {{64, 256, 16, 64}, {0, 2, 1, 3}},
-      {{30, 28, 26, 24, 32}, {4, 2, 0, 3, 1}}};
-  for (const auto& [shape, axes] : permutations) {
-    bench.bandwidth(fmt::format("permute {} by {}", format_shape(shape), fmt::join(axes, "")),
-                    shape, [&](Value x) { return transpose(x, axes); });
+/// Five seeded shapes of about 64 MiB for each rank, each in a random order that is not its own.
+void permutations(Bench& bench) {
+  std::mt19937_64 dice(1);
+  std::vector<double> shares;
+  for (int rank = 2; rank <= 6; ++rank) {
+    for (int attempt = 0; attempt < 5; ++attempt) {
+      Shape shape;
+      for (int left = rank; left > 0; --left) {
+        const double even = std::pow(0x1p24 / static_cast<double>(entries(shape)), 1.0 / left);
+        const double skew = left == 1 || attempt == 0 ? 1 : std::exp2(dice() % 201 / 100.0 - 1);
+        shape.push_back(std::lround(even * skew));
+      }
+      Axes axes = axis_range(0, rank);
+      while (std::ranges::is_sorted(axes)) std::ranges::shuffle(axes, dice);
+      Graph graph;
+      shares.push_back(
+          bench.bandwidth(fmt::format("permute {} by {}", format_shape(shape), fmt::join(axes, "")),
+                          transpose(tensor(graph, "x", shape), axes)));
+    }
   }
-  bench.bandwidth("tessellate 64x100x100 to 64x512x512", {64, 100, 100},
-                  [](Value x) { return tessellate(x, {64, 512, 512}); });
-  bench.bandwidth("its gradient", {64, 512, 512}, [](Value dy) {
-    return dy.graph().add(std::make_shared<Tessellate>(true), {dy}, {dy.dtype(), {64, 100, 100}});
-  });
-  bench.bandwidth("chain of Scale, AddConstant, Abs, Sqrt", {1 << 24},
-                  [](Value x) { return map("Sqrt", {map("Abs", {x * 2 + 1})}); });
-  bench.bandwidth("Gelu", {1 << 24}, [](Value x) { return map("Gelu", {x}); });
-  for (const DType dtype : {DType::f32, DType::f64}) {
-    bench.product(fmt::format("matmul 8x512x512, {}", name_of(dtype)), dtype, {8, 512, 512},
-                  {0, 1, 3}, {8, 512, 512}, {0, 3, 2});
-    bench.product(fmt::format("channel-wise 8x256x1024 to 1024, {}", name_of(dtype)), dtype,
-                  {8, 256, 1024}, {0, 1, 3}, {1024, 1024}, {2, 3});
+  std::ranges::sort(shares);
+  fmt::print("permutes: least {:.0f}%, median {:.0f}%, most {:.0f}% of memcpy\n",
+             100 * shares.front(), 100 * shares[shares.size() / 2], 100 * shares.back());
+}
+
+void streams(Bench& bench) {
+  const Shape large = {64, 512, 512};
+  const auto tiled = [&](Value x) { return tessellate(x, large); };
+  const struct {
+    const char* name;
+    Shape shape;
+    std::function<Value(Value)> build;
+  } cases[] = {
+      {"tessellate 64x100x100 to 64x512x512", {64, 100, 100}, tiled},
+      {"tessellate 5x7x3 to 64x512x512", {5, 7, 3}, tiled},
+      {"tessellate 32x256x512 to 64x512x512", {32, 256, 512}, tiled},
+      {"Scale, AddConstant, Abs, Sqrt", large,
+       [](Value x) { return map("Sqrt", {map("Abs", {x * 2 + 1})}); }},
+      {"Scale, AddConstant, LeakyRelu, Square", large,
+       [](Value x) { return square(map("LeakyRelu", {x * 2 + 1, 0.3})); }},
+      {"Scale, Sigmoid, Square", large, [](Value x) { return square(map("Sigmoid", {x * 2})); }},
+      {"Gelu", large, [](Value x) { return map("Gelu", {x}); }},
+  };
+  for (const auto& [name, shape, build] : cases) {
+    for (const bool is_backward : {false, true}) {
+      Graph graph;
+      const Value x = tensor(graph, "x", shape);
+      const Value y = build(x);
+      bench.bandwidth(fmt::format("{}, {}", name, is_backward ? "backward" : "forward"),
+                      is_backward ? gradient_of(x, y) : y);
+    }
+  }
+}
+
+void products(Bench& bench) {
+  const struct {
+    const char* name;
+    Shape extents;
+    Contract::Labels labels;
+  } cases[] = {
+      {"matmul 4 of 1024x1024", {4, 1024, 1024, 1024}, {{{0, 1, 3}, {0, 3, 2}, {0, 1, 2}}}},
+      {"matmul 2048x2048", {1, 2048, 2048, 2048}, {{{0, 1, 3}, {0, 3, 2}, {0, 1, 2}}}},
+      {"channel-wise 8x256x1024 to 1024", {8, 256, 1024, 1024}, {{{0, 1, 3}, {2, 3}, {0, 1, 2}}}},
+  };
+  constexpr std::array passes = {"first gradient", "second gradient", "forward"};
+  for (const auto& [name, extents, labels] : cases) {
+    for (const int result : {2, 0, 1}) {
+      const Axes& a = labels[result == 0 ? 2 : 0];
+      const Axes& b = labels[result == 1 ? 2 : 1];
+      Graph graph;
+      bench.arithmetic(fmt::format("{}, {}", name, passes[result]),
+                       contract(tensor(graph, "a", select(extents, a)), a,
+                                tensor(graph, "b", select(extents, b)), b, labels[result]),
+                       2 * static_cast<double>(entries(extents)));
+    }
   }
 }
 
 }  // namespace
 }  // namespace tilewise
 
-int main() { tilewise::run_in_process(1, tilewise::run_all); }
+int main(int argc, char** argv) {
+  using namespace tilewise;
+  const std::map<std::string, void (*)(Bench&)> jobs = {
+      {"permute", permutations}, {"product", products}, {"stream", streams}};
+  std::vector<std::string> names(argv + 1, argv + argc);
+  if (names.empty()) names = {"permute", "stream", "product"};
+  for (const std::string& name : names) {
+    if (!jobs.contains(name)) {
+      fmt::print(stderr, "error: there is no job '{}'. Use permute, stream or product.\n", name);
+      return 2;
+    }
+  }
+  run_in_process(1, [&](Communicator& self) {
+    Bench bench(self);
+    for (const std::string& name : names) jobs.at(name)(bench);
+  });
+}

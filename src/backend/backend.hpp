@@ -1,10 +1,12 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <memory>
 #include <span>
 #include <vector>
 
+#include "backend/chain.hpp"
 #include "ir/op.hpp"
 
 namespace tilewise {
@@ -21,17 +23,6 @@ struct Formats {
   Axes dense;
 
   bool is_dense(int tensor) const { return std::ranges::count(dense, tensor) > 0; }
-};
-
-/// One rank's share of a node. No result's box is empty.
-struct Call {
-  std::shared_ptr<const Op> op;
-  /// Of the whole tensors.
-  NodeTypes types;
-  std::vector<Layout> operands;
-  std::vector<Layout> results;
-  /// The iterations of the signature's loops that this rank runs.
-  Box loops;
 };
 
 /// Where the first entry of each of a call's boxes is.
@@ -56,10 +47,25 @@ class Kernel {
 
   virtual Index workspace_bytes() const { return 0; }
   virtual void run(const Addresses& at) = 0;
+  /// For a chain: the seconds that one thread spent in each link in the last run.
+  virtual std::span<const double> link_seconds() const { return {}; }
 };
 
 /// Memory on a back end's device.
 using Memory = std::shared_ptr<std::byte>;
+
+/// What decides whether a chain pays. Sizes are for each thread, and costs are in operations of a
+/// matrix product.
+struct Caches {
+  int threads = 1;
+  Index near_bytes = Index{512} << 10;
+  Index far_bytes = Index{4} << 20;
+  /// To read or write a byte in either cache, or in memory.
+  std::array<double, 3> byte_costs = {0.5, 1.5, 5};
+  /// To call a kernel, and to wait for all threads.
+  double call_cost = 2e4;
+  double barrier_cost = 2e5;
+};
 
 /// A kind of device.
 class Backend {
@@ -76,6 +82,11 @@ class Backend {
   virtual std::unique_ptr<Kernel> compile(const Call& call) const = 0;
   /// How long a call's arithmetic takes, in operations of a matrix product.
   virtual double work(const Call& call) const = 0;
+
+  virtual Caches caches() const = 0;
+  /// True if a slab of a call can be a link of a chain.
+  virtual bool can_link(const Call& slab) const = 0;
+  virtual std::unique_ptr<Kernel> compile(const Chain& chain) const = 0;
 
   virtual Memory allocate(Index bytes) const = 0;
 };

@@ -104,7 +104,10 @@ void train(const Setting& setting, int threads) {
   if (options.verbose) console.line(describe(job.model));
   std::optional<Trace> trace;
   if (options.trace) runtime.trace = &trace.emplace(communicator);
+  Profile profile;
+  if (options.profile) runtime.profile = &profile;
   if (!options.exit_after_setup) trainer.run();
+  if (options.profile) console.line(profile.table(communicator));
 
   if (options.write_experiment)
     write_trained_experiment(setting, runtime, *options.write_experiment);

@@ -160,6 +160,8 @@ void add_output(CLI::App& app, Options& options) {
   app.add_option("--trace", options.trace,
                  "Write each rank's kernels and messages as a Chrome trace")
       ->type_name("FILE");
+  app.add_flag("--profile", options.profile,
+               "After training, print each layer's time, GFLOP/s and GB/s");
   app.add_option("--dot", options.dot, "For plan: write the layers and their splits for Graphviz")
       ->type_name("FILE");
   const auto set_style = [&](const std::string& style) {
@@ -180,8 +182,9 @@ void check_flags_of_command(const Options& options, const CLI::App& app, Notices
   }
   const std::map<std::string, Names> idle = {
       {"train", {"--dot"}},
-      {"plan", {"--write-experiment", "--trace", "--poison"}},
-      {"describe", {"--report", "--trace", "--dot", "--memory-limit"}}};
+      {"plan", {"--write-experiment", "--trace", "--profile", "--poison"}},
+      {"describe",
+       {"--report", "--trace", "--profile", "--dot", "--memory-limit", "--exact-convolution"}}};
   for (const std::string& flag : idle.at(options.command)) {
     if (app.count(flag) > 0) notices.add("{} has no effect on {}", flag, options.command);
   }

@@ -1,6 +1,7 @@
 #include "compiler/compile.hpp"
 
 #include "compiler/arena.hpp"
+#include "compiler/chains.hpp"
 #include "compiler/features.hpp"
 #include "compiler/fuse.hpp"
 #include "compiler/homes.hpp"
@@ -18,9 +19,11 @@ void optimize(Graph& graph) {
   for (const auto pass : {simplify, trace_features, fuse, sink_views}) pass(graph);
 }
 
-Program steps_of(const SplitGraph& split, int rank) {
+Program steps_of(const SplitGraph& split, const Backend& backend, int rank) {
   Program program = schedule(split.graph, split.partition, split.formats, rank);
+  sink_expansions(program);
   reuse_buffers(program);
+  if (!getenv("NOCHAIN")) form_chains(program, backend, split.chains_at_any_cost);
   return program;
 }
 
@@ -28,7 +31,8 @@ void build_kernels(Program& program, const Backend& backend) {
   for (Index i = 0; i < std::ssize(program.steps); ++i) {
     auto* compute = std::get_if<steps::Compute>(&program.steps[i].action);
     if (compute == nullptr) continue;
-    compute->kernel = backend.compile(compute->call);
+    compute->kernel =
+        compute->chain ? backend.compile(*compute->chain) : backend.compile(compute->call);
     compute->workspace = count_of(program.buffers);
     program.buffers.push_back(
         {.bytes = compute->kernel->workspace_bytes(), .lifetime = {i, i + 1}});
@@ -46,24 +50,25 @@ SplitGraph prepare(Graph graph, const Backend& backend, const CompileOptions& op
   verify(graph);
   optimize(graph);
   const Homes homes = options.homes ? *options.homes : choose_homes(graph);
-  if (options.budget) {
-    recompute(graph, partition(graph, homes), *options.budget);
+  if (options.budget || has_bulky_values(graph)) {
+    recompute(graph, partition(graph, homes),
+              options.budget.value_or(std::numeric_limits<Index>::max()));
     remove_dead_nodes(graph);
   }
   verify(graph);
   Partition tilings = partition(graph, homes);
   FormatPlan formats = choose_formats(graph, backend);
-  return {std::move(graph), std::move(tilings), std::move(formats)};
+  return {std::move(graph), std::move(tilings), std::move(formats), options.chains_at_any_cost};
 }
 
 Program compile(const SplitGraph& split, const Backend& backend, int rank) {
-  Program program = steps_of(split, rank);
+  Program program = steps_of(split, backend, rank);
   add_kernels(program, backend);
   return program;
 }
 
-Program sketch(const SplitGraph& split, int rank) {
-  Program program = steps_of(split, rank);
+Program sketch(const SplitGraph& split, const Backend& backend, int rank) {
+  Program program = steps_of(split, backend, rank);
   plan_arena(program);
   return program;
 }

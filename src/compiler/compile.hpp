@@ -11,6 +11,8 @@ struct CompileOptions {
   std::optional<Homes> homes;
   /// Values are computed again rather than kept, to hold a rank's tiles to about this many bytes.
   std::optional<Index> budget;
+  /// For tests: see `form_chains`.
+  bool chains_at_any_cost = false;
 };
 
 /// A graph after the passes that are the same on every rank.
@@ -18,6 +20,7 @@ struct SplitGraph {
   Graph graph;
   Partition partition;
   FormatPlan formats;
+  bool chains_at_any_cost = false;
 };
 
 /// The homes that `prepare` would choose.
@@ -30,7 +33,7 @@ SplitGraph prepare(Graph graph, const Backend& backend, const CompileOptions& op
 Program compile(const SplitGraph& split, const Backend& backend, int rank);
 
 /// The same without kernels or their workspaces, which is much quicker.
-Program sketch(const SplitGraph& split, int rank);
+Program sketch(const SplitGraph& split, const Backend& backend, int rank);
 /// Turns a sketch into the same program that `compile` gives.
 void add_kernels(Program& program, const Backend& backend);
 

@@ -45,7 +45,7 @@ int Emitter::emit(Step step) {
   for (const Tile& tile : joined(step.reads, step.writes)) {
     if (const auto busy = busy_.extract(tile.buffer)) wait(busy.mapped());
   }
-  step.origin = origin_;
+  step.cause = cause_;
   program_.steps.push_back(std::move(step));
   return count_of(program_.steps) - 1;
 }

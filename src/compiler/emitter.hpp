@@ -27,7 +27,7 @@ class Emitter {
   int rank() const { return rank_; }
   /// In all messages so far, all-reduces aside.
   Index bytes_sent() const { return bytes_sent_; }
-  void set_origin(int origin) { origin_ = origin; }
+  void set_cause(Cause cause) { cause_ = cause; }
 
   Tile allocate(DType dtype, const Box& box, const AxisOrder& order);
   /// Dense tiles in one buffer. An empty `order` means row-major, whatever their ranks.
@@ -69,7 +69,7 @@ class Emitter {
                               const AxisOrder& order);
 
   int rank_;
-  int origin_ = 0;
+  Cause cause_;
   Index bytes_sent_ = 0;
   Program program_;
   /// For each buffer that an all-reduce is working on, the step that started it.

@@ -146,7 +146,12 @@ TEST_CASE("group norm on uneven tiles keeps its digits where the mean is 1000 de
 void check_random_case(int seed, int ranks, Communicator* world = nullptr) {
   const RandomCase c(seed, ranks);
   INFO(fmt::format("seed {}: {}", seed, c.describe()));
-  check_against_reference(c.graph(), c.dtype, {.compile = c.options, .world = world});
+  RunOptions options{.compile = c.options, .world = world};
+  // Tensors this small would never get these of their own accord.
+  options.compile.chains_at_any_cost = seed % 3 > 0;
+  if (seed % 5 > 2) options.convolutions = Convolutions::winograd;
+  if (ranks == 1) options.threads = 3;
+  check_against_reference(c.graph(), c.dtype, options);
 }
 
 TEST_CASE("random networks on random meshes match the reference") {

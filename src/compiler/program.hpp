@@ -50,6 +50,12 @@ inline Index bytes_of(const std::vector<Tile>& tiles) {
   return bytes;
 }
 
+/// The layer that a step serves, as an index into the graph's origins, and in which pass.
+struct Cause {
+  int origin = 0;
+  Phase phase = Phase::forward;
+};
+
 namespace steps {
 
 /// Runs a kernel. `kernel` and `workspace` are set once the buffers are final.
@@ -57,6 +63,10 @@ struct Compute {
   Call call;
   std::shared_ptr<Kernel> kernel;
   int workspace = 0;
+  /// If set, the kernel runs all of this, of which `call` is the first link.
+  std::shared_ptr<const Chain> chain;
+  /// For each link.
+  std::vector<Cause> causes;
 };
 /// Fills a row-major tile with a box of an input, which has the given shape.
 struct Feed {
@@ -84,8 +94,7 @@ struct Step {
   std::variant<steps::Compute, steps::Feed, steps::Exchange, steps::AllReduce, steps::Wait> action;
   std::vector<Tile> reads;
   std::vector<Tile> writes;
-  /// The layer that it serves, as an index into the graph's origins.
-  int origin = 0;
+  Cause cause;
 };
 
 /// Why entries of one tensor travel between ranks.
@@ -120,6 +129,18 @@ struct Program {
   std::vector<Movement> movements;
   /// The names of the graph's origins.
   std::vector<std::string> origins;
+
+  /// Keeps just the listed steps, in that order.
+  void select_steps(const std::vector<int>& kept) {
+    std::vector<int> new_index(steps.size());
+    std::vector<Step> selected;
+    for (const int old : kept) {
+      new_index[old] = count_of(selected);
+      auto* wait = std::get_if<steps::Wait>(&selected.emplace_back(std::move(steps[old])).action);
+      if (wait != nullptr) wait->start = new_index[wait->start];
+    }
+    steps = std::move(selected);
+  }
 };
 
 }  // namespace tilewise

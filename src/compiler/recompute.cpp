@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "ops/contract.hpp"
 #include "ops/fused.hpp"
 #include "ops/parameter.hpp"
 
@@ -12,6 +13,34 @@ namespace {
 constexpr double work_per_byte = 8;
 /// Values this many times smaller than the largest, such as statistics, are always kept.
 constexpr Index small_ratio = 256;
+
+/// Keeping a product is quicker than repeating it, so only those this many times as large as either
+/// operand are bulky.
+constexpr Index bulky_ratio = 16;
+
+/// For each value.
+std::vector<bool> bulky_values(const Graph& graph) {
+  std::vector<bool> is_bulky(graph.value_count(), false);
+  for (const Node& node : graph.nodes) {
+    const auto* product = op_as<Contract>(node);
+    if (node.phase != Phase::forward || (product == nullptr && op_as<Fused>(node) == nullptr))
+      continue;
+    for (const ValueId result : node.results) {
+      const Index size = entries(graph.shape(result));
+      const auto is_small = [&](ValueId value) {
+        return bulky_ratio * entries(graph.shape(value)) <= size;
+      };
+      const auto is_source = [&](ValueId value) {
+        return is_bulky[value] && entries(graph.shape(value)) == size;
+      };
+      // A product with weights names its loops.
+      is_bulky[result] = product != nullptr
+                             ? !product->named && std::ranges::all_of(node.operands, is_small)
+                             : std::ranges::any_of(node.operands, is_source);
+    }
+  }
+  return is_bulky;
+}
 
 /// What is known about a value of the original graph.
 struct Tracked {
@@ -37,7 +66,10 @@ struct Tracked {
 class Recomputer {
  public:
   Recomputer(Graph& graph, const Partition& partition, Index budget)
-      : graph_(graph), budget_(budget), values_(graph.value_count()) {
+      : graph_(graph),
+        budget_(budget),
+        values_(graph.value_count()),
+        is_bulky_(bulky_values(graph)) {
     for (int n = 0; n < count_of(graph.nodes); ++n) track(n, partition);
     const Index largest = std::ranges::max_element(values_, {}, &Tracked::bytes)->bytes;
     for (Tracked& value : values_) value.is_kept |= value.bytes * small_ratio < largest;
@@ -54,7 +86,7 @@ class Recomputer {
       const Node& node = graph_.nodes[now_];
       play(node, node.results);
       for (const ValueId value : std::exchange(touched_, {})) {
-        if (values_[value].is_resident && next_read(value, now_ + 1) == never) drop(value);
+        if (values_[value].is_resident && !is_wanted_soon(value)) drop(value);
       }
     }
     return std::move(played_);
@@ -64,6 +96,13 @@ class Recomputer {
   static constexpr int never = std::numeric_limits<int>::max();
 
   Tracked& root_of(ValueId value) { return values_[values_[value].root]; }
+
+  bool is_wanted_soon(ValueId value) const {
+    const int next = next_read(value, now_ + 1);
+    if (next == never) return false;
+    return !is_bulky_[value] || values_[value].is_kept ||
+           graph_.nodes[next].phase == graph_.nodes[now_].phase;
+  }
 
   void track(int n, const Partition& partition) {
     const Node& node = graph_.nodes[n];
@@ -184,6 +223,7 @@ class Recomputer {
   Graph& graph_;
   Index budget_;
   std::vector<Tracked> values_;
+  std::vector<bool> is_bulky_;
   std::set<ValueId> droppable_;
   /// Read or computed for the present node, and so perhaps dead after it.
   std::vector<ValueId> touched_;
@@ -199,6 +239,10 @@ class Recomputer {
 
 void recompute(Graph& graph, const Partition& partition, Index budget) {
   graph.nodes = Recomputer(graph, partition, budget).run();
+}
+
+bool has_bulky_values(const Graph& graph) {
+  return std::ranges::count(bulky_values(graph), true) > 0;
 }
 
 }  // namespace tilewise

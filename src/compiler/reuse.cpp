@@ -85,16 +85,11 @@ void update_in_place(Program& program) {
     }
   }
 
-  std::vector<int> new_index;
-  std::vector<Step> kept;
-  for (Step& step : program.steps) {
-    const bool is_needless = std::ranges::binary_search(needless, count_of(new_index));
-    new_index.push_back(count_of(kept));
-    if (auto* wait = std::get_if<steps::Wait>(&step.action)) wait->start = new_index[wait->start];
-    mergers.rename(step);
-    if (!is_needless) kept.push_back(std::move(step));
-  }
-  program.steps = std::move(kept);
+  for (Step& step : program.steps) mergers.rename(step);
+  std::vector<int> kept;
+  std::ranges::set_difference(axis_range(0, count_of(program.steps)), needless,
+                              std::back_inserter(kept));
+  program.select_steps(kept);
   mergers.rename(program.outputs);
 }
 

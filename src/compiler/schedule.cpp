@@ -2,6 +2,7 @@
 
 #include "base/error.hpp"
 #include "compiler/traffic.hpp"
+#include "ops/concat.hpp"
 #include "ops/parameter.hpp"
 
 namespace tilewise {
@@ -25,6 +26,12 @@ struct Holding {
   std::vector<std::pair<Tile, Tile>> copies;
   /// The boxes that windows over this value need.
   std::vector<const Distribution*> windowed_needs;
+  /// The concatenations that read it, as nodes and operands.
+  std::vector<std::pair<int, int>> concatenations;
+  /// It was computed in its place within the one that does.
+  bool is_in_place = false;
+  /// For a concatenation: `stored` is there already, since a part has been.
+  bool has_begun = false;
 };
 
 /// True if the axes lie in `order`, perhaps with gaps, but with none along the innermost.
@@ -45,7 +52,7 @@ class Scheduler {
         holdings_(graph.value_count()) {}
 
   Program run() && {
-    note_windowed_needs();
+    note_readers();
     for (int n = 0; n < count_of(graph_.nodes); ++n) {
       set_cause(graph_.nodes[n].origin, graph_.nodes[n].phase);
       schedule_node(n);
@@ -80,16 +87,18 @@ class Scheduler {
     traffic_.set_cause(origin, phase);
   }
 
-  void note_windowed_needs() {
+  void note_readers() {
     const auto overlaps = [](const Access& access) {
       return access.window.span() > access.window.stride || access.reach;
     };
     for (int n = 0; n < count_of(graph_.nodes); ++n) {
       const Tiling& tiling = partition_.tilings[n];
       for (int i = 0; i < count_of(tiling.operands); ++i) {
+        Holding& holding = holdings_[graph_.nodes[n].operands[i]];
         if (std::ranges::any_of(tiling.signature.operands[i], overlaps)) {
-          holdings_[graph_.nodes[n].operands[i]].windowed_needs.push_back(&tiling.operands[i]);
+          holding.windowed_needs.push_back(&tiling.operands[i]);
         }
+        if (op_as<Concat>(graph_.nodes[n]) != nullptr) holding.concatenations.emplace_back(n, i);
       }
     }
   }
@@ -114,6 +123,8 @@ class Scheduler {
     }
     if (const auto* view = op_as<ViewOp>(node)) {
       first_result.stored = view_of(operands[0], *view, node, tiling, formats);
+    } else if (first_result.has_begun) {
+      complete_concatenation(n, operands);
     } else {
       compute(n, operands);
     }
@@ -144,19 +155,63 @@ class Scheduler {
       const ValueId value = node.results[i];
       const AxisOrder& order = formats_.orders[value];
       const Box box = tiling.results[i].box(rank());
-      const bool allows_gaps = !formats_.nodes[n].is_dense(count_of(operands) + i) &&
-                               graph_.shape(value) == tiling.loops.shape;
-      const std::optional<Tile> shared = traffic_.place_in_bucket({n, i}, order);
+      const Distribution& computed = tiling.results[i];
+      const bool is_final =
+          computed.has_boxes_of(partition_.owned[value]) && !computed.is_partial();
+      const bool allows_gaps = is_final && !formats_.nodes[n].is_dense(count_of(operands) + i);
+      std::optional<Tile> place = traffic_.place_in_bucket({n, i}, order);
+      if (!place && allows_gaps) place = place_in_concatenation(value, box);
       holdings_[value].stored =
-          shared ? *shared
-                 : emitter_.allocate(graph_.type(value).dtype,
-                                     allows_gaps ? with_halos(value, box) : box, order);
+          place ? *place
+                : emitter_.allocate(graph_.type(value).dtype,
+                                    allows_gaps ? with_halos(value, box) : box, order);
       results.push_back(holdings_[value].stored.part(box));
       if (is_idle) emitter_.fill(results[i], identity_of(tiling.signature.reduction(i)));
     }
     if (!is_idle) emitter_.compute(node.op, {graph_, node}, loops, operands, results);
     for (int i = 0; i < count_of(node.results); ++i) {
       traffic_.combine({n, i}, results[i], formats_.orders[node.results[i]]);
+    }
+  }
+
+  /// Where a part goes in this rank's tile of a concatenation, in the part's own coordinates.
+  Tile slot_of(int n, int part, const Box& box) const {
+    const auto& concat = *op_as<Concat>(graph_.nodes[n]);
+    Box shifted = box;
+    shifted[concat.axis] = {box[concat.axis].begin + concat.starts[part],
+                            box[concat.axis].end + concat.starts[part]};
+    Tile slot = holdings_[graph_.nodes[n].results[0]].stored.part(shifted);
+    slot.layout.box = box;
+    return slot;
+  }
+
+  /// Lets a value be computed straight into the concatenation that it is a part of.
+  std::optional<Tile> place_in_concatenation(ValueId value, const Box& box) {
+    Holding& holding = holdings_[value];
+    if (holding.concatenations.size() != 1 || with_halos(value, box) != box) return std::nullopt;
+    const auto [n, part] = holding.concatenations[0];
+    const Node& node = graph_.nodes[n];
+    const Tiling& tiling = partition_.tilings[n];
+    const ValueId whole = node.results[0];
+    Index filled = 0;
+    for (const ValueId operand : node.operands) filled += entries(graph_.shape(operand));
+    if (filled < entries(graph_.shape(whole)) || formats_.orders[value] != formats_.orders[whole] ||
+        volume(box) == 0 || tiling.operands[part].box(rank()) != box) {
+      return std::nullopt;
+    }
+    if (!std::exchange(holdings_[whole].has_begun, true)) {
+      holdings_[whole].stored = emitter_.allocate(graph_.type(whole).dtype,
+                                                  with_halos(whole, tiling.results[0].box(rank())),
+                                                  formats_.orders[whole]);
+    }
+    holding.is_in_place = true;
+    return slot_of(n, part, box);
+  }
+
+  void complete_concatenation(int n, const std::vector<Tile>& parts) {
+    for (int i = 0; i < count_of(parts); ++i) {
+      if (!holdings_[graph_.nodes[n].operands[i]].is_in_place)
+        emitter_.copy(parts[i], slot_of(n, i, parts[i].layout.box));
     }
   }
 

@@ -18,7 +18,7 @@ Traffic::Traffic(const Graph& graph, const Partition& partition, Emitter& emitte
 void Traffic::set_cause(int origin, Phase phase) {
   origin_ = origin;
   phase_ = phase;
-  emitter_.set_origin(origin);
+  emitter_.set_cause({origin, phase});
 }
 
 void Traffic::note(Movement::Kind kind, const Distribution& from, const Distribution& to,

@@ -11,8 +11,11 @@ Duration predict(const Program& program, const Backend& backend, const Machine& 
     const auto written = static_cast<double>(bytes_of(step.writes));
     if (const auto* compute = std::get_if<steps::Compute>(&step.action)) {
       const Call& call = compute->call;
+      double work = compute->chain ? 0 : backend.work(call);
+      for (int i = 0; i < count_of(compute->causes); ++i)
+        work += backend.work(compute->chain->links[i].call);
       const double slowdown = call.results[0].dtype == DType::f64 ? 2 : 1;
-      const double alone = slowdown * backend.work(call) / machine.operations_per_second +
+      const double alone = slowdown * work / machine.operations_per_second +
                            (read + written) / machine.bytes_per_second;
       time.computing += machine.seconds_per_kernel + alone / machine.threads;
     } else if (std::holds_alternative<steps::Feed>(step.action)) {

@@ -27,10 +27,11 @@ void locate(LayerForecast& row, int origin, const SplitGraph& split) {
   }
 }
 
-std::vector<Movement> heaviest_movements(const SplitGraph& split, const std::vector<int>& ranks) {
+std::vector<Movement> heaviest_movements(const SplitGraph& split, const Backend& backend,
+                                         const std::vector<int>& ranks) {
   std::vector<Movement> most;
   for (const int rank : ranks) {
-    const std::vector<Movement> own = sketch(split, rank).movements;
+    const std::vector<Movement> own = sketch(split, backend, rank).movements;
     if (most.empty()) most = own;
     for (int i = 0; i < count_of(own); ++i) most[i].bytes = std::max(most[i].bytes, own[i].bytes);
   }
@@ -74,7 +75,8 @@ Forecast forecast(const Survey& survey, const Arrangement& arrangement) {
     result.layers.push_back(std::move(row));
   }
   for (const auto& [request, runs] : graphs_of({survey.main_request()}, arrangement.micro_batch)) {
-    for (Movement& movement : heaviest_movements(survey.split_graph(arrangement, request), ranks)) {
+    for (Movement& movement :
+         heaviest_movements(survey.split_graph(arrangement, request), survey.backend, ranks)) {
       movement.bytes *= runs;
       result.layers[movement.origin].movements.push_back(std::move(movement));
     }

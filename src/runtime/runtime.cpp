@@ -79,11 +79,19 @@ void Plan::run(const Feeder& feed) {
     arena_ = arena;
     bind();
   }
+  Trace* const trace = runtime_.trace;
+  Profile* const profile = runtime_.profile;
+  if (profile != nullptr) profile->note(program_);
   for (int i = 0; i < count_of(bound_); ++i) {
     if (runtime_.poison) poison_at_boundary(i);
-    const auto begin = runtime_.trace != nullptr ? Trace::Clock::now() : Trace::Clock::time_point();
+    const auto begin =
+        trace != nullptr || profile != nullptr ? Trace::Clock::now() : Trace::Clock::time_point();
     run_step(i, feed);
-    if (runtime_.trace != nullptr) runtime_.trace->record(program_, i, begin);
+    if (trace != nullptr) trace->record(program_, i, begin);
+    if (profile != nullptr) {
+      profile->record(program_, i,
+                      std::chrono::duration<double>(Trace::Clock::now() - begin).count());
+    }
   }
 }
 

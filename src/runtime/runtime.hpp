@@ -5,6 +5,7 @@
 
 #include "comm/communicator.hpp"
 #include "compiler/compile.hpp"
+#include "runtime/profile.hpp"
 #include "runtime/trace.hpp"
 #include "runtime/variables.hpp"
 
@@ -37,6 +38,7 @@ class Runtime {
   bool poison = false;
   /// If set, it gets every step that runs.
   Trace* trace = nullptr;
+  Profile* profile = nullptr;
 
  private:
   Memory arena_;

@@ -12,13 +12,22 @@ using Json = nlohmann::ordered_json;
 
 /// The category, name and details of a step's event.
 Json describe(const Program& program, const Step& step) {
-  const std::string& layer = program.origins[step.origin];
+  const std::string& layer = program.origins[step.cause.origin];
   const auto event = [&](std::string_view category, std::string_view what, Json details) {
     details["layer"] = layer;
     const std::string name = layer.empty() ? std::string(what) : fmt::format("{} {}", what, layer);
     return Json{{"cat", category}, {"name", name}, {"args", details}};
   };
   if (const auto* compute = std::get_if<steps::Compute>(&step.action)) {
+    if (compute->chain) {
+      Json links = Json::array();
+      for (int i = 0; i < count_of(compute->causes); ++i) {
+        links.push_back({{"operation", compute->chain->links[i].call.op->describe()},
+                         {"layer", program.origins[compute->causes[i].origin]}});
+      }
+      return event("kernel", "chain",
+                   {{"links", links}, {"slabs", format_shape(compute->chain->pieces)}});
+    }
     const std::string op = compute->call.op->describe();
     return event("kernel", op.substr(0, op.find_first_of(" [")),
                  {{"operation", op}, {"tile", format_shape(shape_of(compute->call.loops))}});

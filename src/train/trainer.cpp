@@ -31,10 +31,13 @@ void Trainer::run_pass(Mode mode, Index epoch) {
 
   const auto start = std::chrono::steady_clock::now();
   double elapsed = 0;
+  Profile* const profile = mode == Mode::train ? learner_.runtime.profile : nullptr;
   for (Index index = 0; index < learner_.data.batches(mode); ++index) {
     const Interval places = learner_.data.batch(mode, index);
     for (const auto& callback : job_.callbacks) callback->on_step_begin(run_, pass, places);
+    if (profile != nullptr) profile->begin_step();
     const std::vector<Array> outputs = learner_.run(purpose_of(mode), mode, places);
+    if (profile != nullptr) profile->end_step();
     pass.samples += places.size();
     for (int i = 0; i < count_of(pass.sums); ++i) {
       pass.sums[i] += outputs[i].values[0] * static_cast<double>(places.size());

@@ -68,9 +68,19 @@ template <class T> class ContractKernel final : public Kernel {
     const Index products = trip_count(batches_);
     const bool is_balanced = 4 * round_up(products, threads) <= 5 * products;
     threads_ = is_balanced ? threads_for(volume(call.loops) / 8, threads) : 1;
+    // Sharing out a small result would have each thread pack most of both operands.
+    const bool is_deep =
+        gemm_.k >= 256 * Index{threads} && gemm_.k >= std::max(gemm_.m, gemm_.n) * threads;
+    if (std::is_same_v<T, float> && products == 1 && is_deep)
+      sharers_ = threads_for(volume(call.loops) / 8, threads);
+  }
+
+  Index workspace_bytes() const override {
+    return (sharers_ - 1) * term_pitch() * Index{sizeof(T)};
   }
 
   void run(const Addresses& at) override {
+    if (sharers_ > 1) return share_sum(at);
     parallel_for(threads_, trip_count(batches_), [&](Index i) {
       gemm(gemm_, at.operand<T>(a) + offset_at(batches_, a, i),
            at.operand<T>(b) + offset_at(batches_, b, i),
@@ -79,9 +89,27 @@ template <class T> class ContractKernel final : public Kernel {
   }
 
  private:
+  Index term_pitch() const { return round_up(gemm_.m * gemm_.n, memory_alignment); }
+
+  void share_sum(const Addresses& at) const {
+    auto* terms = reinterpret_cast<float*>(at.workspace);
+    on_threads(sharers_, [&](int thread) {
+      const Interval steps = even_piece(gemm_.k, sharers_, thread);
+      Gemm part = gemm_;
+      part.k = steps.size();
+      gemm(part, at.operand<float>(a) + steps.begin * part.a.column,
+           at.operand<float>(b) + steps.begin * part.b.row,
+           thread == 0 ? at.result<float>() : terms + (thread - 1) * term_pitch());
+    });
+    add_terms(sharers_, terms, sharers_ - 1, term_pitch(),
+              {at.result<float>(), static_cast<std::size_t>(gemm_.m * gemm_.n)});
+  }
+
   Nest batches_;
   Gemm gemm_;
   int threads_;
+  /// The threads that each take a part of the sum.
+  int sharers_ = 1;
 };
 
 }  // namespace
@@ -119,6 +147,24 @@ Formats contract_formats(const FormatQuery& query) {
     for (int& label : orders[tensor]) label = axis_with(labels[tensor], label);
   }
   return {{orders[a], orders[b]}, {orders[c]}, {a, b, c}};
+}
+
+bool can_link_contract(const Call& slab) {
+  const Contract::Labels& labels = op_of<Contract>(slab).labels;
+  for (const int tensor : {a, b, c}) {
+    const Layout& layout = slab.layout(tensor);
+    const Axes axes = significant(layout.order(), layout.shape());
+    if (axes.empty() || layout.strides[axes.back()] != 1) return false;
+    for (int i = 0; i + 1 < count_of(axes); ++i) {
+      const int group = group_of(labels, labels[tensor][axes[i]]);
+      const int inner = axes[i + 1];
+      const bool has_gaps =
+          layout.strides[axes[i]] != layout.strides[inner] * layout.box[inner].size();
+      if (has_gaps && group != batch && group == group_of(labels, labels[tensor][inner]))
+        return false;
+    }
+  }
+  return true;
 }
 
 std::unique_ptr<Kernel> make_contract(const Call& call, int threads) {

@@ -10,25 +10,7 @@ namespace {
 
 constexpr int from = 0;
 constexpr int to = 1;
-constexpr Index block_bytes = 65536;
-constexpr Index line_bytes = 64;
-
-/// Runs that lie far apart, above all by a power of two, compete for a few cache sets. Copying them
-/// whole into a buffer first reads each line once.
-template <class T>
-void transpose_block(const BlockRoutines<T>& routines, const T* source, Index pitch, Index runs,
-                     Index length, T* target, Index target_pitch) {
-  constexpr Index line = line_bytes / sizeof(T);
-  if (length < 2 * line || pitch < 16 * line) {
-    routines.transpose(source, pitch, target, target_pitch, runs, length);
-    return;
-  }
-  std::array<T, block_bytes / sizeof(T) * 3 / 2> staged;
-  for (Index run = 0; run < runs; ++run) {
-    std::copy_n(source + run * pitch, length, staged.data() + run * (length + line));
-  }
-  routines.transpose(staged.data(), length + line, target, target_pitch, runs, length);
-}
+constexpr Index block_bytes = 16384;
 
 template <class From, class To> class CopyKernel final : public Kernel {
  public:
@@ -51,7 +33,7 @@ StridedCopy<From, To>::StridedCopy(const Layout& source, const Layout& target, i
   const bool transposes = unit != outer_.end();
   rows_ = take_loop(outer_, transposes ? static_cast<int>(unit - outer_.begin()) : -1);
   constexpr Index block = block_bytes / sizeof(To);
-  constexpr Index side = 512 / sizeof(To);
+  constexpr Index side = 256 / sizeof(To);
   block_columns_ =
       std::min(columns_.extent, transposes ? block / std::min(rows_.extent, side) : block);
   block_rows_ = std::min(rows_.extent, block / block_columns_);
@@ -81,18 +63,19 @@ void StridedCopy<From, To>::copy_block(const From* source, To* target, Index row
   const Index write = columns_.strides[to];
   if constexpr (std::is_same_v<From, To>) {
     if (write == 1 && rows_.strides[from] == 1) {
-      transpose_block(routines_, source, read, columns, rows, target, rows_.strides[to]);
+      routines_.transpose(source, read, target, rows_.strides[to], columns, rows);
+      return;
+    }
+    if (write == 1 && read == 1) {
+      routines_.copy_rows(source, rows_.strides[from], target, rows_.strides[to], rows, columns);
       return;
     }
   }
   for (Index row = 0; row < rows; ++row) {
     const From* in = source + row * rows_.strides[from];
     To* out = target + row * rows_.strides[to];
-    if (read == 1 && write == 1) {
-      std::copy_n(in, columns, out);
-    } else {
-      for (Index i = 0; i < columns; ++i) out[i * write] = static_cast<To>(in[i * read]);
-    }
+#pragma omp simd
+    for (Index i = 0; i < columns; ++i) out[i * write] = static_cast<To>(in[i * read]);
   }
 }
 
@@ -100,6 +83,7 @@ template class StridedCopy<float, float>;
 template class StridedCopy<double, double>;
 
 std::unique_ptr<Kernel> make_copy(const Call& call, int threads) {
+  if (is_large_permutation(call.operands[0], call.results[0])) return make_permute(call, threads);
   return with_type(call.operands[0].dtype, [&]<class From>() {
     return with_type(call.results[0].dtype, [&]<class To>() -> std::unique_ptr<Kernel> {
       return std::make_unique<CopyKernel<From, To>>(call, threads);

@@ -53,7 +53,11 @@ Formats follow_operands(const FormatQuery& query) {
   }
   if (!query.liked.empty()) candidates.push_back(query.liked);
   candidates.push_back(row_major_order(count_of(whole)));
-  return all_in(std::ranges::max(candidates, {}, spared), types);
+  Formats formats = all_in(std::ranges::max(candidates, {}, spared), types);
+  for (int i = 0; i < count_of(types.results); ++i) {
+    if (types.result(i) != whole) formats.dense.push_back(count_of(types.operands) + i);
+  }
+  return formats;
 }
 
 Formats dense_row_major(const FormatQuery& query) {
@@ -69,21 +73,24 @@ Formats channels_last(const FormatQuery& query) {
 struct Implementation {
   std::function<Formats(const FormatQuery&)> formats;
   std::function<std::unique_ptr<Kernel>(const Call&, int threads)> make;
+  /// A kernel that asks where its boxes lie in the whole tensors cannot serve several slabs.
+  std::function<bool(const Call&)> can_link = [](const Call&) { return false; };
   std::function<double(const Call&)> work = textbook_work;
 };
 
 std::unordered_map<std::type_index, Implementation> implementations(Convolutions allowed) {
   using std::placeholders::_1, std::placeholders::_2;
+  const auto always = [](const Call&) { return true; };
   return {
       {typeid(Concat), {follow_operands, make_concat}},
-      {typeid(Contract), {contract_formats, make_contract}},
+      {typeid(Contract), {contract_formats, make_contract, can_link_contract}},
       {typeid(Conv),
        {std::bind(conv_formats, _1, allowed), std::bind(make_conv, _1, _2, allowed),
-        std::bind(conv_work, _1, allowed)}},
-      {typeid(Copy), {follow_operands, make_copy}},
-      {typeid(Fused), {follow_operands, make_fused}},
+        std::bind(can_link_conv, _1, allowed), std::bind(conv_work, _1, allowed)}},
+      {typeid(Copy), {follow_operands, make_copy, always}},
+      {typeid(Fused), {follow_operands, make_fused, can_link_fused}},
       {typeid(Iota), {dense_row_major, make_iota}},
-      {typeid(Pool), {channels_last, make_pool}},
+      {typeid(Pool), {channels_last, make_pool, always}},
       {typeid(Random), {dense_row_major, make_random}},
       {typeid(Resample), {follow_operands, make_resample}},
       {typeid(Tessellate), {follow_operands, make_tessellate}},
@@ -107,6 +114,17 @@ class CpuBackend final : public Backend {
   }
 
   double work(const Call& call) const override { return implementation_of(*call.op).work(call); }
+
+  Caches caches() const override { return {threads_}; }
+
+  bool can_link(const Call& slab) const override {
+    return implementation_of(*slab.op).can_link(slab);
+  }
+
+  std::unique_ptr<Kernel> compile(const Chain& chain) const override {
+    return make_chain(chain, threads_,
+                      [&](const Call& slab) { return implementation_of(*slab.op).make(slab, 1); });
+  }
 
   Memory allocate(Index bytes) const override {
     constexpr Index huge_page = Index{2} << 20;

@@ -1,5 +1,6 @@
 #include "ops/fused.hpp"
 
+#include <bit>
 #include <numeric>
 
 #include "backend/cpu/kernels.hpp"
@@ -49,6 +50,8 @@ template <class T> class FusedKernel final : public Kernel {
     for (const auto& instruction : code_.instructions) {
       loops_.push_back(formula_loop(instruction.formula, leader.dtype));
     }
+    is_argument_only_.assign(code_.registers(), true);
+    for (const auto& result : code_.results) is_argument_only_[result.source] = false;
     writes_directly_.assign(loops_.size(), none);
     for (int i = 0; i < count_of(call.results); ++i) {
       const Layout& result = call.results[i];
@@ -177,6 +180,12 @@ template <class T> class FusedKernel final : public Kernel {
     }
   }
 
+  /// True if a mask can wrap round the block's one row.
+  static bool repeats_row(const Block& block) {
+    return block.row_stride == 0 && block.column_stride == 1 && block.columns >= max_lanes &&
+           std::has_single_bit(static_cast<std::size_t>(block.columns));
+  }
+
   void repeat(T value, int target, Share& share, const Context& context) const {
     T* vector = context.scratch + target * scratch_stride;
     std::fill_n(vector, max_lanes, value);
@@ -201,6 +210,8 @@ template <class T> class FusedKernel final : public Kernel {
       const T* source = context.at.template operand<T>(i) + offset_of(i);
       if (is_direct(i)) {
         share.registers[i] = {source, -1};
+      } else if (repeats_row(block_of(i)) && is_argument_only_[i]) {
+        share.registers[i] = {source, columns.size() - 1};
       } else if (block_of(i).is_one_entry()) {
         share.gathered[i] = {};
         repeat(*source, i, share, context);
@@ -214,6 +225,7 @@ template <class T> class FusedKernel final : public Kernel {
     }
 
     const int first = code_.first_instruction();
+    int fetched = 0;
     for (int i = 0; i < count_of(loops_); ++i) {
       std::array<Stream, saves::max_arguments> arguments;
       std::ranges::transform(code_.instructions[i].arguments, arguments.begin(),
@@ -222,7 +234,18 @@ template <class T> class FusedKernel final : public Kernel {
       T* target = result != none && is_direct(code_.operands + result)
                       ? context.at.template result<T>(result) + offset_of(code_.operands + result)
                       : context.scratch + (first + scratch_of_[i]) * scratch_stride;
-      loops_[i](arguments.data(), target, count);
+      // Memory would idle while the later instructions work in cache, so each fetches the next
+      // block of one tensor.
+      while (fetched < count_of(share.start) && !is_direct(fetched)) ++fetched;
+      const T* later = target;
+      if (fetched < count_of(share.start)) {
+        later =
+            (fetched < code_.operands ? context.at.template operand<T>(fetched)
+                                      : context.at.template result<T>(fetched - code_.operands)) +
+            offset_of(fetched) + count;
+        ++fetched;
+      }
+      loops_[i](arguments.data(), target, count, later);
       share.registers[first + i] = {target, -1};
     }
 
@@ -249,21 +272,21 @@ template <class T> class FusedKernel final : public Kernel {
     return static_cast<const T*>(data);
   }
 
-  static void scatter(const T* dense, Block block, T* target) {
+  void scatter(const T* dense, Block block, T* target) const {
     if (block.is_dense()) block = {1, block.rows * block.columns, 0, 1};
-    for (Index row = 0; row < block.rows; ++row, dense += block.columns) {
-      T* out = target + row * block.row_stride;
-      if (block.column_stride == 1) {
-        std::copy_n(dense, block.columns, out);
-      } else {
-        for (Index i = 0; i < block.columns; ++i) out[i * block.column_stride] = dense[i];
-      }
+    const auto [rows, columns, row_stride, column_stride] = block;
+    if (column_stride == 1)
+      return routines_.copy_rows(dense, columns, target, row_stride, rows, columns);
+    for (Index row = 0; row < rows; ++row, dense += columns, target += row_stride) {
+      for (Index i = 0; i < columns; ++i) target[i * column_stride] = dense[i];
     }
   }
 
   Fused::Code code_;
   std::vector<int> scratch_of_;
   std::vector<FormulaLoop> loops_;
+  /// For each register, true unless it is a result.
+  std::vector<bool> is_argument_only_;
   /// For each instruction, the result whose memory it may compute into.
   std::vector<int> writes_directly_;
   /// For each result, where its totals lie within a set. It is empty unless the result is reduced.
@@ -275,6 +298,12 @@ template <class T> class FusedKernel final : public Kernel {
 };
 
 }  // namespace
+
+bool can_link_fused(const Call& slab) {
+  return std::ranges::all_of(slab.results, [&](const Layout& result) {
+    return volume(result.box) == volume(slab.loops) || result.is_dense(result.order());
+  });
+}
 
 std::unique_ptr<Kernel> make_fused(const Call& call, int threads) {
   return make_typed<FusedKernel>(call, threads);

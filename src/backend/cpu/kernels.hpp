@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "backend/backend.hpp"
 
 namespace tilewise::cpu {
@@ -31,6 +33,14 @@ inline double textbook_work(const Call& call) {
 
 Formats contract_formats(const FormatQuery& query);
 
+// Whether a kernel takes the layouts of a slab.
+bool can_link_contract(const Call& slab);
+bool can_link_fused(const Call& slab);
+
+/// Builds a kernel for one thread.
+using SlabCompiler = std::function<std::unique_ptr<Kernel>(const Call&)>;
+std::unique_ptr<Kernel> make_chain(const Chain& chain, int threads, const SlabCompiler& compile);
+
 std::unique_ptr<Kernel> make_concat(const Call& call, int threads);
 std::unique_ptr<Kernel> make_contract(const Call& call, int threads);
 std::unique_ptr<Kernel> make_copy(const Call& call, int threads);
@@ -40,5 +50,9 @@ std::unique_ptr<Kernel> make_pool(const Call& call, int threads);
 std::unique_ptr<Kernel> make_random(const Call& call, int threads);
 std::unique_ptr<Kernel> make_resample(const Call& call, int threads);
 std::unique_ptr<Kernel> make_tessellate(const Call& call, int threads);
+
+/// `make_copy` leaves these to `make_permute`.
+bool is_large_permutation(const Layout& source, const Layout& target);
+std::unique_ptr<Kernel> make_permute(const Call& call, int threads);
 
 }  // namespace tilewise::cpu

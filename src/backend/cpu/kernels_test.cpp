@@ -1,3 +1,5 @@
+#include <numeric>
+
 #include "ops/concat.hpp"
 #include "ops/contract.hpp"
 #include "ops/conv.hpp"
@@ -74,6 +76,18 @@ TEST_CASE("kernels match the reference on several threads and every instruction 
       {"a product of several blocks",
        {3, 290},
        [&](Value x) { return contract(x, {0, 2}, other(x, {1100, 290}), {1, 2}, {0, 1}); }},
+      {"a deep product that threads share out",
+       {900, 13},
+       [&](Value x) { return contract(x, {2, 0}, other(x, {900, 21}), {2, 1}, {0, 1}); }},
+      {"a first layer with a stride, in several bands",
+       {1, 3, 70, 530},
+       [&](Value x) { return conv(x, other(x, {5, 3, 3, 4}), {{3, 2, 1, 2}, {4, 2, 1}}); }},
+      {"maxima that tile the image",
+       {2, 27, 8, 12},
+       [](Value x) { return pool(x, PoolMode::max, {{2, 2}, {3, 3}}); }},
+      {"rows that a mask repeats",
+       {70, 64},
+       [&](Value x) { return square(x - other(x, {1, 64})); }},
       {"random numbers",
        {3, 2500},
        [](Value x) {
@@ -88,6 +102,30 @@ TEST_CASE("kernels match the reference on several threads and every instruction 
       output_with_gradients(c.build(batch(graph, "x", c.shape, dtype)));
       check_against_reference(graph, dtype, {.threads = 3, .every_instruction_set = true});
     }
+  }
+}
+
+TEST_CASE("large permutations put every entry in its place") {
+  for (int seed = 0; seed < 15; ++seed) {
+    CAPTURE(seed);
+    Dice dice(seed);
+    const DType dtype = seed % 3 == 0 ? DType::f32 : DType::f64;
+    Shape shape = dice.shape(1 + seed % 5, seed % 5 < 2 ? 400 : 19);
+    shape.insert(shape.begin() + dice.between(0, std::ssize(shape)),
+                 ceil_div((Index{8} << 20) / size_of(dtype), entries(shape)));
+    const Axes axes = dice.permutation(count_of(shape));
+    Graph graph;
+    graph.output(transpose(variable(graph, "x", {dtype, shape}), axes));
+    Bindings bindings = {{"x", Array(shape)}};
+    std::iota(bindings["x"].values.begin(), bindings["x"].values.end(), 0);
+    const Array moved = run_split(graph, bindings, {.threads = 3})[0];
+    const Strides strides = select(row_major_strides(shape), axes);
+    Index misplaced = 0;
+    auto entry = moved.values.begin();
+    for_each_position(moved.shape, [&](const Position& at) {
+      misplaced += *entry++ == static_cast<double>(dot(at, strides)) ? 0 : 1;
+    });
+    CHECK(misplaced == 0);
   }
 }
 

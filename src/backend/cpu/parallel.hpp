@@ -19,11 +19,18 @@ template <class Body> void on_threads(int threads, const Body& body) {
   for (int thread = 0; thread < threads; ++thread) body(thread);
 }
 
-/// Calls `body(item)` for each of [0, items), in one run of neighbours per thread.
+/// Calls `body(item, thread)`, or just `body(item)`, for each of [0, items), in one run of
+/// neighbours per thread.
 template <class Body> void parallel_for(int threads, Index items, const Body& body) {
   on_threads(threads, [&](int thread) {
     const Interval share = even_piece(items, threads, thread);
-    for (Index item = share.begin; item < share.end; ++item) body(item);
+    for (Index item = share.begin; item < share.end; ++item) {
+      if constexpr (std::is_invocable_v<Body, Index>) {
+        body(item);
+      } else {
+        body(item, thread);
+      }
+    }
   });
 }
 

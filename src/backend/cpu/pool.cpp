@@ -24,19 +24,30 @@ template <class T> class PoolKernel final : public Kernel {
              VolumeStrides(call.operands.back()),
              VolumeStrides(output),
              VolumeStrides(image)};
+    pool_.is_tiling = std::ranges::all_of(pool_.volume, [](const SpatialAxis& axis) {
+      return axis.window.size == axis.window.stride &&
+             axis.window.reach({0, axis.outputs}) == Interval{0, axis.inputs};
+    });
+    taps_ = round_up(entries(window_sizes(op.windows)), memory_alignment);
     samples_ = image.box[0].size();
     threads_ = threads_for(volume(image.box), threads);
   }
 
+  Index workspace_bytes() const override { return threads_ * taps_ * Index{sizeof(PoolTap)}; }
+
   void run(const Addresses& at) override { adjoint_ ? run_adjoint(at) : run_forward(at); }
 
  private:
+  PoolTap* taps_of(const Addresses& at, int thread) const {
+    return reinterpret_cast<PoolTap*>(at.workspace) + thread * taps_;
+  }
+
   void run_forward(const Addresses& at) const {
     const Index depths = pool_.volume[0].outputs;
     const Index heights = pool_.volume[1].outputs;
-    parallel_for(threads_, samples_ * depths * heights, [&](Index row) {
+    parallel_for(threads_, samples_ * depths * heights, [&](Index row, int thread) {
       routines_.forward(pool_, {row / heights / depths, row / heights % depths, row % heights},
-                        at.operand<T>(), at.result<T>());
+                        taps_of(at, thread), at.operand<T>(), at.result<T>());
     });
   }
 
@@ -52,18 +63,18 @@ template <class T> class PoolKernel final : public Kernel {
     const Index slab_height = thickness(height.window);
     const Index down = ceil_div(depth.inputs, slab_depth);
     const Index across = ceil_div(height.inputs, slab_height);
-    parallel_for(threads_, samples_ * down * across, [&](Index slab) {
+    parallel_for(threads_, samples_ * down * across, [&](Index slab, int thread) {
       const Index sample = slab / across / down;
       const Index d0 = slab / across % down * slab_depth;
       const Index h0 = slab % across * slab_height;
       const Interval depths{d0, std::min(d0 + slab_depth, depth.inputs)};
       const Interval heights{h0, std::min(h0 + slab_height, height.inputs)};
-      clear(at.result<T>(), sample, depths, heights);
+      if (!pool_.is_tiling) clear(at.result<T>(), sample, depths, heights);
       const Interval ds = readers_of(depth, depths);
       const Interval hs = readers_of(height, heights);
       for (Index d = ds.begin; d < ds.end; ++d) {
         for (Index h = hs.begin; h < hs.end; ++h) {
-          routines_.adjoint(pool_, {sample, d, h}, depths, heights,
+          routines_.adjoint(pool_, {sample, d, h}, depths, heights, taps_of(at, thread),
                             at.operand<T>(count_of(at.operands) - 1), at.operand<T>(),
                             at.result<T>());
         }
@@ -86,6 +97,8 @@ template <class T> class PoolKernel final : public Kernel {
   bool adjoint_;
   PoolGeometry pool_;
   Index samples_;
+  /// The room for each thread's.
+  Index taps_;
   int threads_;
   PoolRoutines<T> routines_ = pool_routines<T>();
 };

@@ -9,6 +9,9 @@
 namespace tilewise::cpu {
 namespace {
 
+/// How many entries ahead the tiled tensor is fetched.
+constexpr Index lead = 512;
+
 /// One axis of a tiling, on this rank. Coordinates are global.
 struct TiledAxis {
   Index period;
@@ -112,13 +115,15 @@ template <class T> class TessellateKernel final : public RowKernel<TessellateKer
   }
 
  private:
-  static void copy(const T* source, Index read, T* target, Index write, Index count) {
+  void copy(const T* source, Index read, T* target, Index write, Index count) const {
     if (read == 1 && write == 1) {
-      std::copy_n(source, count, target);
+      routines_.copy(source, target, count, lead);
     } else {
       for (Index i = 0; i < count; ++i) target[i * write] = source[i * read];
     }
   }
+
+  BlockRoutines<T> routines_ = block_routines<T>();
 };
 
 /// Each chunk of the pattern gathers its own terms, in double, so threads never meet.
@@ -128,52 +133,68 @@ template <class T> class AdjointKernel final : public RowKernel<AdjointKernel<T>
       : RowKernel<AdjointKernel>(call, threads, &TiledAxis::pattern) {}
 
   void fill(const Addresses& at, Index row, Interval columns) const {
-    std::array<double, AdjointKernel::chunk> totals;
-    std::fill_n(totals.begin(), columns.size(), 0);
-    add_rows(0, row, at.operand<T>(), columns, totals.data());
     const TiledAxis& inner = this->inner_;
+    // A short period would leave the vectors empty, so several count as one until the end.
+    const Index period = inner.period;
+    const Index repeats = columns.size() < period ? 1
+                                                  : std::min(ceil_div(inner.tiled.end, period),
+                                                             AdjointKernel::chunk / period);
+    const Index length = repeats * columns.size();
+    std::array<double, AdjointKernel::chunk> totals;
+    std::fill_n(totals.begin(), length, 0);
+    add_rows(count_of(this->outer_) - 1, row, at.operand<T>(),
+             {repeats * period, {columns.begin, columns.begin + length}, totals.data()});
+    for (Index first = period; first < length; first += period) {
+#pragma omp simd
+      for (Index i = 0; i < period; ++i) totals[i] += totals[first + i];
+    }
     T* target = at.result<T>() + (columns.begin - inner.pattern.begin) * inner.pattern_stride;
     for (const TiledAxis& axis : this->outer_) {
       target += row % axis.pattern.size() * axis.pattern_stride;
       row /= axis.pattern.size();
     }
+#pragma omp simd
     for (Index i = 0; i < columns.size(); ++i) {
       target[i * inner.pattern_stride] = static_cast<T>(totals[i]);
     }
   }
 
  private:
-  /// Adds every tiled row that reads the given row of the pattern.
-  void add_rows(int depth, Index row, const T* source, Interval columns, double* totals) const {
-    if (depth == count_of(this->outer_)) {
-      add_row(source, columns, totals);
-      return;
-    }
+  /// The totals of some columns of each period.
+  struct Sums {
+    Index period;
+    Interval columns;
+    double* totals;
+  };
+
+  /// Adds every tiled row that reads the given row of the pattern, from outer axis `depth` inwards.
+  void add_rows(int depth, Index row, const T* source, const Sums& sums) const {
+    if (depth < 0) return add_matrix(source, 0, 1, sums);
     const TiledAxis& axis = this->outer_[depth];
-    const Index i = axis.pattern.begin + row % axis.pattern.size();
-    for (Index j = axis.first_reader(i); j < axis.tiled.end; j += axis.period) {
-      add_rows(depth + 1, row / axis.pattern.size(),
-               source + (j - axis.tiled.begin) * axis.tiled_stride, columns, totals);
-    }
+    Index inside = 1;
+    for (int i = 0; i < depth; ++i) inside *= this->outer_[i].pattern.size();
+    const Index first = axis.first_reader(axis.pattern.begin + row / inside);
+    const Index count = ceil_div(std::max<Index>(axis.tiled.end - first, 0), axis.period);
+    const Index pitch = axis.period * axis.tiled_stride;
+    if (count == 0) return;
+    source += (first - axis.tiled.begin) * axis.tiled_stride;
+    if (depth == 0) return add_matrix(source, pitch, count, sums);
+    for (Index j = 0; j < count; ++j) add_rows(depth - 1, row % inside, source + j * pitch, sums);
   }
 
-  void add_row(const T* source, Interval columns, double* totals) const {
-    const auto [period, pattern, tiled, unused, stride] = this->inner_;
-    for (Index base = tiled.begin / period * period; base < tiled.end;) {
+  void add_matrix(const T* source, Index pitch, Index rows, const Sums& sums) const {
+    const auto [period, columns, totals] = sums;
+    const Interval tiled = this->inner_.tiled;
+    const Index stride = this->inner_.tiled_stride;
+    for (Index base = tiled.begin / period * period; base < tiled.end; base += period) {
       const Interval run = intersect(tiled, {base + columns.begin, base + columns.end});
-      // Whole periods lie back to back, so a few at once make the rows of one dense matrix.
-      const Index repeats =
-          run.size() == period ? std::min<Index>((tiled.end - base) / period, 32) : 1;
-      if (!run.empty()) {
-        const T* terms = source + (run.begin - tiled.begin) * stride;
-        double* sums = totals + (run.begin - base - columns.begin);
-        if (stride == 1) {
-          routines_.reduce(terms, {repeats, run.size(), 0, 1}, Reduction::sum, sums);
-        } else {
-          for (Index i = 0; i < repeats * run.size(); ++i) sums[i % period] += terms[i * stride];
-        }
+      if (run.empty()) continue;
+      const T* terms = source + (run.begin - tiled.begin) * stride;
+      double* own = totals + (run.begin - base - columns.begin);
+      if (stride == 1) routines_.add_rows(terms, pitch, rows, run.size(), own);
+      for (Index row = 0; stride != 1 && row < rows; ++row) {
+        for (Index i = 0; i < run.size(); ++i) own[i] += terms[row * pitch + i * stride];
       }
-      base += repeats * period;
     }
   }
 

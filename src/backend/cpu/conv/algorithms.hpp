@@ -7,7 +7,7 @@ namespace tilewise::cpu {
 // What `make_conv` chooses from. All but the last are for float, where every window meets data.
 
 /// For dense tensors.
-std::unique_ptr<Kernel> make_onednn_conv(const Call& call);
+std::unique_ptr<Kernel> make_onednn_conv(const Call& call, int threads);
 /// For dense tensors, without groups or dilation along the width.
 std::unique_ptr<Kernel> make_filter_gradient(const Call& call, int threads);
 /// For the output of a layer with few channels or filters, without dilation along the width.

@@ -14,6 +14,8 @@ constexpr Index thin = 16;
 
 enum class Algorithm : std::uint8_t { winograd, direct, dense };
 
+using DenseMaker = std::unique_ptr<Kernel> (*)(const Call&, int threads);
+
 /// The call of a rank that has everything.
 Call whole_call(const Op& op, const NodeTypes& types) {
   const auto whole = [](const Type& type) {
@@ -55,7 +57,7 @@ WinogradPlan winograd_plan(const Call& call) {
   return *plan;
 }
 
-std::unique_ptr<Kernel> make_dense_conv(const Call& call, int threads) {
+DenseMaker dense_maker(const Call& call) {
   const auto& conv = op_of<Conv>(call);
   const auto [x, w, y] = conv.by_role(call.operands[0], call.operands[1], call.results[0]);
   // oneDNN has no double convolution on CPUs, and its kernels expect every window to meet data.
@@ -64,11 +66,10 @@ std::unique_ptr<Kernel> make_dense_conv(const Call& call, int threads) {
         return axis.inputs > 0 && axis.window.pad >= 0 &&
                std::max(axis.window.pad, axis.high_pad()) < axis.window.span();
       });
-  if (x.dtype != DType::f32 || !is_ordinary) return make_conv_by_gemm(call, threads);
-  if (conv.computes == Conv::w && conv.groups == 1 && conv.windows.back().dilation == 1) {
-    return make_filter_gradient(call, threads);
-  }
-  return make_onednn_conv(call);
+  if (x.dtype != DType::f32 || !is_ordinary) return make_conv_by_gemm;
+  const bool has_strips =
+      conv.computes == Conv::w && conv.groups == 1 && conv.windows.back().dilation == 1;
+  return has_strips ? make_filter_gradient : make_onednn_conv;
 }
 
 }  // namespace
@@ -84,10 +85,20 @@ Formats conv_formats(const FormatQuery& query, Convolutions allowed) {
 
 std::unique_ptr<Kernel> make_conv(const Call& call, int threads, Convolutions allowed) {
   const Algorithm algorithm = algorithm_of(*call.op, call.types, allowed);
-  if (algorithm == Algorithm::dense) return make_dense_conv(call, threads);
+  if (algorithm == Algorithm::dense) return dense_maker(call)(call, threads);
   if (algorithm == Algorithm::direct) return make_direct_conv(Correlation(call), threads);
   return make_winograd(Correlation(call), winograd_plan(call),
                        op_of<Conv>(call).computes == Conv::w, threads);
+}
+
+bool can_link_conv(const Call& slab, Convolutions allowed) {
+  const Formats formats = conv_formats({*slab.op, slab.types, {}, {}}, allowed);
+  const std::vector<AxisOrder> orders = joined(formats.operands, formats.results);
+  const auto is_dense = [&](int tensor) { return slab.layout(tensor).is_dense(orders[tensor]); };
+  // oneDNN brings its own threads.
+  return std::ranges::all_of(formats.dense, is_dense) &&
+         (algorithm_of(*slab.op, slab.types, allowed) != Algorithm::dense ||
+          dense_maker(slab) == make_filter_gradient);
 }
 
 double conv_work(const Call& call, Convolutions allowed) {

@@ -63,6 +63,8 @@ class FilterGradient final : public Kernel {
   const SpatialAxis& width() const { return volume_[2]; }
   Index total_sets() const { return shares_strips_ ? 1 : threads_; }
   Index pitch() const { return panel_pitch(routines_.width, chunk_positions); }
+  /// A single panel keeps the layout of `dy`.
+  Index panel_row() const { return std::min(filters_, routines_.width); }
   Index panel_floats() const { return padded_filters_ / routines_.width * pitch(); }
   /// The last tile of a strip may read past its end.
   Index row_floats() const { return round_up(chunk_segments_ * segment_floats_ + tile_rows, 16); }
@@ -99,8 +101,13 @@ class FilterGradient final : public Kernel {
       const Index length = outputs_of(first).size();
       const Index positions = share.size() * length;
       const Index start = first / pieces_ * width().outputs + outputs_of(first).begin;
-      routines_.pack(at.operand<float>(1) + start * filters_, {1, filters_}, filters_, positions,
-                     routines_.width, panels, pitch());
+      const float* gradients = at.operand<float>(1) + start * filters_;
+      if (panel_row() == filters_) {
+        std::fill_n(std::copy_n(gradients, positions * filters_, panels), routines_.width, 0.0F);
+      } else {
+        routines_.pack(gradients, {1, filters_}, filters_, positions, routines_.width, panels,
+                       pitch());
+      }
       for (Index strip = strips.begin; strip < strips.end; ++strip) {
         for (Index i = 0; i < share.size(); ++i) {
           copy_row(at.operand<float>(0), first + i, strip, rows + i * segment_floats_);
@@ -111,7 +118,7 @@ class FilterGradient final : public Kernel {
                .columns = std::min(routines_.width, round_up(filters_ - f, routines_.width / 2)),
                .depth = length,
                .a = {1, width().window.stride * block_},
-               .b_row = routines_.width,
+               .b_row = panel_row(),
                .c_row = padded_filters_,
                .accumulate = chunk > 0,
                .runs = std::span(offsets).first(share.size())},

@@ -121,7 +121,7 @@ class OneDnnConv final : public Kernel {
 
 }  // namespace
 
-std::unique_ptr<Kernel> make_onednn_conv(const Call& call) {
+std::unique_ptr<Kernel> make_onednn_conv(const Call& call, int /*threads*/) {
   return std::make_unique<OneDnnConv>(call);
 }
 

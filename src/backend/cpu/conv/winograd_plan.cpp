@@ -1,18 +1,12 @@
 #include "backend/cpu/conv/winograd_plan.hpp"
 
-#include <cstdlib>
-
 #include "backend/cpu/simd/products.hpp"
 
 namespace tilewise::cpu {
 namespace {
-Index knob(const char* name, Index value) {
-  const char* text = std::getenv(name);
-  return text ? std::atol(text) : value;
-}
 
 /// What one transformed piece may take of the second-level cache.
-const Index piece_floats = knob("PIECE", 56) * 1024;
+constexpr Index piece_floats = 56 << 10;
 /// Transforming one channel by one point along one axis takes as long as this many operations.
 constexpr double work_per_point = 8;
 
@@ -56,16 +50,14 @@ void choose_blocks(WinogradPlan& plan, const Correlation& correlation, bool comp
   const Index channels = round_up(correlation.channels, line_floats);
   plan.panel = std::min(std::max(product_routines().width(), line_floats),
                         round_up(correlation.filters, line_floats));
-  plan.holds_filter = plan.tiles * 10 > knob("HOLD", 20) * correlation.filters;
+  plan.holds_filter = plan.tiles > correlation.filters;
   const Index fitting = piece_floats / plan.points;
-  plan.chunk =
-      std::clamp(fitting / plan.panel / line_floats * line_floats, line_floats * knob("CHUNK", 1),
-                 std::max(channels, line_floats * knob("CHUNK", 1)));
+  plan.chunk = std::clamp(fitting / plan.panel / line_floats * line_floats, line_floats, channels);
   plan.block = plan.tiles;
   if (!plan.holds_filter) return;
   plan.chunk = channels;
   // Each block passes over all of the filter, so that must serve several tiles even if they spill.
-  const Index least = computes_filter ? knob("LEASTW", 4) : knob("LEAST", 1);
+  const Index least = computes_filter ? 6 : 2;
   plan.block = std::min(
       plan.tiles,
       std::clamp<Index>(fitting / (channels + plan.panel) / tile_rows, least, 16) * tile_rows);

@@ -58,8 +58,7 @@ TensorTiles::TensorTiles(const Correlation& correlation, const WinogradPlan& pla
   }
   span_ = strides_.at(correlation.samples - 1, sizes_[0] - 1, sizes_[1] - 1, sizes_[2] - 1) +
           (is_input ? correlation.channels : correlation.filters);
-  const Index lead =
-      (getenv("LEAD") ? atoi(getenv("LEAD")) : 1) * rules_[2].outputs * strides_.spatial[2];
+  const Index lead = rules_[2].outputs * strides_.spatial[2];
   for (const bool is_half : {false, true}) {
     transforms_.emplace_back(rules_, kind, strides_.spatial, pitch, is_half, lead);
     transforms_.emplace_back(rules_, kind, staged_strides, pitch, is_half);

@@ -10,6 +10,7 @@
 #define HWY_TARGET_INCLUDE "backend/cpu/simd/blocks.cpp"
 #include <hwy/foreach_target.h>
 
+#include <hwy/cache_control.h>
 #include <hwy/highway.h>
 
 HWY_BEFORE_NAMESPACE();
@@ -18,12 +19,31 @@ namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
+/// For rows so short that a call of `memcpy` would take longer than the copy.
+template <class T> HWY_INLINE void copy_short(const T* source, T* target, Index count) {
+  const hn::ScalableTag<T> d;
+  const Index last = count - Index{hn::MaxLanes(d)};
+  if (last < 0 || count > 128) {
+    std::memcpy(target, source, count * sizeof(T));
+    return;
+  }
+  for (Index i = 0; i < last; i += hn::MaxLanes(d))
+    hn::StoreU(hn::LoadU(d, source + i), d, target + i);
+  hn::StoreU(hn::LoadU(d, source + last), d, target + last);
+}
+
+template <class T>
+void copy_rows(const T* source, Index from, T* target, Index to, Index rows, Index columns) {
+  for (Index row = 0; row < rows; ++row)
+    copy_short(source + row * from, target + row * to, columns);
+}
+
 template <class T> void gather(const T* source, const Block& block, T* dense) {
   const hn::ScalableTag<T> d;
   const auto [rows, columns, row_stride, column_stride] = block;
   for (Index row = 0; row < rows; ++row, source += row_stride, dense += columns) {
     if (column_stride == 1) {
-      std::memcpy(dense, source, columns * sizeof(T));
+      copy_short(source, dense, columns);
     } else if (column_stride == 0) {
       const auto repeated = hn::Set(d, *source);
       for (Index i = 0; i < columns; i += hn::Lanes(d)) hn::StoreU(repeated, d, dense + i);
@@ -120,70 +140,142 @@ void reduce(const T* dense, const Block& block, Reduction reduction, double* tot
                                : reduce_as<Reduction::max, T>)(dense, block, totals);
 }
 
-/// 16 bytes from `source` and, in a vector of 32 bytes, 16 more from as many rows further down.
-template <class D>
-HWY_INLINE hn::Vec<D> load_halves(D d, const hn::TFromD<D>* source, Index stride) {
+/// Offsets that are evenly spaced.
+struct Spaced {
+  Index count;
+  Index stride;
+
+  Index operator[](Index i) const { return i * stride; }
+  Index size() const { return count; }
+};
+
+/// 16 bytes from row `i` and, in a vector of 32 bytes, 16 more from as many rows further down.
+template <class D, class Offsets>
+HWY_INLINE hn::Vec<D> load_halves(D d, const hn::TFromD<D>* source, const Offsets& rows, Index i) {
   if constexpr (HWY_MAX_LANES_D(D) * sizeof(*source) == 16) {
-    return hn::LoadU(d, source);
+    return hn::LoadU(d, source + rows[i]);
   } else {
     const hn::Half<D> half;
-    return hn::Combine(d, hn::LoadU(half, source + hn::Lanes(half) * stride),
-                       hn::LoadU(half, source));
+    return hn::Combine(d, hn::LoadU(half, source + rows[i + hn::Lanes(half)]),
+                       hn::LoadU(half, source + rows[i]));
   }
 }
 
 /// Transposes a vector's worth of rows by 16 bytes of columns, with shuffles inside 16 bytes only.
-template <class D, class T>
-HWY_INLINE void transpose_strip(D d, const T* source, Index from, T* target, Index to) {
-  const auto r0 = load_halves(d, source, from);
-  const auto r1 = load_halves(d, source + from, from);
+template <class D, class T, class Offsets>
+HWY_INLINE void transpose_strip(D d, const T* source, const Offsets& rows, Index i, T* target,
+                                const Offsets& columns, Index j) {
+  const auto r0 = load_halves(d, source + j, rows, i);
+  const auto r1 = load_halves(d, source + j, rows, i + 1);
   if constexpr (sizeof(T) == 8) {
-    hn::StoreU(hn::InterleaveLower(d, r0, r1), d, target);
-    hn::StoreU(hn::InterleaveUpper(d, r0, r1), d, target + to);
+    hn::StoreU(hn::InterleaveLower(d, r0, r1), d, target + columns[j] + i);
+    hn::StoreU(hn::InterleaveUpper(d, r0, r1), d, target + columns[j + 1] + i);
   } else {
-    const auto r2 = load_halves(d, source + 2 * from, from);
-    const auto r3 = load_halves(d, source + 3 * from, from);
+    const auto r2 = load_halves(d, source + j, rows, i + 2);
+    const auto r3 = load_halves(d, source + j, rows, i + 3);
     const auto low02 = hn::InterleaveLower(d, r0, r2);
     const auto low13 = hn::InterleaveLower(d, r1, r3);
     const auto high02 = hn::InterleaveUpper(d, r0, r2);
     const auto high13 = hn::InterleaveUpper(d, r1, r3);
-    hn::StoreU(hn::InterleaveLower(d, low02, low13), d, target);
-    hn::StoreU(hn::InterleaveUpper(d, low02, low13), d, target + to);
-    hn::StoreU(hn::InterleaveLower(d, high02, high13), d, target + 2 * to);
-    hn::StoreU(hn::InterleaveUpper(d, high02, high13), d, target + 3 * to);
+    hn::StoreU(hn::InterleaveLower(d, low02, low13), d, target + columns[j] + i);
+    hn::StoreU(hn::InterleaveUpper(d, low02, low13), d, target + columns[j + 1] + i);
+    hn::StoreU(hn::InterleaveLower(d, high02, high13), d, target + columns[j + 2] + i);
+    hn::StoreU(hn::InterleaveUpper(d, high02, high13), d, target + columns[j + 3] + i);
   }
 }
 
-template <class T, std::size_t VectorBytes = 32>
-void transpose(const T* source, Index from, T* target, Index to, Index rows, Index columns) {
+/// `target[columns[j] + i] = source[rows[i] + j]`. It reads a few rows at a time from end to end.
+template <class T, class Offsets, std::size_t VectorBytes = 32>
+void transpose_by(const T* source, Offsets rows, T* target, Offsets columns) {
   const hn::CappedTag<T, VectorBytes / sizeof(T)> d;
   const Index height = hn::Lanes(d);
   constexpr Index width = 16 / sizeof(T);
-  if (rows >= height && columns >= width) {
+  const Index row_count = rows.size();
+  const Index column_count = columns.size();
+  if (row_count >= height && column_count >= width) {
     // The last strip of each kind overlaps the one before it, so there is no ragged edge.
-    for (Index next_j = 0; next_j < columns; next_j += width) {
-      const Index j = std::min(next_j, columns - width);
-      for (Index next_i = 0; next_i < rows; next_i += height) {
-        const Index i = std::min(next_i, rows - height);
-        transpose_strip(d, source + i * from + j, from, target + j * to + i, to);
+    for (Index i = 0; i < row_count; i += height) {
+      for (Index j = 0; j < column_count; j += width) {
+        transpose_strip(d, source, rows, std::min(i, row_count - height), target, columns,
+                        std::min(j, column_count - width));
       }
     }
   } else if (VectorBytes > 16) {
-    transpose<T, 16>(source, from, target, to, rows, columns);
-  } else if (rows < columns) {
-    for (Index i = 0; i < rows; ++i) {
-      for (Index j = 0; j < columns; ++j) target[j * to + i] = source[i * from + j];
+    transpose_by<T, Offsets, 16>(source, rows, target, columns);
+  } else if (row_count < column_count) {
+    for (Index i = 0; i < row_count; ++i) {
+      for (Index j = 0; j < column_count; ++j) target[columns[j] + i] = source[rows[i] + j];
     }
   } else {
-    for (Index j = 0; j < columns; ++j) {
-      for (Index i = 0; i < rows; ++i) target[j * to + i] = source[i * from + j];
+    for (Index j = 0; j < column_count; ++j) {
+      for (Index i = 0; i < row_count; ++i) target[columns[j] + i] = source[rows[i] + j];
     }
   }
 }
 
+template <class T>
+void transpose(const T* source, Index from, T* target, Index to, Index rows, Index columns) {
+  transpose_by(source, Spaced{rows, from}, target, Spaced{columns, to});
+}
+
+template <class T> constexpr Index line = 64 / sizeof(T);
+
+template <class T> void copy(const T* source, T* target, Index count, Index lead) {
+  const hn::CappedTag<T, line<T>> d;
+  if (count < line<T>) std::memcpy(target, source, count * sizeof(T));
+  for (Index next = 0; count >= line<T> && next < count; next += line<T>) {
+    const Index first = std::min(next, count - line<T>);
+    hwy::Prefetch(target + lead + first);
+    HWY_UNROLL(4)
+    for (Index i = 0; i < line<T>; i += hn::MaxLanes(d)) {
+      hn::StoreU(hn::LoadU(d, source + first + i), d, target + first + i);
+    }
+  }
+}
+
+template <class T> void stream(const T* source, T* target, Index count) {
+  const hn::CappedTag<T, line<T>> d;
+  // Only whole lines can pass the cache.
+  const auto misalignment =
+      static_cast<Index>(reinterpret_cast<std::uintptr_t>(target) % 64 / sizeof(T));
+  const Index begin = std::min((line<T> - misalignment) % line<T>, count);
+  const Index end = count - (count - begin) % line<T>;
+  if (begin > 0) std::memcpy(target, source, begin * sizeof(T));
+  HWY_UNROLL(2)
+  for (Index i = begin; i < end; i += hn::MaxLanes(d))
+    hn::Stream(hn::LoadU(d, source + i), d, target + i);
+  if (end < count) std::memcpy(target + end, source + end, (count - end) * sizeof(T));
+}
+
+template <class T>
+void add_rows(const T* source, Index pitch, Index rows, Index columns, double* totals) {
+  const hn::ScalableTag<T> d;
+  const Index lanes = hn::Lanes(d);
+  constexpr Index together = 6;
+  for (; rows > 0; rows -= together, source += together * pitch) {
+    const Index count = std::min(rows, together);
+    Index column = 0;
+    for (; column + lanes <= columns; column += lanes) {
+      auto sum = hn::Zero(d);
+      for (Index row = 0; row < count; ++row) {
+        hwy::Prefetch(source + row * pitch + column + 16 * line<T>);
+        sum = hn::Add(sum, hn::LoadU(d, source + row * pitch + column));
+      }
+      merge_into<Reduction::sum>(d, sum, totals + column);
+    }
+    for (; column < columns; ++column) {
+      for (Index row = 0; row < count; ++row) totals[column] += source[row * pitch + column];
+    }
+  }
+}
+
+template <class T> BlockRoutines<T> routines() {
+  return {gather<T>, reduce<T>, transpose<T>, transpose_by<T, std::span<const Index>>,
+          copy<T>,   stream<T>, add_rows<T>,  copy_rows<T>};
+}
+
 std::tuple<BlockRoutines<float>, BlockRoutines<double>> all_routines() {
-  return {{gather<float>, reduce<float>, transpose<float>},
-          {gather<double>, reduce<double>, transpose<double>}};
+  return {routines<float>(), routines<double>()};
 }
 
 }  // namespace

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+#include <span>
 #include "base/reduction.hpp"
 #include "base/shape.hpp"
 
@@ -28,6 +30,18 @@ template <class T> struct BlockRoutines {
   void (*reduce)(const T* dense, const Block& block, Reduction reduction, double* totals);
   /// `target[j * target_stride + i] = source[i * source_stride + j]` for i < rows, j < columns.
   void (*transpose)(const T* source, Index source_stride, T* target, Index target_stride,
+                    Index rows, Index columns);
+  /// `target[columns[j] + i] = source[rows[i] + j]`.
+  void (*transpose_listed)(const T* source, std::span<const Index> rows, T* target,
+                           std::span<const Index> columns);
+  /// Copies, and meanwhile fetches the target's memory `lead` entries further on.
+  void (*copy)(const T* source, T* target, Index count, Index lead);
+  /// Copies past the cache. Other threads see the result once this one calls `hwy::FlushStream`.
+  void (*stream)(const T* source, T* target, Index count);
+  /// Adds the rows of a matrix, which lie `pitch` apart, to one row of totals.
+  void (*add_rows)(const T* source, Index pitch, Index rows, Index columns, double* totals);
+  /// `target[i * target_stride + j] = source[i * source_stride + j]` for i < rows, j < columns.
+  void (*copy_rows)(const T* source, Index source_stride, T* target, Index target_stride,
                     Index rows, Index columns);
 };
 

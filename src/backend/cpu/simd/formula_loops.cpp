@@ -3,6 +3,7 @@
 #include <array>
 #include <cmath>
 #include <limits>
+#include <numbers>
 
 #include "backend/cpu/simd/scalar_math.hpp"
 #include "backend/cpu/simd/targets.hpp"
@@ -11,6 +12,7 @@
 #define HWY_TARGET_INCLUDE "backend/cpu/simd/formula_loops.cpp"
 #include <hwy/foreach_target.h>
 
+#include <hwy/cache_control.h>
 #include <hwy/contrib/math/math-inl.h>
 #include <hwy/highway.h>
 
@@ -27,20 +29,28 @@ using namespace saves;
 #include "scalar/operators.inc"
 
 template <class T, class Operator, int Which, int... I>
-HWY_INLINE void sweep(const Stream* arguments, T* result, Index count,
+HWY_INLINE void sweep(const Stream* arguments, T* result, Index count, const T* later,
                       std::integer_sequence<int, I...>) {
   const Tag<T> d;
   const std::array<const T*, sizeof...(I)> data = {static_cast<const T*>(arguments[I].data)...};
   const std::array<Index, sizeof...(I)> masks = {arguments[I].mask...};
-  for (Index i = 0; i < count; i += hn::Lanes(d)) {
-    const Vec<T> y = formula<Operator, Which>(Vec<T>(hn::LoadU(d, data[I] + (i & masks[I])))...);
-    hn::StoreU(y.raw, d, result + i);
+  constexpr Index lanes = hn::MaxLanes(d);
+  // Two vectors at a time halve the loop's own work, which is most of a simple formula's.
+  constexpr Index step = std::min(2 * lanes, max_lanes);
+  for (Index i = 0; i < count; i += step) {
+    hwy::Prefetch(later + i);
+    HWY_UNROLL(2)
+    for (Index j = 0; j < step; j += lanes) {
+      const Vec<T> y =
+          formula<Operator, Which>(Vec<T>(hn::LoadU(d, data[I] + (i & masks[I]) + j))...);
+      hn::StoreU(y.raw, d, result + i + j);
+    }
   }
 }
 
 template <class T, class Operator, int Which>
-void loop(const Stream* arguments, void* result, Index count) {
-  sweep<T, Operator, Which>(arguments, static_cast<T*>(result), count,
+void loop(const Stream* arguments, void* result, Index count, const void* later) {
+  sweep<T, Operator, Which>(arguments, static_cast<T*>(result), count, static_cast<const T*>(later),
                             std::make_integer_sequence<int, arity<Operator>(Which)>());
 }
 

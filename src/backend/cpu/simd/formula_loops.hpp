@@ -8,14 +8,16 @@ namespace tilewise::cpu {
 /// No instruction set has vectors of more entries.
 inline constexpr Index max_lanes = 16;
 
-/// Entry i is `data[i & mask]`. A mask of 0 repeats one vector.
+/// Entry i is `data[i & mask]`. A mask of 0 repeats `max_lanes` entries, and others may repeat
+/// more.
 struct Stream {
   const void* data;
   Index mask;
 };
 
-/// Applies a formula to `count` entries, rounded up to whole vectors. `result` may be an argument.
-using FormulaLoop = void (*)(const Stream* arguments, void* result, Index count);
+/// Applies a formula to `count` entries, rounded up to `max_lanes`. `result` may be an argument.
+/// Meanwhile it fetches as many entries into cache from `later`.
+using FormulaLoop = void (*)(const Stream* arguments, void* result, Index count, const void* later);
 
 /// The loop for the best instruction set that this processor has.
 FormulaLoop formula_loop(Formula formula, DType dtype);

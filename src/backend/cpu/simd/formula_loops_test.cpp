@@ -34,7 +34,7 @@ template <class T> void check_loop(Formula formula, DType dtype) {
     streams.push_back({arguments.emplace_back(arguments_for<T>(i, formula.is_value())).data(), -1});
   }
   std::vector<T> results(count);
-  cpu::formula_loop(formula, dtype)(streams.data(), results.data(), count);
+  cpu::formula_loop(formula, dtype)(streams.data(), results.data(), count, results.data());
   std::string difference;
   for (Index entry = 0; entry < count && difference.empty(); ++entry) {
     std::vector<double> x;

@@ -90,6 +90,29 @@ HWY_INLINE Vec<T> guarded(Mask<T> valid, Vec<T> fast, double (*exact)(double, do
   return choose(valid, fast, Vec<T>(hn::LoadU(d, first.data())));
 }
 
+HWY_INLINE Vec<double> bounded_exp(Tag<double> d, Vec<double> x) {
+  return hn::Exp(d, at_least(-1000, x).raw);
+}
+
+/// For x up to 70, with half the instructions of Highway's. It is e^r 2^n, where the series takes
+/// 2^-25 from the power of two, so that this is a normal number even where the product is not.
+HWY_INLINE Vec<float> bounded_exp(Tag<float> d, Vec<float> x) {
+  using V = Vec<float>;
+  x = hn::Max(x.raw, V(-104.5).raw);
+  // Adding this rounds to an integer, and leaves the wanted exponent in the lowest bits.
+  const V shift(0x1.8p23 + 127 + 25);
+  const V shifted = fma(x, V(std::numbers::log2e), shift);
+  const V n = shifted - shift;
+  constexpr double short_ln2 = 0x1.63p-1;
+  const V r = fma(n, V(short_ln2 - std::numbers::ln2), fma(n, V(-short_ln2), x));
+  const V square = r * r;
+  const auto pair = [&](double even, double odd)
+                        HWY_ATTR { return fma(V(0x1p-25 / odd), r, V(0x1p-25 / even)); };
+  const V tail = fma(fma(pair(720, 5040), square, pair(24, 120)), square, pair(2, 6));
+  const auto power = hn::ShiftLeft<23>(hn::BitCast(hn::RebindToSigned<Tag<float>>(), shifted.raw));
+  return fma(tail, square, pair(1, 1)) * V(hn::BitCast(d, power));
+}
+
 #define TW_GUARDED(function, valid, fast)                          \
   template <class T> HWY_INLINE Vec<T> function(Vec<T> x) {        \
     using V = Vec<T>;                                              \
@@ -97,7 +120,7 @@ HWY_INLINE Vec<T> guarded(Mask<T> valid, Vec<T> fast, double (*exact)(double, do
     return guarded(valid, V(fast), exact_unary<::function>, x, x); \
   }
 
-TW_GUARDED(exp, x <= by_type<T>(88, 706), hn::Exp(d, at_least(-1000, x).raw))
+TW_GUARDED(exp, x <= by_type<T>(70, 706), bounded_exp(d, x))
 TW_GUARDED(expm1, x <= by_type<T>(88, 706), hn::Expm1(d, at_least(-80, x).raw))
 TW_GUARDED(log, x >= V(std::numeric_limits<T>::min()) && isfinite(x), hn::Log(d, x.raw))
 TW_GUARDED(log1p, x > V(-1) && isfinite(x), hn::Log1p(d, x.raw))

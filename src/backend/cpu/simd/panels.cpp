@@ -1,6 +1,6 @@
 #include "backend/cpu/simd/panels.hpp"
 
-#include <array>
+#include <bit>
 #include <cstring>
 
 #include "backend/cpu/simd/blocks.hpp"
@@ -22,33 +22,40 @@ using Tag = hn::ScalableTag<float>;
 constexpr Index lanes = hn::MaxLanes(Tag());
 constexpr Index width = 2 * lanes;
 
-/// For a matrix whose rows are adjacent. It reads a few columns at a time from end to end.
+/// For a matrix whose rows are adjacent. It reads a column at a time, and fetches a later one.
 template <Index Side>
 void pack_adjacent(const float* source, Index stride, Index count, Index depth, float* panels,
                    Index pitch) {
-  constexpr Index together = 8;
-  for (Index first = 0; first < depth; first += together) {
-    for (Index row = 0; row < count; row += Side) {
-      float* panel = panels + row / Side * pitch;
-      for (Index k = first; k < std::min(first + together, depth); ++k) {
-        if (row + Side <= count) {
-          std::memcpy(panel + k * Side, source + k * stride + row, Side * sizeof(float));
-        } else {
-          std::copy_n(source + k * stride + row, count - row, panel + k * Side);
-        }
+  // Panels have a gap behind them, so a copy may run on to the end of a vector.
+  const hn::CappedTag<float, std::bit_ceil(std::size_t{Side})> d;
+  constexpr Index copied = round_up(Side, hn::MaxLanes(d));
+  const Index lead = ceil_div(1024, std::max<Index>(count, 32)) * stride;
+  for (Index k = 0; k < depth; ++k, source += stride, panels += Side) {
+    for (Index row = 0; row < count; row += 16) hwy::Prefetch(source + lead + row);
+    float* target = panels;
+    Index row = 0;
+    for (; row + copied <= count; row += Side, target += pitch) {
+      HWY_UNROLL(2)
+      for (Index i = 0; i < copied; i += hn::MaxLanes(d)) {
+        hn::StoreU(hn::LoadU(d, source + row + i), d, target + i);
       }
     }
+    for (; row + Side <= count; row += Side, target += pitch) {
+      std::memcpy(target, source + row, Side * sizeof(float));
+    }
+    for (Index i = 0; row < count && i < Side; ++i)
+      target[i] = row + i < count ? source[row + i] : 0;
   }
 }
 
 void pack(const float* source, MatrixStrides strides, Index count, Index depth, Index side,
           float* panels, Index pitch) {
-  if (count % side != 0) std::fill_n(panels + count / side * pitch, side * depth, 0.0F);
   if (strides.row == 1 || count == 1) {
     (side == width ? pack_adjacent<width> : pack_adjacent<tile_rows>)(source, strides.column, count,
                                                                       depth, panels, pitch);
     return;
   }
+  if (count % side != 0) std::fill_n(panels + count / side * pitch, side * depth, 0.0F);
   const auto transpose = block_routines<float>().transpose;
   for (Index row = 0; row < count; row += side, panels += pitch) {
     transpose(source + row * strides.row, strides.row, panels, side, std::min(side, count - row),

@@ -52,15 +52,26 @@ struct Series {
   Index columns;
 };
 
+/// Stores rows of one to two vectors as two that overlap, since masked stores are slow on AMD.
+template <class D = Tag>
 HWY_NOINLINE void store_ragged(const float* sums, Index rows, Index pitch, Index columns,
                                const Product& product, float* c) {
-  for (Index row = 0; row < rows; ++row, sums += pitch, c += product.c_row) {
-    for (Index i = 0; i < columns; i += lanes) {
-      const auto count = static_cast<std::size_t>(columns - i);
-      Vector sum = hn::LoadU(Tag(), sums + i);
-      if (product.accumulate) sum = hn::Add(sum, hn::LoadN(Tag(), c + i, count));
-      hn::StoreN(sum, Tag(), c + i, count);
+  const D d;
+  const Index last = columns - Index{hn::MaxLanes(d)};
+  if constexpr (hn::MaxLanes(d) > 1) {
+    if (last < 0) return store_ragged<hn::Half<D>>(sums, rows, pitch, columns, product, c);
+  }
+  const bool accumulate = product.accumulate;
+  const Index c_row = product.c_row;
+  for (Index row = 0; row < rows; ++row, sums += pitch, c += c_row) {
+    auto low = hn::LoadU(d, sums);
+    auto high = hn::LoadU(d, sums + last);
+    if (accumulate) {
+      low = hn::Add(low, hn::LoadU(d, c));
+      high = hn::Add(high, hn::LoadU(d, c + last));
     }
+    hn::StoreU(low, d, c);
+    hn::StoreU(high, d, c + last);
   }
 }
 
@@ -81,7 +92,7 @@ void multiply_tiles(const Product& product, const Series& series, const float* a
     const float* terms = b;
     for (const Index run : product.runs) {
       const float* factors = a + run;
-      HWY_UNROLL(2)
+      HWY_UNROLL(4)
       for (Index k = depth; k > 0; --k, factors += a_column, terms += b_row) {
         const Row<Vectors> row = load_row<Vectors>(terms);
         hwy::Prefetch(terms + lead * b_row);

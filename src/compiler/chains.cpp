@@ -1,0 +1,174 @@
+#include "compiler/chains.hpp"
+
+#include <set>
+
+#include "compiler/chain_draft.hpp"
+#include "compiler/reuse.hpp"
+
+namespace tilewise {
+namespace {
+
+using Kind = Chain::Place::Kind;
+
+constexpr Index most_links = 12;
+constexpr Index most_slabs = 4096;
+/// Each slab size that is tried is at least this many times smaller than the one before.
+constexpr double size_ratio = 1.9;
+/// A slab lays out afresh each operand that the cuts miss, such as a filter, and a combined result
+/// passes through double. Either costs this much for each byte.
+constexpr double repeat_cost = 3;
+
+struct Candidate {
+  Chain chain;
+  Step step;
+  Interval steps;
+  /// In operations of a matrix product, for each thread.
+  double saving = 0;
+};
+
+class ChainFinder {
+ public:
+  ChainFinder(const Program& program, const Backend& backend, bool at_any_cost)
+      : program_(program),
+        backend_(backend),
+        caches_(backend.caches()),
+        at_any_cost_(at_any_cost) {}
+
+  /// The best chain that begins with a step.
+  std::optional<Candidate> best_from(int first) const {
+    const Step& step = program_.steps[first];
+    if (!at_any_cost_ && bytes_of(step.reads) + bytes_of(step.writes) < caches_.near_bytes)
+      return std::nullopt;
+    std::optional<Candidate> best;
+    ChainDraft draft(program_, first);
+    for (double apart = 0; draft.steps().size() < most_links && draft.extend();) {
+      if (apart == 0) apart = time_alone(step);
+      apart += time_alone(program_.steps[draft.steps().end - 1]);
+      try_pieces(draft, apart, best);
+    }
+    return best;
+  }
+
+ private:
+  double byte_cost(Index footprint) const {
+    return caches_
+        .byte_costs[footprint <= caches_.near_bytes ? 0 : (footprint <= caches_.far_bytes ? 1 : 2)];
+  }
+
+  double barrier() const { return caches_.threads > 1 ? caches_.barrier_cost : 0; }
+
+  double time_alone(const Step& step) const {
+    const Index bytes = (bytes_of(step.reads) + bytes_of(step.writes)) / caches_.threads;
+    return backend_.work(std::get<steps::Compute>(step.action).call) / caches_.threads +
+           static_cast<double>(bytes) * byte_cost(bytes) + caches_.call_cost + barrier();
+  }
+
+  /// Tries ever smaller slabs, cutting each loop all the way before the next.
+  void try_pieces(const ChainDraft& draft, double apart, std::optional<Candidate>& best) const {
+    const Shape finest = draft.finest_pieces();
+    double tried = 1;
+    for (int cuts = 1; cuts <= count_of(finest); ++cuts) {
+      auto [chain, step] = draft.build(cuts);
+      chain.pieces.assign(finest.begin(), finest.begin() + cuts);
+      for (Index count = 2; count <= finest[cuts - 1]; ++count) {
+        chain.pieces.back() = count;
+        const Index slabs = entries(chain.pieces);
+        if (slabs > most_slabs) return;
+        if (finest[cuts - 1] % count != 0 || static_cast<double>(slabs) < size_ratio * tried)
+          continue;
+        tried = static_cast<double>(slabs);
+        const auto [time, footprint] = time_of(draft, chain);
+        const double saving =
+            at_any_cost_ ? static_cast<double>(draft.steps().size() * cuts) : apart - time;
+        if (saving > (best ? best->saving : 0) && can_run(chain))
+          best = {chain, step, draft.steps(), saving};
+        if (!at_any_cost_ && 2 * footprint < caches_.near_bytes &&
+            slabs >= Index{4} * caches_.threads)
+          return;
+      }
+      if (entries(chain.pieces) == 1) return;
+    }
+  }
+
+  /// The time that a chain takes, and the bytes that a slab touches.
+  std::pair<double, Index> time_of(const ChainDraft& draft, const Chain& chain) const {
+    const Index slabs = entries(chain.pieces);
+    Position middle = chain.pieces;
+    for (Index& piece : middle) piece /= 2;
+    std::set<std::pair<int, Index>> seen;
+    double time = 0;
+    Index footprint = 0;
+    Index cached = 0;
+    for (int i = 0; i < count_of(chain.links); ++i) {
+      const Chain::Link& link = chain.links[i];
+      const Call slab = chain.slab(link, middle);
+      time += backend_.work(slab) + caches_.call_cost;
+      Index whole_bytes = 0;
+      Index fetched = 0;
+      for (int tensor = 0; tensor < slab.tensors(); ++tensor) {
+        const Index bytes = slab.layout(tensor).bytes();
+        const Tile& tile = draft.tile(i, tensor);
+        const bool is_new = seen.emplace(tile.buffer, tile.offset).second;
+        whole_bytes += tile.layout.bytes();
+        if (is_new) footprint += bytes;
+        if (link.followed(tensor) < count_of(chain.pieces))
+          time += repeat_cost * static_cast<double>(bytes);
+        if (is_new && link.places[tensor].kind != Kind::scratch) {
+          fetched += tile.layout.bytes() / slabs;
+        } else {
+          cached += bytes;
+        }
+      }
+      time += static_cast<double>(fetched) * byte_cost(whole_bytes / caches_.threads);
+    }
+    time += static_cast<double>(cached) * byte_cost(footprint);
+    return {time * static_cast<double>(ceil_div(slabs, caches_.threads)) + barrier(), footprint};
+  }
+
+  /// Slabs differ only at the ends.
+  bool can_run(const Chain& chain) const {
+    Position last = chain.pieces;
+    for (Index& piece : last) --piece;
+    return std::ranges::all_of(chain.links, [&](const Chain::Link& link) {
+      return backend_.can_link(chain.slab(link, Position(last.size(), 0))) &&
+             backend_.can_link(chain.slab(link, last));
+    });
+  }
+
+  const Program& program_;
+  const Backend& backend_;
+  Caches caches_;
+  bool at_any_cost_;
+};
+
+}  // namespace
+
+void form_chains(Program& program, const Backend& backend, bool at_any_cost) {
+  const ChainFinder finder(program, backend, at_any_cost);
+  const int count = count_of(program.steps);
+  // From the end: the most that can be saved from each step on, and the chain that begins it.
+  std::vector<double> savings(count + 1, 0);
+  std::vector<std::optional<Candidate>> chosen(count);
+  for (int first = count - 1; first >= 0; --first) {
+    savings[first] = savings[first + 1];
+    std::optional<Candidate> found = finder.best_from(first);
+    if (!found || found->saving + savings[found->steps.end] <= savings[first]) continue;
+    savings[first] = found->saving + savings[found->steps.end];
+    chosen[first] = std::move(found);
+  }
+  std::vector<int> kept;
+  for (int first = 0; first < count;) {
+    kept.push_back(first);
+    std::optional<Candidate>& found = chosen[first];
+    if (found) {
+      std::get<steps::Compute>(found->step.action).chain =
+          std::make_shared<Chain>(std::move(found->chain));
+      program.steps[first] = std::move(found->step);
+    }
+    first = found ? static_cast<int>(found->steps.end) : first + 1;
+  }
+  program.select_steps(kept);
+  measure_lifetimes(program);
+}
+
+}  // namespace tilewise
