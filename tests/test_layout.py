@@ -30,7 +30,7 @@ PRIVATE = {
     "comm/in_process": ("comm/", "cli/"),
     "mpi.h": ("comm/mpi.cpp", "comm/mpi_bulk."),
     "comm/mpi_bulk": ("comm/mpi.cpp", "comm/mpi_bulk.cpp"),
-    "oneapi/": ("backend/cpu/conv_onednn.cpp",),
+    "oneapi/": ("backend/cpu/conv/onednn.cpp",),
     "omp.h": ("backend/cpu/",),
     "google/": ("schema/",),
 }

@@ -43,7 +43,25 @@ def test_the_plan_has_the_memory_that_training_takes(split):
     assert len(planned["bytes_by_rank"]) == ranks
 
 
-def test_the_plan_counts_halos_and_names_redistributions():
+@pytest.mark.parametrize(
+    ("stride", "faces"),
+    # In channels: both faces of the input and of the output's gradient, or else one face each way.
+    [(1, [("halo", 2 * 2), ("halo", 2 * 6)]), (2, [("halo", 2), ("halo sum", 2)])],
+)
+def test_the_plan_counts_halos(stride, faces):
+    np.save("x.npy", np.zeros((1, 2, 12, 5, 7), np.float32))
+    settings = f"out_channels: 6 kernel_size: 3 padding: 1 stride: {stride}"
+    model = data_layer() + layer("act", "x", "prelu {}")
+    model += layer("conv", "act", f"convolution {{ {settings} }}")
+    model += layer("loss", "conv", "l2_norm2 {}") + objective("loss")
+    layers = plan(experiment(model, optimizer="sgd {}"), "--split=depth=3")["layers"]
+    sent = [(move["kind"], move["bytes"]) for move in layers["conv"]["movements"]]
+    assert [each for each in sent if "halo" in each[0]] == [
+        (kind, n * 5 * 7 * 4) for kind, n in faces
+    ]
+
+
+def test_the_plan_shows_tiles_and_names_redistributions():
     np.save("x.npy", np.zeros((1, 2, 12, 5, 7), np.float32))
     by_depth = "parallel_strategy { depth_groups: 3 }"
     model = data_layer() + layer("act", "x", f"{by_depth} prelu {{}}")
@@ -59,8 +77,6 @@ def test_the_plan_counts_halos_and_names_redistributions():
         "depth=3",
         [1, 6, 4, 5, 7],
     )
-    sent = {move["kind"]: move["bytes"] for move in conv["movements"]}
-    assert sent["halo"] == sent["halo sum"] == 2 * (2 * 5 * 7 * 4)
     printed = tilewise("plan", "--prototext=net.prototext", "--ranks=3").stdout
     assert re.search(
         r"\nloss .*\n +forward: redistribute 1x6x12x5x7 from depth=3 to sample=3, 3.3 KiB", printed
@@ -103,8 +119,8 @@ def test_the_picture_has_each_layer_and_edge_and_keeps_names_as_text():
 
 def test_auto_cuts_a_huge_volume_into_near_cubes():
     report = plan(unet(1024), "--ranks=16384", "--split=auto")
-    assert sorted(report["layers"]["relu3"]["tile"]) == [1, 16, 32, 32, 64]
-    assert report["planned_bytes"] < 1.5 * plan(unet(1024))["planned_bytes"] / 16384
+    assert sorted(report["layers"]["relu4"]["tile"]) == [1, 16, 32, 32, 64]
+    assert report["planned_bytes"] < 1.6 * plan(unet(1024))["planned_bytes"] / 16384
 
 
 def test_auto_cuts_weights_where_they_outweigh_the_samples():

@@ -81,9 +81,11 @@ def test_split_and_sharded_weights_take_less_memory():
     alone = train(wide_perceptron())
     parallel = train(wide_perceptron("data_layout: 'model_parallel'"), ranks=4)
     sharded = train(wide_perceptron(), "--shard-weights", ranks=4)
+    # The weights, their gradients and two moments, in float.
+    whole = 4 * 4 * 1111 * (500 + 2 * 1111)
     for report, share in [(parallel, 0.27), (sharded, 0.6)]:
         assert_same_run(report, alone)
-        assert report["planned_bytes"] < share * alone["planned_bytes"]
+        assert report["planned_bytes"] < share * whole
 
 
 def test_each_sub_grid_gets_its_own_part_of_a_sum_whatever_the_order_of_children():

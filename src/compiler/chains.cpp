@@ -3,6 +3,7 @@
 #include <set>
 
 #include "compiler/chain_draft.hpp"
+#include "compiler/expansions.hpp"
 #include "compiler/reuse.hpp"
 
 namespace tilewise {
@@ -15,8 +16,37 @@ constexpr Index most_slabs = 4096;
 /// Each slab size that is tried is at least this many times smaller than the one before.
 constexpr double size_ratio = 1.9;
 /// A slab lays out afresh each operand that the cuts miss, such as a filter, and a combined result
-/// passes through double. Either costs this much for each byte.
-constexpr double repeat_cost = 3;
+/// passes through double. These are the costs for each byte.
+constexpr double repeat_cost = 8;
+constexpr double combining_cost = 24;
+
+/// Not to store a tensor of more than `bulk_bytes` is worth this much time for each byte.
+constexpr Index bulk_bytes = Index{32} << 20;
+constexpr double memory_worth = 32;
+
+/// What a step or a chain does with one tile.
+struct Touch {
+  Index bytes = 0;
+  Index slab_bytes = 0;
+  bool is_written = false;
+  bool is_scratch = false;
+  std::set<int> links;
+
+  /// What is written is fetched first.
+  Index moved() const { return is_written ? 2 * bytes : bytes; }
+};
+
+struct Touches {
+  Touch& add(const Tile& tile, Index slab_bytes, bool writes) {
+    Touch& touch = all[{tile.buffer, tile.offset}];
+    touch.bytes = tile.layout.bytes();
+    touch.slab_bytes = slab_bytes;
+    touch.is_written |= writes;
+    return touch;
+  }
+
+  std::map<std::pair<int, Index>, Touch> all;
+};
 
 struct Candidate {
   Chain chain;
@@ -58,9 +88,13 @@ class ChainFinder {
   double barrier() const { return caches_.threads > 1 ? caches_.barrier_cost : 0; }
 
   double time_alone(const Step& step) const {
-    const Index bytes = (bytes_of(step.reads) + bytes_of(step.writes)) / caches_.threads;
+    Touches touches;
+    for (const Tile& tile : step.reads) touches.add(tile, tile.layout.bytes(), false);
+    for (const Tile& tile : step.writes) touches.add(tile, tile.layout.bytes(), true);
+    Index moved = 0;
+    for (const auto& [place, touch] : touches.all) moved += touch.moved() / caches_.threads;
     return backend_.work(std::get<steps::Compute>(step.action).call) / caches_.threads +
-           static_cast<double>(bytes) * byte_cost(bytes) + caches_.call_cost + barrier();
+           static_cast<double>(moved) * byte_cost(moved) + caches_.call_cost + barrier();
   }
 
   /// Tries ever smaller slabs, cutting each loop all the way before the next.
@@ -90,38 +124,41 @@ class ChainFinder {
     }
   }
 
-  /// The time that a chain takes, and the bytes that a slab touches.
+  /// The time that a chain takes, and the bytes that a slab needs to keep in cache.
   std::pair<double, Index> time_of(const ChainDraft& draft, const Chain& chain) const {
     const Index slabs = entries(chain.pieces);
     Position middle = chain.pieces;
     for (Index& piece : middle) piece /= 2;
-    std::set<std::pair<int, Index>> seen;
+    Touches touches;
     double time = 0;
-    Index footprint = 0;
-    Index cached = 0;
     for (int i = 0; i < count_of(chain.links); ++i) {
       const Chain::Link& link = chain.links[i];
       const Call slab = chain.slab(link, middle);
       time += backend_.work(slab) + caches_.call_cost;
-      Index whole_bytes = 0;
-      Index fetched = 0;
       for (int tensor = 0; tensor < slab.tensors(); ++tensor) {
         const Index bytes = slab.layout(tensor).bytes();
-        const Tile& tile = draft.tile(i, tensor);
-        const bool is_new = seen.emplace(tile.buffer, tile.offset).second;
-        whole_bytes += tile.layout.bytes();
-        if (is_new) footprint += bytes;
-        if (link.followed(tensor) < count_of(chain.pieces))
-          time += repeat_cost * static_cast<double>(bytes);
-        if (is_new && link.places[tensor].kind != Kind::scratch) {
-          fetched += tile.layout.bytes() / slabs;
-        } else {
-          cached += bytes;
+        if (link.followed(tensor) < count_of(chain.pieces)) {
+          time += (slab.writes(tensor) ? combining_cost : repeat_cost) * static_cast<double>(bytes);
         }
+        Touch& touch = touches.add(draft.tile(i, tensor), bytes, slab.writes(tensor));
+        touch.is_scratch = link.places[tensor].kind == Kind::scratch;
+        touch.links.insert(i);
       }
-      time += static_cast<double>(fetched) * byte_cost(whole_bytes / caches_.threads);
     }
-    time += static_cast<double>(cached) * byte_cost(footprint);
+    Index footprint = 0;
+    Index cached = 0;
+    Index moved = 0;
+    Index spared = 0;
+    for (const auto& [place, touch] : touches.all) {
+      if (touch.links.size() > 1) footprint += touch.slab_bytes;
+      cached += touch.slab_bytes * (std::ssize(touch.links) - (touch.is_scratch ? 0 : 1));
+      if (!touch.is_scratch) moved += touch.moved();
+      if (touch.is_scratch && touch.bytes > bulk_bytes)
+        spared += touch.bytes - touch.slab_bytes * caches_.threads;
+    }
+    time += static_cast<double>(cached) * byte_cost(footprint) +
+            static_cast<double>(moved / slabs) * byte_cost(moved / caches_.threads) -
+            static_cast<double>(spared / slabs) * memory_worth;
     return {time * static_cast<double>(ceil_div(slabs, caches_.threads)) + barrier(), footprint};
   }
 
@@ -143,14 +180,15 @@ class ChainFinder {
 
 }  // namespace
 
-void form_chains(Program& program, const Backend& backend, bool at_any_cost) {
-  const ChainFinder finder(program, backend, at_any_cost);
+void form_chains(Program& program, const Backend& backend, Chaining which) {
+  const ChainFinder finder(program, backend, which == Chaining::at_any_cost);
   const int count = count_of(program.steps);
   // From the end: the most that can be saved from each step on, and the chain that begins it.
   std::vector<double> savings(count + 1, 0);
   std::vector<std::optional<Candidate>> chosen(count);
   for (int first = count - 1; first >= 0; --first) {
     savings[first] = savings[first + 1];
+    if (which == Chaining::from_expansions && !is_expansion(program.steps[first])) continue;
     std::optional<Candidate> found = finder.best_from(first);
     if (!found || found->saving + savings[found->steps.end] <= savings[first]) continue;
     savings[first] = found->saving + savings[found->steps.end];

@@ -4,11 +4,18 @@
 
 namespace tilewise {
 
+enum class Chaining : std::uint8_t {
+  worthwhile,
+  /// Just those of these that begin with an expansion. They save the most memory, and are quick to
+  /// find.
+  from_expansions,
+  /// Every chain that can be made, which lets tests use small tensors.
+  at_any_cost,
+};
+
 /// Joins consecutive kernels into chains, wherever a cost model expects that to save time. So
 /// biases, activations, statistics and updates run on slabs that their neighbours have just had in
 /// cache, and attention's scores exist only a block at a time. It needs the buffers' lifetimes.
-///
-/// `at_any_cost` makes every chain that can be made, which lets tests use small tensors.
-void form_chains(Program& program, const Backend& backend, bool at_any_cost);
+void form_chains(Program& program, const Backend& backend, Chaining which);
 
 }  // namespace tilewise

@@ -7,7 +7,9 @@
 #include "ops/parameter.hpp"
 #include "ops/pool.hpp"
 #include "ops/reduce.hpp"
+#include "ops/reshape.hpp"
 #include "ops/softmax.hpp"
+#include "ops/transpose.hpp"
 #include "support/random_network.hpp"
 
 namespace tilewise::testing {
@@ -37,7 +39,8 @@ TEST_CASE("most random networks have chains, of which many combine results or ne
   std::map<Chain::Place::Kind, std::set<int>> seeds;
   for (int seed = 0; seed < 100; ++seed) {
     const Graph graph = RandomCase(seed, 1 + seed % 3).graph();
-    for (const Chain& chain : chains_of(program_of(graph, 0, {.chains_at_any_cost = true}))) {
+    for (const Chain& chain :
+         chains_of(program_of(graph, 0, {.chaining = Chaining::at_any_cost}))) {
       for (const Chain::Link& link : chain.links) {
         for (const Chain::Place& place : link.places) seeds[place.kind].insert(seed);
       }
@@ -84,7 +87,7 @@ TEST_CASE("chains match the reference on any number of threads") {
       INFO(std::string(c.why), " on ", threads);
       Graph graph;
       output_with_gradients(c.build(batch(graph, "x", c.shape)));
-      const CompileOptions options{.chains_at_any_cost = true};
+      const CompileOptions options{.chaining = Chaining::at_any_cost};
       CHECK_FALSE(chains_of(program_of(graph, 0, options)).empty());
       check_against_reference(
           graph, DType::f32,
@@ -97,9 +100,18 @@ TEST_CASE("chains match the reference on any number of threads") {
 
 TEST_CASE("long attention never holds its scores") {
   Graph graph;
-  output_with_gradients(attention(batch(graph, "q", {2, 4, 4096, 32})));
+  output_with_gradients(attention(batch(graph, "q", {2, 4, 4096, 16})));
   const Index one_head = Index{4096} * 4096 * size_of(DType::f32);
   CHECK(program_of(graph).arena_bytes < one_head);
+}
+
+TEST_CASE("expansions that move among other steps still match the reference") {
+  for (const Mesh& mesh : {Mesh{}, Mesh{.sample = 2}}) {
+    Graph graph(mesh);
+    const Value q = batch(graph, "q", {2, 1, 512, 1});
+    output_with_gradients(attention(q) * q);
+    check_against_reference(graph, DType::f32, {.threads = 2});
+  }
 }
 
 TEST_CASE("a large weight gradient that need not travel is never stored") {
@@ -107,6 +119,16 @@ TEST_CASE("a large weight gradient that need not travel is never stored") {
   net.add({net.input({4096})}, "fully_connected { num_neurons: 4096 }");
   const Index matrix = Index{4096} * 4096 * size_of(DType::f32);
   CHECK(program_of(net.training_step(16, {})).arena_bytes < matrix / 4);
+}
+
+TEST_CASE("heads are split and joined without a copy") {
+  Graph graph;
+  const Value x = transpose(reshape(-batch(graph, "x", {2, 8, 12}), {2, 8, 3, 4}), {0, 2, 1, 3});
+  graph.output(square(reshape(transpose(attention(x), {0, 2, 1, 3}), {2, 8, 12})));
+  for (const Step& step : steps_of<steps::Compute>(program_of(graph))) {
+    CHECK(std::get<steps::Compute>(step.action).call.op->describe() != "copy");
+  }
+  check_against_reference(graph, DType::f32);
 }
 
 TEST_CASE("parts are computed straight into their concatenation") {

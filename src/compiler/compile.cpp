@@ -1,7 +1,7 @@
 #include "compiler/compile.hpp"
 
 #include "compiler/arena.hpp"
-#include "compiler/chains.hpp"
+#include "compiler/expansions.hpp"
 #include "compiler/features.hpp"
 #include "compiler/fuse.hpp"
 #include "compiler/homes.hpp"
@@ -21,9 +21,9 @@ void optimize(Graph& graph) {
 
 Program steps_of(const SplitGraph& split, const Backend& backend, int rank) {
   Program program = schedule(split.graph, split.partition, split.formats, rank);
-  sink_expansions(program);
+  gather_expansions(program);
   reuse_buffers(program);
-  if (!getenv("NOCHAIN")) form_chains(program, backend, split.chains_at_any_cost);
+  form_chains(program, backend, split.chaining);
   return program;
 }
 
@@ -58,7 +58,7 @@ SplitGraph prepare(Graph graph, const Backend& backend, const CompileOptions& op
   verify(graph);
   Partition tilings = partition(graph, homes);
   FormatPlan formats = choose_formats(graph, backend);
-  return {std::move(graph), std::move(tilings), std::move(formats), options.chains_at_any_cost};
+  return {std::move(graph), std::move(tilings), std::move(formats), options.chaining};
 }
 
 Program compile(const SplitGraph& split, const Backend& backend, int rank) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "compiler/chains.hpp"
 #include "compiler/format.hpp"
 #include "compiler/partition.hpp"
 #include "compiler/program.hpp"
@@ -11,8 +12,7 @@ struct CompileOptions {
   std::optional<Homes> homes;
   /// Values are computed again rather than kept, to hold a rank's tiles to about this many bytes.
   std::optional<Index> budget;
-  /// For tests: see `form_chains`.
-  bool chains_at_any_cost = false;
+  Chaining chaining = Chaining::worthwhile;
 };
 
 /// A graph after the passes that are the same on every rank.
@@ -20,7 +20,7 @@ struct SplitGraph {
   Graph graph;
   Partition partition;
   FormatPlan formats;
-  bool chains_at_any_cost = false;
+  Chaining chaining;
 };
 
 /// The homes that `prepare` would choose.

@@ -1,12 +1,39 @@
 #include "compiler/format.hpp"
 
+#include <ranges>
+
 #include "ops/parameter.hpp"
+#include "ops/reshape.hpp"
 
 namespace tilewise {
 
+namespace {
+
+/// For each value that is transposed and then reshaped, the order that makes both mere views.
+std::vector<AxisOrder> orders_for_views(const Graph& graph) {
+  std::vector<bool> is_reshaped(graph.value_count(), false);
+  std::vector<AxisOrder> orders(graph.value_count());
+  for (const Node& node : std::views::reverse(graph.nodes)) {
+    const auto* view = op_as<ViewOp>(node);
+    if (view == nullptr) continue;
+    const ValueId operand = node.operands[0];
+    if (op_as<Reshape>(node) != nullptr) {
+      is_reshaped[operand] = true;
+    } else if (is_reshaped[node.results[0]]) {
+      const AxisOrder plain = row_major_order(count_of(graph.shape(operand)));
+      orders[operand] = inverse(view->orders({graph, node}, plain).result);
+    }
+  }
+  return orders;
+}
+
+}  // namespace
+
 FormatPlan choose_formats(const Graph& graph, const Backend& backend) {
   FormatPlan plan{{}, std::vector<AxisOrder>(graph.value_count())};
+  const std::vector<AxisOrder> for_views = orders_for_views(graph);
   const auto liked_order = [&](ValueId value) {
+    if (!for_views[value].empty()) return for_views[value];
     while (plan.orders[value].empty() && graph.hints[value].like != no_value) {
       value = graph.hints[value].like;
     }

@@ -148,7 +148,7 @@ void check_random_case(int seed, int ranks, Communicator* world = nullptr) {
   INFO(fmt::format("seed {}: {}", seed, c.describe()));
   RunOptions options{.compile = c.options, .world = world};
   // Tensors this small would never get these of their own accord.
-  options.compile.chains_at_any_cost = seed % 3 > 0;
+  if (seed % 3 > 0) options.compile.chaining = Chaining::at_any_cost;
   if (seed % 5 > 2) options.convolutions = Convolutions::winograd;
   if (ranks == 1) options.threads = 3;
   check_against_reference(c.graph(), c.dtype, options);

@@ -25,7 +25,11 @@ Position corner_of(const Box& box) {
   return corner;
 }
 
-Index volume(const Box& box) { return entries(shape_of(box)); }
+Index volume(const Box& box) {
+  Index product = 1;
+  for (const Interval& side : box) product *= side.size();
+  return product;
+}
 
 Box intersect(const Box& a, const Box& b) {
   Box common(a.size());

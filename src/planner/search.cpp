@@ -87,7 +87,7 @@ Mesh SplitSearch::first_guess() const {
 
 Candidate SplitSearch::assess(const Placement& placement) const {
   const Arrangement arrangement = survey_.arrange(placement);
-  return {arrangement, survey_.estimate(arrangement)};
+  return {arrangement, survey_.estimate(arrangement, Chaining::from_expansions)};
 }
 
 const Candidate& SplitSearch::trial(const Mesh& mesh, bool shards) {

@@ -67,11 +67,12 @@ Arrangement Survey::arrange(const Placement& placement) const {
           {homes_for(model.try_out({Purpose::train, true, main_request().batch}, placement))}};
 }
 
-Estimate Survey::estimate(const Arrangement& arrangement) const {
+Estimate Survey::estimate(const Arrangement& arrangement, Chaining chains) const {
   std::map<int, Footprint> footprints;
   std::map<int, Duration> times;
   for (const auto& [request, runs] : graphs_of({main_request()}, arrangement.micro_batch)) {
-    const SplitGraph split = split_graph(arrangement, request);
+    SplitGraph split = split_graph(arrangement, request);
+    split.chaining = chains;
     for (const int rank : busiest_ranks(split.graph)) {
       const Program program = sketch(split, backend, rank);
       footprints[rank].add(program);

@@ -27,7 +27,8 @@ class Survey {
 
   /// Gives the weights their homes, and saves no memory.
   Arrangement arrange(const Placement& placement) const;
-  Estimate estimate(const Arrangement& arrangement) const;
+  /// Fewer chains make for a quicker and rougher figure.
+  Estimate estimate(const Arrangement& arrangement, Chaining chains = Chaining::worthwhile) const;
   /// Exactly what a rank takes, for the whole workload.
   Index planned_bytes(const Arrangement& arrangement, int rank) const;
   /// The same for the fullest ranks. Above 16 GiB it leaves out the kernels' workspaces, since

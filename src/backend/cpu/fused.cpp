@@ -14,7 +14,7 @@ namespace tilewise::cpu {
 namespace {
 
 /// A handful of blocks of this size fit in the first-level cache.
-constexpr Index block_bytes = 4096;
+constexpr Index block_bytes = 2048;
 
 /// For each instruction, which scratch block takes its result. Blocks are reused once read.
 std::vector<int> assign_scratch(const Fused::Code& code) {

@@ -56,8 +56,10 @@ void choose_blocks(WinogradPlan& plan, const Correlation& correlation, bool comp
   plan.block = plan.tiles;
   if (!plan.holds_filter) return;
   plan.chunk = channels;
-  // Each block passes over all of the filter, so that must serve several tiles even if they spill.
-  const Index least = computes_filter ? 6 : 2;
+  // Each block passes over all of the filter, so one that spills from the cache must serve several
+  // tiles. Its gradient is written too, and the tiles are the length of its sums.
+  const bool spills = correlation.channels * correlation.filters > fitting;
+  const Index least = computes_filter ? 6 : (spills ? 2 : 1);
   plan.block = std::min(
       plan.tiles,
       std::clamp<Index>(fitting / (channels + plan.panel) / tile_rows, least, 16) * tile_rows);

@@ -59,6 +59,7 @@ TEST_CASE("Winograd's algorithm stays within its bound on every schedule and ins
       {"a filter that streams in chunks", {2, 70, 5, 4, 7}, 52, {three, three, three}},
       {"the same in a plane", {3, 230, 7, 7}, 90, {three, three}},
       {"sums that come back several times", {1, 4, 72, 76, 92}, 8, {three, three, three}},
+      {"very many channels", {1, 1024, 8, 12, 12}, 16, {three, three, three}},
       {"five taps", {2, 33, 30, 31}, 20, {{5, 1, 2}, {5, 1, 2}}},
       {"five taps in a volume", {1, 16, 11, 12, 13}, 16, {{5, 1, 2}, {5, 1, 2}, {5, 1, 2}}},
   };
@@ -72,15 +73,6 @@ TEST_CASE("Winograd's algorithm stays within its bound on every schedule and ins
       const auto actual =
           run_split(graph, bindings, {.threads = 2, .convolutions = Convolutions::winograd});
       for (int i = 0; i < count_of(actual); ++i) check_close(actual[i], expected[i], bound);
-      if (getenv("ERR"))
-        for (int i = 0; i < 3; ++i) {
-          double m = 0, e = 0;
-          for (size_t j = 0; j < actual[i].values.size(); ++j) {
-            m = std::max(m, std::abs(expected[i].values[j]));
-            e = std::max(e, std::abs(actual[i].values[j] - expected[i].values[j]));
-          }
-          printf("%s %d %.2g\n", c.why, i, e / m);
-        }
     });
   }
 }

@@ -140,10 +140,10 @@ void run_pass(const Sweep& given, const float* source, float* target) {
     float* out = target + i * to[0];
     for (Index j = counts[1]; j > 0; --j, in += from[1], out += to[1]) {
       if (source_lead != 0) {
-        for (int k = 0; k < F::read; ++k) hwy::Prefetch(in + source_lead + k * from[2]);
+        unrolled<F::read>(TW_EACH(K) { hwy::Prefetch(in + source_lead + K * from[2]); });
       }
       if (target_lead != 0) {
-        for (int k = 0; k < F::written; ++k) hwy::Prefetch(out + target_lead + k * to[2]);
+        unrolled<F::written>(TW_EACH(K) { hwy::Prefetch(out + target_lead + K * to[2]); });
       }
       unrolled<Floats / lanes>(TW_EACH(Part) {
         Line<decltype(d), F::read> line;

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "compiler/program.hpp"
+
+namespace tilewise {
+
+/// True for a kernel that writes much, and far more than it reads: attention's scores, say, or the
+/// gradient of a large matrix.
+bool is_expansion(const Step& step);
+
+/// Brings each expansion together with the kernels that read it, so that they can form a chain and
+/// its result need not be stored. Messages keep their order.
+void gather_expansions(Program& program);
+
+}  // namespace tilewise
