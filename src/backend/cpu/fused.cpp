@@ -3,6 +3,8 @@
 #include <bit>
 #include <numeric>
 
+#include <hwy/cache_control.h>
+
 #include "backend/cpu/kernels.hpp"
 #include "backend/cpu/nest.hpp"
 #include "backend/cpu/parallel.hpp"
@@ -15,6 +17,8 @@ namespace {
 
 /// A handful of blocks of this size fit in the first-level cache.
 constexpr Index block_bytes = 2048;
+/// A result this large would leave the cache before it is read.
+constexpr Index streaming_bytes = Index{32} << 20;
 
 /// For each instruction, which scratch block takes its result. Blocks are reused once read.
 std::vector<int> assign_scratch(const Fused::Code& code) {
@@ -52,6 +56,7 @@ template <class T> class FusedKernel final : public Kernel {
     }
     is_argument_only_.assign(code_.registers(), true);
     for (const auto& result : code_.results) is_argument_only_[result.source] = false;
+    is_streamed_.assign(tensors.size(), false);
     writes_directly_.assign(loops_.size(), none);
     for (int i = 0; i < count_of(call.results); ++i) {
       const Layout& result = call.results[i];
@@ -59,6 +64,7 @@ template <class T> class FusedKernel final : public Kernel {
       ensure(!is_reduced || result.is_dense(result.order()), "a reduced result has gaps");
       totals_.push_back({total_entries_, total_entries_ + (is_reduced ? volume(result.box) : 0)});
       total_entries_ = round_up(totals_.back().end, memory_alignment / sizeof(double));
+      if (result.bytes() >= streaming_bytes) large_results_.push_back(i);
       const int instruction = code_.results[i].source - code_.first_instruction();
       if (!is_reduced && instruction >= 0) writes_directly_[instruction] = i;
     }
@@ -79,9 +85,15 @@ template <class T> class FusedKernel final : public Kernel {
                     identity_of(code_.results[i].reduction));
       }
     }
+    // A result that takes an operand's place is in cache already.
+    for (const int result : large_results_) {
+      is_streamed_[code_.operands + result] =
+          std::ranges::count(at.operands, at.results[result]) == 0;
+    }
     on_threads(count_of(shares_), [&](int thread) {
       sweep(shares_[thread], {at, scratch + thread * scratch_entries(),
                               totals + thread % total_sets_ * total_entries_});
+      if (!large_results_.empty()) hwy::FlushStream();
     });
     for (int i = 0; i < count_of(totals_); ++i) {
       for (Index entry = 0; entry < totals_[i].size(); ++entry) {
@@ -203,7 +215,7 @@ template <class T> class FusedKernel final : public Kernel {
              columns.begin * share.columns.strides[tensor];
     };
     const auto is_direct = [&](int tensor) {
-      return count % max_lanes == 0 && block_of(tensor).is_dense();
+      return count % max_lanes == 0 && block_of(tensor).is_dense() && !is_streamed_[tensor];
     };
 
     for (int i = 0; i < code_.operands; ++i) {
@@ -256,7 +268,9 @@ template <class T> class FusedKernel final : public Kernel {
         routines_.reduce(values, block_of(tensor), code_.results[i].reduction,
                          context.totals + totals_[i].begin + offset_of(tensor));
       } else if (T* target = context.at.template result<T>(i) + offset_of(tensor);
-                 target != values) {
+                 is_streamed_[tensor] && block_of(tensor).is_dense()) {
+        routines_.stream(values, target, count);
+      } else if (target != values) {
         scatter(values, block_of(tensor), target);
       }
     }
@@ -291,6 +305,9 @@ template <class T> class FusedKernel final : public Kernel {
   std::vector<int> writes_directly_;
   /// For each result, where its totals lie within a set. It is empty unless the result is reduced.
   std::vector<Interval> totals_;
+  std::vector<int> large_results_;
+  /// For each tensor, true if it is written past the cache.
+  std::vector<bool> is_streamed_;
   Index total_entries_ = 0;
   Index total_sets_ = 1;
   std::vector<Share> shares_;

@@ -129,6 +129,17 @@ TEST_CASE("large permutations put every entry in its place") {
   }
 }
 
+TEST_CASE("a result that is written past the cache is whole") {
+  const Shape shape = {3, 1'400'003};
+  Graph graph;
+  graph.output(variable(graph, "x", {DType::f64, shape}) * 2 + 1);
+  Bindings bindings = {{"x", Array(shape)}};
+  std::iota(bindings["x"].values.begin(), bindings["x"].values.end(), 0);
+  Array expected = bindings["x"];
+  for (double& value : expected.values) value = 2 * value + 1;
+  check_close(run_split(graph, bindings, {.threads = 2})[0], expected, 0);
+}
+
 TEST_CASE("a long float sum keeps its digits") {
   Graph graph;
   graph.output(sum(variable(graph, "x", {DType::f32, {1 << 22}}), {0}));

@@ -72,5 +72,22 @@ TEST_CASE("every SIMD loop matches its scalar formula") {
   });
 }
 
+TEST_CASE("the float exponential is good to its last bits, from underflow to overflow") {
+  std::vector<float> x(1 << 16);
+  for (int i = 0; i < count_of(x); ++i) x[i] = -110 + 198.5F * i / count_of(x);
+  for_each_instruction_set([&] {
+    std::vector<float> y(x.size());
+    const cpu::Stream stream{x.data(), -1};
+    cpu::formula_loop(Formula::named("Exp"), DType::f32)(&stream, y.data(), count_of(x), x.data());
+    double worst = 0;
+    for (int i = 0; i < count_of(x); ++i) {
+      const double exact = std::exp(double{x[i]});
+      const double scale = std::max<double>(exact, std::numeric_limits<float>::min());
+      worst = std::max(worst, std::abs(y[i] - exact) / scale);
+    }
+    CHECK(worst < 2 * std::numeric_limits<float>::epsilon());
+  });
+}
+
 }  // namespace
 }  // namespace tilewise::testing
