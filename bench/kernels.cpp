@@ -96,7 +96,7 @@ class Bench {
 
 /// Five seeded shapes of about 64 MiB for each rank, each in a random order that is not its own.
 void permutations(Bench& bench) {
-  std::mt19937_64 dice(1);
+  std::mt19937_64 dice(1);  // NOLINT(bugprone-random-generator-seed): runs must compare.
   std::vector<double> shares;
   for (int rank = 2; rank <= 6; ++rank) {
     for (int attempt = 0; attempt < 5; ++attempt) {

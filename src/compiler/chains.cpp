@@ -156,9 +156,9 @@ class ChainFinder {
       if (touch.is_scratch && touch.bytes > bulk_bytes)
         spared += touch.bytes - touch.slab_bytes * caches_.threads;
     }
-    time += static_cast<double>(cached) * byte_cost(footprint) +
-            static_cast<double>(moved / slabs) * byte_cost(moved / caches_.threads) -
-            static_cast<double>(spared / slabs) * memory_worth;
+    const double whole = static_cast<double>(moved) * byte_cost(moved / caches_.threads) -
+                         static_cast<double>(spared) * memory_worth;
+    time += static_cast<double>(cached) * byte_cost(footprint) + whole / static_cast<double>(slabs);
     return {time * static_cast<double>(ceil_div(slabs, caches_.threads)) + barrier(), footprint};
   }
 

@@ -81,7 +81,7 @@ TEST_CASE("kernels match the reference on several threads and every instruction 
        [&](Value x) { return contract(x, {2, 0}, other(x, {900, 21}), {2, 1}, {0, 1}); }},
       {"a first layer with a stride, in several bands",
        {1, 3, 70, 530},
-       [&](Value x) { return conv(x, other(x, {5, 3, 3, 4}), {{3, 2, 1, 2}, {4, 2, 1}}); }},
+       [&](Value x) { return conv(x, other(x, {5, 3, 3, 4}), {{3, 2, 1}, {4, 2, 1}}); }},
       {"maxima that tile the image",
        {2, 27, 8, 12},
        [](Value x) { return pool(x, PoolMode::max, {{2, 2}, {3, 3}}); }},

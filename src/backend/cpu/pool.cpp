@@ -28,7 +28,8 @@ template <class T> class PoolKernel final : public Kernel {
       return axis.window.size == axis.window.stride &&
              axis.window.reach({0, axis.outputs}) == Interval{0, axis.inputs};
     });
-    taps_ = round_up(entries(window_sizes(op.windows)), memory_alignment);
+    for (const SpatialAxis& axis : pool_.volume) taps_ *= std::min(axis.window.size, axis.inputs);
+    taps_ = round_up(taps_, memory_alignment);
     samples_ = image.box[0].size();
     threads_ = threads_for(volume(image.box), threads);
   }
@@ -98,7 +99,7 @@ template <class T> class PoolKernel final : public Kernel {
   PoolGeometry pool_;
   Index samples_;
   /// The room for each thread's.
-  Index taps_;
+  Index taps_ = 1;
   int threads_;
   PoolRoutines<T> routines_ = pool_routines<T>();
 };

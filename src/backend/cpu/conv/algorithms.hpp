@@ -4,13 +4,13 @@
 
 namespace tilewise::cpu {
 
-// What `make_conv` chooses from. All but the last are for float, where every window meets data.
+// What `make_conv` chooses from. All but the last are for float.
 
-/// For dense tensors.
+/// For dense tensors, where every window meets data.
 std::unique_ptr<Kernel> make_onednn_conv(const Call& call, int threads);
-/// For dense tensors, without groups or dilation along the width.
+/// The same, without groups or dilation along the width.
 std::unique_ptr<Kernel> make_filter_gradient(const Call& call, int threads);
-/// For the output of a layer with few channels or filters, without dilation along the width.
+/// For the output of a layer with few channels or filters, without dilation.
 std::unique_ptr<Kernel> make_direct_conv(const Correlation& correlation, int threads);
 std::unique_ptr<Kernel> make_winograd(const Correlation& correlation, const WinogradPlan& plan,
                                       bool computes_filter, int threads);

@@ -45,10 +45,13 @@ Algorithm algorithm_of(const Op& op, const NodeTypes& types, Convolutions allowe
       return Algorithm::winograd;
     }
   }
-  const bool is_thin = std::min(whole.channels, whole.filters) < thin;
-  return is_thin && conv.computes != Conv::w && conv.windows.back().dilation == 1
-             ? Algorithm::direct
-             : Algorithm::dense;
+  const bool is_thin =
+      whole.channels < thin || (whole.filters < thin && whole.channels <= 2 * thin);
+  // Windows that skip inputs would have a band copy much that they never read.
+  const bool is_close = std::ranges::all_of(conv.windows, [](const Window& window) {
+    return window.dilation == 1 && window.stride <= window.size;
+  });
+  return is_thin && is_close && conv.computes != Conv::w ? Algorithm::direct : Algorithm::dense;
 }
 
 WinogradPlan winograd_plan(const Call& call) {

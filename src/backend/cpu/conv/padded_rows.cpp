@@ -21,7 +21,7 @@ PaddedBands::PaddedBands(const Correlation& correlation, int threads) : shape_(c
   plane_floats_ = height.window.reach({0, ceil_div(height.outputs, down_)}).size() * row_floats_;
   for (Index d = 0; d < depth.window.size; ++d) {
     for (Index h = 0; h < height.window.size; ++h) {
-      runs_.push_back(d * plane_floats_ + h * height.window.dilation * row_floats_);
+      runs_.push_back(d * plane_floats_ + h * row_floats_);
     }
   }
 }

@@ -19,7 +19,7 @@ struct Band {
 };
 
 /// Cuts the output into bands whose inputs stay in cache, and copies those with their padding.
-/// Windows have no dilation along the width.
+/// Windows have no dilation.
 class PaddedBands {
  public:
   PaddedBands(const Correlation& correlation, int threads);

@@ -101,7 +101,7 @@ void multiply_tiles(const Product& product, const Series& series, const float* a
     }
     if (HWY_UNLIKELY(series.columns < Vectors * lanes)) {
       std::array<float, rows * Vectors * lanes> staged;
-      (store_row<Vectors>(std::get<I>(sums), staged.data() + I * Vectors * lanes), ...);
+      (store_row<Vectors>(std::get<I>(sums), staged.data() + I * lanes * Vectors), ...);
       store_ragged(staged.data(), rows, Vectors * lanes, series.columns, product, c);
       continue;
     }

@@ -40,6 +40,7 @@ template <int Count, class Body> HWY_INLINE void unrolled(const Body& body) {
     (body.template operator()<I>(), ...);
   }(std::make_integer_sequence<int, Count>());
 }
+// NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a name to declare.
 #define TW_EACH(i) [&]<int i>() HWY_ATTR __attribute__((always_inline))
 
 template <class D, int Count> using Line = std::array<hn::Vec<D>, Count>;
@@ -133,7 +134,7 @@ template <int Rule, Transform Kind> struct Formula {
 template <class F, int Floats>
 void run_pass(const Sweep& given, const float* source, float* target) {
   const hn::CappedTag<float, Floats> d;
-  constexpr int lanes = hn::MaxLanes(d);
+  constexpr Index lanes = hn::MaxLanes(d);
   const auto [counts, from, to, source_lead, target_lead] = given;
   for (Index i = 0; i < counts[0]; ++i) {
     const float* in = source + i * from[0];
