@@ -16,7 +16,9 @@ namespace tilewise::cpu {
 namespace {
 
 /// A handful of blocks of this size fit in the first-level cache.
-constexpr Index block_bytes = 2048;
+constexpr Index block_bytes = 4096;
+/// Longer code takes blocks of half the size, which spreads its fetches more evenly.
+constexpr int short_code = 3;
 /// A result this large would leave the cache before it is read.
 constexpr Index streaming_bytes = Index{32} << 20;
 
@@ -109,9 +111,8 @@ template <class T> class FusedKernel final : public Kernel {
 
  private:
   static constexpr int none = -1;
-  static constexpr Index block_entries = block_bytes / sizeof(T);
   /// Leaves room to overrun by a vector, and keeps blocks out of each other's cache sets.
-  static constexpr Index scratch_stride = block_entries + 2 * max_lanes;
+  static constexpr Index scratch_stride = block_bytes / sizeof(T) + 2 * max_lanes;
 
   /// One thread's iterations and working state. Tensors count the operands, then the results.
   struct alignas(memory_alignment) Share {
@@ -175,6 +176,7 @@ template <class T> class FusedKernel final : public Kernel {
     for (int i = 0; i < count_of(code_.constants); ++i) {
       repeat(static_cast<T>(code_.constants[i]), code_.operands + i, share, context);
     }
+    const Index block_entries = block_bytes / sizeof(T) / (count_of(loops_) > short_code ? 2 : 1);
     // Where it can, a block is a whole number of vectors.
     const Index row_group = max_lanes / std::gcd(columns, max_lanes);
     const Index fitting = std::max<Index>(block_entries / columns, 1);
