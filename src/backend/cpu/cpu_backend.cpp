@@ -1,17 +1,15 @@
 #include "backend/cpu/cpu_backend.hpp"
 
 #include <omp.h>
-#include <sys/mman.h>
 
-#include <cstdlib>
 #include <functional>
 #include <typeindex>
 #include <unordered_map>
 
 #include "backend/cpu/conv/choice.hpp"
 #include "backend/cpu/kernels.hpp"
+#include "backend/cpu/memory.hpp"
 #include "base/error.hpp"
-#include "base/text.hpp"
 #include "ops/concat.hpp"
 #include "ops/contract.hpp"
 #include "ops/conv.hpp"
@@ -126,20 +124,7 @@ class CpuBackend final : public Backend {
                       [&](const Call& slab) { return implementation_of(*slab.op).make(slab, 1); });
   }
 
-  Memory allocate(Index bytes) const override {
-    constexpr Index huge_page = Index{2} << 20;
-    const Index alignment = bytes >= huge_page ? huge_page : memory_alignment;
-    const Index size = round_up(std::max<Index>(bytes, 1), alignment);
-    auto* memory = static_cast<std::byte*>(std::aligned_alloc(alignment, size));
-    if (memory == nullptr) {
-      reject("cannot allocate {} on one rank. Use a smaller mini-batch, or split over more ranks.",
-             format_bytes(bytes));
-    }
-#ifdef MADV_HUGEPAGE
-    if (alignment == huge_page) madvise(memory, bytes / huge_page * huge_page, MADV_HUGEPAGE);
-#endif
-    return {memory, std::free};
-  }
+  Memory allocate(Index bytes) const override { return allocate_on_host(bytes); }
 
  private:
   const Implementation& implementation_of(const Op& op) const {

@@ -5,8 +5,7 @@
 
 #include <limits>
 
-#include <hwy/aligned_allocator.h>
-
+#include "backend/cpu/memory.hpp"
 #include "backend/cpu/parallel.hpp"
 #include "backend/cpu/simd/panels.hpp"
 #include "base/error.hpp"
@@ -18,65 +17,77 @@ namespace {
 // from the second.
 constexpr Index max_depth = 256;
 constexpr Index max_columns = 256;
-/// An `a` that is stored by columns is packed so many rows at a time, which makes for long reads.
-constexpr Index group_rows = 24 * tile_rows;
+/// An `a` that is stored by columns is packed too, up to so many rows at a time.
+constexpr Index max_rows = 176 * tile_rows;
 
 /// The size of the fewest equal blocks that are at most `limit`, in multiples of `unit`.
 Index block_size(Index extent, Index limit, Index unit) {
   return round_up(ceil_div(extent, ceil_div(extent, limit)), unit);
 }
 
-/// Multiplies all rows of `a` by a packed block of `b`. Only an `a` by columns needs packing too.
-void multiply_block(const Gemm& shape, const float* a, const float* b_panels, float* a_panels,
+/// Multiplies rows of `a`, whose tiles lie `a_pitch` apart, by a packed block of `b`.
+void multiply_block(const Gemm& shape, const float* a, Index a_pitch, const float* b_panels,
                     float* c) {
-  const PanelRoutines panels = panel_routines();
-  const auto multiply = product_routines().multiply;
-  const Index width = panels.width;
-  const Index a_pitch = panel_pitch(tile_rows, shape.k);
+  const ProductRoutines routines = product_routines();
+  const Index width = routines.width();
   const Index b_pitch = panel_pitch(width, shape.k);
-  const bool packs = shape.a.column != 1;
   Product product{.depth = shape.k,
-                  .a = packs ? MatrixStrides{1, tile_rows} : shape.a,
+                  .a = shape.a,
                   .b_row = width,
                   .c_row = shape.c.row,
                   .accumulate = shape.accumulate,
                   .steps = {0, b_pitch, width}};
   for (Index row = 0; row < shape.m; row += tile_rows) {
-    const float* rows = a + row * shape.a.row;
-    if (packs && row % group_rows == 0) {
-      panels.pack(rows, shape.a, std::min(group_rows, shape.m - row), shape.k, tile_rows, a_panels,
-                  a_pitch);
-    }
-    if (packs) rows = a_panels + row % group_rows / tile_rows * a_pitch;
     product.rows = std::min(tile_rows, shape.m - row);
     // Whole panels, and then what is left of one.
     for (Index column = 0; column < shape.n; column += product.columns * product.repeats) {
       product.columns = std::min(width, shape.n - column);
       product.repeats = (shape.n - column) / product.columns;
-      multiply(product, rows, b_panels + column / width * b_pitch, c + row * shape.c.row + column);
+      routines.multiply(product, a + row / tile_rows * a_pitch, b_panels + column / width * b_pitch,
+                        c + row * shape.c.row + column);
     }
   }
 }
 
 void multiply_on_one_thread(const Gemm& shape, const float* a, const float* b, float* c) {
   const PanelRoutines panels = panel_routines();
-  constexpr Index a_floats = group_rows / tile_rows * panel_pitch(tile_rows, max_depth);
-  thread_local const auto scratch =
-      hwy::AllocateAligned<float>(a_floats + max_columns * (max_depth + 16));
-  if (!scratch) throw std::bad_alloc();
-  float* const b_panels = scratch.get() + a_floats;
+  constexpr Index b_floats = max_columns * (max_depth + 16);
+  // Small pages would fall on the second-level cache's sets at random, and crowd some.
+  static_assert((b_floats + max_rows / tile_rows * panel_pitch(tile_rows, max_depth)) *
+                    sizeof(float) <=
+                huge_page);
+  thread_local const Memory scratch = allocate_on_host(huge_page);
+  auto* const b_panels = reinterpret_cast<float*>(scratch.get());
+  float* const a_panels = b_panels + b_floats;
 
   const Index block_depth = block_size(shape.k, max_depth, 1);
   const Index block_columns = block_size(shape.n, max_columns, panels.width);
+  // A part of `c` is finished before the next begins. It is some rows, if those of `a` have to be
+  // packed, and else some columns.
+  const bool packs = shape.a.column != 1;
+  const Index part_rows = packs ? block_size(shape.m, max_rows, tile_rows) : shape.m;
+  const Index part_columns = packs ? shape.n : block_columns;
+  const Index across = ceil_div(shape.n, part_columns);
+  const Index a_pitch = packs ? panel_pitch(tile_rows, block_depth) : tile_rows * shape.a.row;
   Gemm block = shape;
-  for (Index column = 0; column < shape.n; column += block_columns) {
-    block.n = std::min(block_columns, shape.n - column);
+  if (packs) block.a = {1, tile_rows};
+  for (Index part = 0; part < across * ceil_div(shape.m, part_rows); ++part) {
+    const Index row = part / across * part_rows;
+    const Index first = part % across * part_columns;
+    block.m = std::min(part_rows, shape.m - row);
     for (Index step = 0; step < shape.k; step += block_depth) {
       block.k = std::min(block_depth, shape.k - step);
       block.accumulate = shape.accumulate || step > 0;
-      panels.pack(b + step * shape.b.row + column * shape.b.column, shape.b.transposed(), block.n,
-                  block.k, panels.width, b_panels, panel_pitch(panels.width, block.k));
-      multiply_block(block, a + step * shape.a.column, b_panels, scratch.get(), c + column);
+      const float* rows = a + row * shape.a.row + step * shape.a.column;
+      if (packs) panels.pack(rows, shape.a, block.m, block.k, tile_rows, a_panels, a_pitch);
+      for (Index column = first; column < std::min(first + part_columns, shape.n);
+           column += block_columns) {
+        block.n = std::min(block_columns, shape.n - column);
+        panels.pack(b + step * shape.b.row + column * shape.b.column, shape.b.transposed(), block.n,
+                    block.k, panels.width, b_panels, panel_pitch(panels.width, block.k));
+        multiply_block(block, packs ? a_panels : rows, a_pitch, b_panels,
+                       c + row * shape.c.row + column);
+      }
     }
   }
 }
