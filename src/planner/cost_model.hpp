@@ -9,8 +9,8 @@ namespace tilewise {
 struct Machine {
   int threads = 1;
   /// For one thread.
-  double operations_per_second = 92e9;
-  double bytes_per_second = 18e9;
+  double operations_per_second = 99e9;
+  double bytes_per_second = 24e9;
   double seconds_per_kernel = 2e-6;
   double network_bytes_per_second = 3e9;
   double seconds_per_message = 3e-6;
