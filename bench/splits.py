@@ -12,7 +12,7 @@ import networks
 import unet3d
 from runs import MIB, folder_of, tilewise
 
-ROUNDS = 5
+ROUNDS = 2
 
 
 def auto(folder: Path) -> None:
