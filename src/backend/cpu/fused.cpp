@@ -18,7 +18,7 @@ namespace {
 /// A handful of blocks of this size fit in the first-level cache.
 constexpr Index block_bytes = 4096;
 /// Longer code takes blocks of half the size, which spreads its fetches more evenly.
-constexpr int short_code = 3;
+constexpr int short_code = 2;
 /// A result this large would leave the cache before it is read.
 constexpr Index streaming_bytes = Index{32} << 20;
 
@@ -111,8 +111,6 @@ template <class T> class FusedKernel final : public Kernel {
 
  private:
   static constexpr int none = -1;
-  /// Leaves room to overrun by a vector, and keeps blocks out of each other's cache sets.
-  static constexpr Index scratch_stride = block_bytes / sizeof(T) + 2 * max_lanes;
 
   /// One thread's iterations and working state. Tensors count the operands, then the results.
   struct alignas(memory_alignment) Share {
@@ -134,7 +132,7 @@ template <class T> class FusedKernel final : public Kernel {
 
   Index scratch_entries() const {
     const int temporaries = scratch_of_.empty() ? 0 : std::ranges::max(scratch_of_) + 1;
-    return (code_.first_instruction() + temporaries) * scratch_stride;
+    return (code_.first_instruction() + temporaries) * scratch_stride_;
   }
 
   bool is_reduced_along(const Loop& loop) const {
@@ -176,19 +174,18 @@ template <class T> class FusedKernel final : public Kernel {
     for (int i = 0; i < count_of(code_.constants); ++i) {
       repeat(static_cast<T>(code_.constants[i]), code_.operands + i, share, context);
     }
-    const Index block_entries = block_bytes / sizeof(T) / (count_of(loops_) > short_code ? 2 : 1);
     // Where it can, a block is a whole number of vectors.
     const Index row_group = max_lanes / std::gcd(columns, max_lanes);
-    const Index fitting = std::max<Index>(block_entries / columns, 1);
+    const Index fitting = std::max<Index>(block_entries_ / columns, 1);
     const Index block_rows = fitting >= row_group ? fitting / row_group * row_group : 1;
     for (Index trip = 0; trip < trip_count(share.outer); ++trip) {
       for (int tensor = 0; tensor < count_of(share.start); ++tensor) {
         share.offsets[tensor] = share.start[tensor] + offset_at(share.outer, tensor, trip);
       }
       for (Index row = 0; row < share.rows.extent; row += block_rows) {
-        for (Index column = 0; column < columns; column += block_entries) {
+        for (Index column = 0; column < columns; column += block_entries_) {
           run_block(share, context, {row, std::min(row + block_rows, share.rows.extent)},
-                    {column, std::min(column + block_entries, columns)});
+                    {column, std::min(column + block_entries_, columns)});
         }
       }
     }
@@ -201,7 +198,7 @@ template <class T> class FusedKernel final : public Kernel {
   }
 
   void repeat(T value, int target, Share& share, const Context& context) const {
-    T* vector = context.scratch + target * scratch_stride;
+    T* vector = context.scratch + target * scratch_stride_;
     std::fill_n(vector, max_lanes, value);
     share.registers[target] = {vector, 0};
   }
@@ -230,7 +227,7 @@ template <class T> class FusedKernel final : public Kernel {
         share.gathered[i] = {};
         repeat(*source, i, share, context);
       } else {
-        T* dense = context.scratch + i * scratch_stride;
+        T* dense = context.scratch + i * scratch_stride_;
         if (std::exchange(share.gathered[i], {source, count}) != std::pair(source, count)) {
           routines_.gather(source, block_of(i), dense);
         }
@@ -247,7 +244,7 @@ template <class T> class FusedKernel final : public Kernel {
       const int result = writes_directly_[i];
       T* target = result != none && is_direct(code_.operands + result)
                       ? context.at.template result<T>(result) + offset_of(code_.operands + result)
-                      : context.scratch + (first + scratch_of_[i]) * scratch_stride;
+                      : context.scratch + (first + scratch_of_[i]) * scratch_stride_;
       // Memory would idle while the later instructions work in cache, so each fetches the next
       // block of one tensor.
       while (fetched < count_of(share.start) && !is_direct(fetched)) ++fetched;
@@ -282,7 +279,7 @@ template <class T> class FusedKernel final : public Kernel {
   const T* dense_values(int source, Index count, const Share& share, const Context& context) const {
     const auto [data, mask] = share.registers[source];
     if (mask == 0) {
-      T* dense = context.scratch + source * scratch_stride;
+      T* dense = context.scratch + source * scratch_stride_;
       routines_.gather(dense, {1, count, 0, 0}, dense);
     }
     return static_cast<const T*>(data);
@@ -300,6 +297,10 @@ template <class T> class FusedKernel final : public Kernel {
 
   Fused::Code code_;
   std::vector<int> scratch_of_;
+  Index block_entries_ =
+      block_bytes / sizeof(T) / (count_of(code_.instructions) > short_code ? 2 : 1);
+  /// Leaves room to overrun by a vector, and keeps blocks out of each other's cache sets.
+  Index scratch_stride_ = block_entries_ + 2 * max_lanes;
   std::vector<FormulaLoop> loops_;
   /// For each register, true unless it is a result.
   std::vector<bool> is_argument_only_;
