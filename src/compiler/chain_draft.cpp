@@ -37,11 +37,7 @@ ChainDraft::ChainDraft(const Program& program, int first) : program_(program), f
     if (loop == Access::no_loop || count_of(link.cuts) == most_cuts) break;
     link.cuts.push_back(loop);
   }
-  cuts_ = count_of(link.cuts);
-  for (int tensor = 0; tensor < link.call.tensors(); ++tensor) {
-    cuts_ = sound_cuts(tensor);
-    uses_[tile(0, tensor).buffer].push_back({0, tensor});
-  }
+  admit_last_link();
 }
 
 bool ChainDraft::add_link() {
@@ -51,6 +47,15 @@ bool ChainDraft::add_link() {
   const Call& call = compute->call;
   links_.push_back({call, call.op->signature(call.types)});
   return true;
+}
+
+void ChainDraft::admit_last_link() {
+  const int last = count_of(links_) - 1;
+  cuts_ = count_of(links_[last].cuts);
+  for (int tensor = 0; tensor < links_[last].call.tensors(); ++tensor) {
+    cuts_ = sound_cuts(tensor);
+    uses_[tile(last, tensor).buffer].push_back({last, tensor});
+  }
 }
 
 bool ChainDraft::extend() {
@@ -63,11 +68,7 @@ bool ChainDraft::extend() {
       if (cuts.size() > link.cuts.size()) link.cuts = std::move(cuts);
     }
   }
-  cuts_ = count_of(link.cuts);
-  for (int tensor = 0; tensor < link.call.tensors(); ++tensor) {
-    cuts_ = sound_cuts(tensor);
-    uses_[tile(last, tensor).buffer].push_back({last, tensor});
-  }
+  admit_last_link();
   return cuts_ > 0;
 }
 

@@ -41,6 +41,8 @@ class ChainDraft {
   int sound_cuts(int tensor) const;
   /// Adds a link, and returns false if the step is no kernel.
   bool add_link();
+  /// Keeps those of its cuts that are sound, and notes its tensors.
+  void admit_last_link();
   bool is_scratch(int buffer, int cuts) const;
 
   const Program& program_;

@@ -4,6 +4,8 @@
 
 #include <fmt/ranges.h>
 
+#include "compiler/schedule.hpp"
+
 namespace tilewise {
 namespace {
 
@@ -27,11 +29,11 @@ void locate(LayerForecast& row, int origin, const SplitGraph& split) {
   }
 }
 
-std::vector<Movement> heaviest_movements(const SplitGraph& split, const Backend& backend,
-                                         const std::vector<int>& ranks) {
+std::vector<Movement> heaviest_movements(const SplitGraph& split, const std::vector<int>& ranks) {
   std::vector<Movement> most;
   for (const int rank : ranks) {
-    const std::vector<Movement> own = sketch(split, backend, rank).movements;
+    const std::vector<Movement> own =
+        schedule(split.graph, split.partition, split.formats, rank).movements;
     if (most.empty()) most = own;
     for (int i = 0; i < count_of(own); ++i) most[i].bytes = std::max(most[i].bytes, own[i].bytes);
   }
@@ -75,8 +77,7 @@ Forecast forecast(const Survey& survey, const Arrangement& arrangement) {
     result.layers.push_back(std::move(row));
   }
   for (const auto& [request, runs] : graphs_of({survey.main_request()}, arrangement.micro_batch)) {
-    for (Movement& movement :
-         heaviest_movements(survey.split_graph(arrangement, request), survey.backend, ranks)) {
+    for (Movement& movement : heaviest_movements(survey.split_graph(arrangement, request), ranks)) {
       movement.bytes *= runs;
       result.layers[movement.origin].movements.push_back(std::move(movement));
     }
