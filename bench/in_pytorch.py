@@ -1,4 +1,7 @@
-"""Trains a benchmark's network in PyTorch: in_pytorch.py NETWORK MODE THREADS REPORT."""
+"""Trains a benchmark's network in PyTorch.
+
+in_pytorch.py NETWORK MODE THREADS DEVICE PRECISION REPORT
+"""
 
 import json
 import sys
@@ -92,21 +95,26 @@ def schedule(net: Network) -> list[tuple[Layer, list[str], list[str]]]:
     return backwards[::-1]
 
 
-def train(net: Network, mode: str) -> list[dict[str, float]]:
-    tensors = {name: torch.from_numpy(array) for name, array in net.arrays().items()}
+def train(net: Network, mode: str, device: str, precision: str) -> list[dict[str, float]]:
+    """The mini-batch stays on the device."""
+    tensors = {name: torch.from_numpy(array).to(device) for name, array in net.arrays().items()}
+    on_gpu = device == "cuda"
+    puts_channels_last = mode == "channels_last" or (mode == "compile" and on_gpu)
     layouts = {4: torch.channels_last, 5: torch.channels_last_3d}
     for name, tensor in tensors.items():
-        if mode == "channels_last" and tensor.dim() in layouts:
+        if puts_channels_last and tensor.dim() in layouts:
             tensors[name] = tensor.contiguous(memory_format=layouts[tensor.dim()])
     weights = {
         layer.name: [torch.nn.Parameter(tensors[name]) for name in layer.weights]
         for layer in net.layers
     }
     learned = [tensor for some in weights.values() for tensor in some]
-    optimizer = torch.optim.SGD(learned, net.rate, MOMENTUM, fused=mode != "channels_last")
+    optimizer = torch.optim.SGD(learned, net.rate, MOMENTUM, fused=not puts_channels_last or None)
     for layer in net.layers:
         if layer.kind == "batch_normalization":
-            weights[layer.name] += [torch.zeros(layer.shape[0]), torch.ones(layer.shape[0])]
+            weights[layer.name] += [
+                torch.full(layer.shape[:1], start, device=device) for start in (0.0, 1.0)
+            ]
     order = schedule(net)
 
     def objective() -> Tensor:
@@ -119,21 +127,25 @@ def train(net: Network, mode: str) -> list[dict[str, float]]:
                 del values[name]
         return values[net.layers[-1].name]
 
-    forward = torch.compile(objective) if mode == "compile" else objective
+    tuning = "reduce-overhead" if on_gpu else None
+    forward = torch.compile(objective, mode=tuning) if mode == "compile" else objective
     steps = []
     for _ in range(net.steps):
         start = time.perf_counter()
         optimizer.zero_grad()
-        loss = forward()
+        with torch.autocast(device, torch.bfloat16, enabled=precision == "bf16"):
+            loss = forward()
         loss.backward()
         optimizer.step()
         steps.append({"objective": loss.item(), "seconds": time.perf_counter() - start})
     return steps
 
 
-def main(name: str, mode: str, threads: str, report: str) -> None:
+def main(name: str, mode: str, threads: str, device: str, precision: str, report: str) -> None:
     torch.set_num_threads(int(threads))
-    steps = train(networks.ALL[name](), mode)
+    torch.backends.cudnn.benchmark = True
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
+    steps = train(networks.ALL[name](), mode, "cuda" if device == "gpu" else "cpu", precision)
     Path(report).write_text(json.dumps({"version": torch.__version__, "steps": steps}))
 
 

@@ -1,5 +1,6 @@
 // Times single kernels on all cores, each in turns with a plain copy of as many bytes or with
-// multiply-adds in registers. Arguments pick among permute, stream and product.
+// multiply-adds in registers. Arguments pick among permute, stream and product. gpu-permute does
+// the first on a GPU, with TILEWISE_BENCH_MIB MiB in each tensor.
 #include <omp.h>
 
 #include <chrono>
@@ -10,8 +11,10 @@
 
 #include "backend/cpu/cpu_backend.hpp"
 #include "backend/cpu/parallel.hpp"
+#include "backend/gpu/gpu_backend.hpp"
 #include "base/error.hpp"
 #include "comm/in_process.hpp"
+#include "device/toolkit.hpp"
 #include "fma_peak.hpp"
 #include "ops/composite.hpp"
 #include "ops/contract.hpp"
@@ -39,6 +42,14 @@ std::array<double, 2> best_seconds(const std::array<Work, 2>& rivals) {
   return best;
 }
 
+/// Returns the first's share of the second's bandwidth, which is a plain copy's.
+double compare(std::string_view name, Index bytes, const std::array<Work, 2>& rivals) {
+  const auto [ours, plain] = best_seconds(rivals);
+  fmt::print("{:<60} {:6.1f} GB/s    {:3.0f}% of memcpy\n", name,
+             static_cast<double>(bytes) / ours / 1e9, 100 * plain / ours);
+  return plain / ours;
+}
+
 Value tensor(Graph& graph, const std::string& name, const Shape& shape) {
   return variable(graph, name, {DType::f32, shape}, 0.5);
 }
@@ -55,7 +66,7 @@ class Bench {
 
   /// Returns the share of `memcpy`'s bandwidth. The bytes are those of `y` and of what it reads.
   double bandwidth(std::string_view name, Value y) {
-    Runtime runtime(*backend_, self_);
+    Runtime runtime({backend_.get()}, self_);
     Plan plan = plan_for(runtime, y);
     const Index moved = runtime.variables.bytes() + entries(y.shape()) * size_of(y.dtype());
     const Memory source = backend_->allocate(moved / 2);
@@ -65,15 +76,12 @@ class Bench {
       const Interval part = even_piece(moved / 2, threads_, thread);
       std::memcpy(target.get() + part.begin, source.get() + part.begin, part.size());
     };
-    const auto [ours, plain] =
-        best_seconds({[&] { plan.run(nullptr); }, [&] { cpu::on_threads(threads_, copy); }});
-    fmt::print("{:<60} {:6.1f} GB/s    {:3.0f}% of memcpy\n", name,
-               static_cast<double>(moved) / ours / 1e9, 100 * plain / ours);
-    return plain / ours;
+    return compare(name, moved,
+                   {[&] { plan.run(nullptr); }, [&] { cpu::on_threads(threads_, copy); }});
   }
 
   void arithmetic(std::string_view name, Value y, double operations) {
-    Runtime runtime(*backend_, self_);
+    Runtime runtime({backend_.get()}, self_);
     Plan plan = plan_for(runtime, y);
     const double most = threads_ * run_multiply_adds();
     const auto [ours, peak] =
@@ -83,26 +91,30 @@ class Bench {
                operations / ours / 1e9, 100 * operations / ours / (most / peak), most / peak / 1e9);
   }
 
- private:
+  Communicator& self() const { return self_; }
+
   static Plan plan_for(Runtime& runtime, Value y) {
     y.graph().output(y);
     return {runtime, y.graph()};
   }
 
+ private:
   int threads_ = omp_get_max_threads();
   Communicator& self_;
   std::unique_ptr<Backend> backend_;
 };
 
-/// Five seeded shapes of about 64 MiB for each rank, each in a random order that is not its own.
-void permutations(Bench& bench) {
+/// Five seeded shapes of about so many entries for each rank, each in a random order that is not
+/// its own.
+void time_permutations(double size,
+                       const std::function<double(std::string_view, Value)>& bandwidth) {
   std::mt19937_64 dice(1);  // NOLINT(bugprone-random-generator-seed): runs must compare.
   std::vector<double> shares;
   for (int rank = 2; rank <= 6; ++rank) {
     for (int attempt = 0; attempt < 5; ++attempt) {
       Shape shape;
       for (int left = rank; left > 0; --left) {
-        const double even = std::pow(0x1p24 / static_cast<double>(entries(shape)), 1.0 / left);
+        const double even = std::pow(size / static_cast<double>(entries(shape)), 1.0 / left);
         const double skew = left == 1 || attempt == 0 ? 1 : std::exp2(dice() % 201 / 100.0 - 1);
         shape.push_back(std::lround(even * skew));
       }
@@ -110,13 +122,46 @@ void permutations(Bench& bench) {
       while (std::ranges::is_sorted(axes)) std::ranges::shuffle(axes, dice);
       Graph graph;
       shares.push_back(
-          bench.bandwidth(fmt::format("permute {} by {}", format_shape(shape), fmt::join(axes, "")),
-                          transpose(tensor(graph, "x", shape), axes)));
+          bandwidth(fmt::format("permute {} by {}", format_shape(shape), fmt::join(axes, "")),
+                    transpose(tensor(graph, "x", shape), axes)));
     }
   }
   std::ranges::sort(shares);
   fmt::print("permutes: least {:.0f}%, median {:.0f}%, most {:.0f}% of memcpy\n",
              100 * shares.front(), 100 * shares[shares.size() / 2], 100 * shares.back());
+}
+
+void permutations(Bench& bench) {
+  time_permutations(0x1p24, std::bind_front(&Bench::bandwidth, &bench));
+}
+
+void gpu_permutations(Bench& bench) {
+  Notices notices;
+  const auto driver = gpu::load_toolkit().open(0);
+  gpu::Compiler compiler(gpu::load_toolkit(), driver->card().architecture, gpu::default_cache(),
+                         notices);
+  const auto backend = gpu::make_backend({}, *driver, compiler, notices);
+  const auto host = make_cpu_backend(1);
+  const Gpu card{*driver, bench.self()};
+  // The default is ten times a large card's cache.
+  const char* mebibytes = std::getenv("TILEWISE_BENCH_MIB");
+  time_permutations((mebibytes == nullptr ? 512 : std::stod(mebibytes)) * 0x1p18,
+                    [&](std::string_view name, Value y) {
+                      y.graph().origins[0].device = Device::gpu;
+                      Runtime runtime({host.get(), backend.get()}, bench.self(), &card);
+                      Plan plan = Bench::plan_for(runtime, y);
+                      const Index bytes = runtime.variables.bytes();
+                      const Memory copies = backend->allocate(2 * round_up(bytes, 256));
+                      const auto ours = [&] {
+                        plan.run(nullptr);
+                        driver->finish();
+                      };
+                      return compare(name, 2 * bytes, {ours, [&] {
+                                                         driver->copy_now(
+                                                             copies.get() + round_up(bytes, 256),
+                                                             copies.get(), bytes);
+                                                       }});
+                    });
 }
 
 void streams(Bench& bench) {
@@ -177,18 +222,27 @@ void products(Bench& bench) {
 
 int main(int argc, char** argv) {
   using namespace tilewise;
-  const std::map<std::string, void (*)(Bench&)> jobs = {
-      {"permute", permutations}, {"product", products}, {"stream", streams}};
+  const std::map<std::string, void (*)(Bench&)> jobs = {{"permute", permutations},
+                                                        {"gpu-permute", gpu_permutations},
+                                                        {"product", products},
+                                                        {"stream", streams}};
   std::vector<std::string> names(argv + 1, argv + argc);
   if (names.empty()) names = {"permute", "stream", "product"};
   for (const std::string& name : names) {
     if (!jobs.contains(name)) {
-      fmt::print(stderr, "error: there is no job '{}'. Use permute, stream or product.\n", name);
+      fmt::print(stderr,
+                 "error: there is no job '{}'. Use permute, stream, product or gpu-permute.\n",
+                 name);
       return 2;
     }
   }
-  run_in_process(1, [&](Communicator& self) {
-    Bench bench(self);
-    for (const std::string& name : names) jobs.at(name)(bench);
-  });
+  try {
+    run_in_process(1, [&](Communicator& self) {
+      Bench bench(self);
+      for (const std::string& name : names) jobs.at(name)(bench);
+    });
+  } catch (const InputError& error) {
+    fmt::print(stderr, "error: {}\n", error.what());
+    return 2;
+  }
 }

@@ -32,6 +32,13 @@ class Outcome:
     def objectives(self) -> list[float]:
         return [step["objective"] for step in self.report["steps"]]
 
+    def follows(self, other: "Outcome", rounding: float = 1e-5) -> bool:
+        """The first steps' objectives agree to a small part of how far the other's fall."""
+        expected = other.objectives[:4]
+        tolerance = 0.03 * abs(expected[0] - expected[-1]) + rounding * abs(expected[0])
+        pairs = zip(self.objectives, expected, strict=False)
+        return all(a is not None and abs(a - b) <= tolerance for a, b in pairs)
+
 
 # A child starts with its parent's peak memory, so a small process stands between.
 WATCH = """import os, subprocess, sys, time
@@ -73,7 +80,7 @@ def pytorch(name: str, mode: str, threads: int, saves_memory: bool = False) -> O
     environment = {"PATH": f"{python.parent}:{os.environ['PATH']}", "OMP_PROC_BIND": "true"}
     if not saves_memory:
         environment |= {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 36)}
-    line = [str(python), "-B", "in_pytorch.py", name, mode, str(threads), ""]
+    line = [str(python), "-B", "in_pytorch.py", name, mode, str(threads), "cpu", "fp32", ""]
     return measure(line, Path(__file__).parent, environment)
 
 

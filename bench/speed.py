@@ -28,11 +28,8 @@ def best_of_rounds(
 
 
 def require_same_training(ours: Outcome, theirs: Outcome) -> None:
-    """The first steps' objectives must agree to a small part of how far they fall."""
-    expected = theirs.objectives[:4]
-    tolerance = 0.03 * abs(expected[0] - expected[-1]) + 1e-5 * abs(expected[0])
-    if any(not abs(a - b) <= tolerance for a, b in zip(ours.objectives, expected, strict=False)):
-        sys.exit(f"the objectives {ours.objectives[:4]} differ from PyTorch's, {expected}")
+    if not ours.follows(theirs):
+        sys.exit(f"the objectives {ours.objectives[:4]} are not PyTorch's, {theirs.objectives[:4]}")
 
 
 def speed_up(name: str, folder: Path) -> float:

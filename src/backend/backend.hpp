@@ -25,6 +25,16 @@ struct Formats {
   bool is_dense(int tensor) const { return std::ranges::count(dense, tensor) > 0; }
 };
 
+/// What a back end chooses a node's formats by.
+struct FormatQuery {
+  const Op& op;
+  const NodeTypes& types;
+  /// The orders that the operands have now.
+  const std::vector<AxisOrder>& operands;
+  /// The order that the first result's readers would like, or empty.
+  const AxisOrder& liked;
+};
+
 /// Where the first entry of each of a call's boxes is.
 struct Addresses {
   std::vector<std::byte*> operands;
@@ -37,7 +47,8 @@ struct Addresses {
   template <class T> T* result(int i = 0) const { return reinterpret_cast<T*>(results[i]); }
 };
 
-/// A call, ready to run again and again. It writes every entry of its results.
+/// A call, ready to run again and again. It writes every entry of its results. On a GPU, `run` only
+/// starts the work.
 class Kernel {
  public:
   Kernel() = default;
@@ -47,15 +58,12 @@ class Kernel {
 
   virtual Index workspace_bytes() const { return 0; }
   virtual void run(const Addresses& at) = 0;
-  /// For a chain: the seconds that one thread spent in each link in the last run.
+  /// For a chain: numbers in proportion to the time of each link in the last run.
   virtual std::span<const double> link_seconds() const { return {}; }
 };
 
-/// Memory on a back end's device.
-using Memory = std::shared_ptr<std::byte>;
-
-/// What decides whether a chain pays. Sizes are for each thread, and costs are in operations of a
-/// matrix product.
+/// What decides whether a chain pays. Sizes are for each thread, which on a GPU is a block, and
+/// costs are in operations of a matrix product.
 struct Caches {
   int threads = 1;
   Index near_bytes = Index{512} << 10;
@@ -65,6 +73,7 @@ struct Caches {
   /// To call a kernel, and to wait for all threads.
   double call_cost = 2e4;
   double barrier_cost = 2e5;
+  Index most_slabs = 4096;
 };
 
 /// A kind of device.
@@ -75,20 +84,22 @@ class Backend {
   Backend& operator=(const Backend&) = delete;
   virtual ~Backend() = default;
 
-  /// `operands` are the orders that the operands have now. `liked` is the order that the first
-  /// result's readers would like, or empty.
-  virtual Formats formats(const Op& op, const NodeTypes& types,
-                          const std::vector<AxisOrder>& operands, const AxisOrder& liked) const = 0;
+  virtual Formats formats(const FormatQuery& query) const = 0;
   virtual std::unique_ptr<Kernel> compile(const Call& call) const = 0;
   /// How long a call's arithmetic takes, in operations of a matrix product.
   virtual double work(const Call& call) const = 0;
 
   virtual Caches caches() const = 0;
-  /// True if a slab of a call can be a link of a chain.
-  virtual bool can_link(const Call& slab) const = 0;
+  virtual bool can_run(const Chain& chain) const = 0;
   virtual std::unique_ptr<Kernel> compile(const Chain& chain) const = 0;
+
+  /// Does what is left before some of its kernels can run. That may be slow, and need the device.
+  virtual void load(std::span<Kernel* const> /*kernels*/) const {}
 
   virtual Memory allocate(Index bytes) const = 0;
 };
+
+/// One is needed for each device that a graph names.
+using Backends = PerDevice<const Backend*>;
 
 }  // namespace tilewise

@@ -2,11 +2,12 @@
 
 #include <memory>
 
+#include "base/device.hpp"
 #include "ir/op.hpp"
 
 namespace tilewise {
 
-/// One rank's share of a node. No result's box is empty.
+/// One rank's share of a node. No result's box is empty. Floats may be stored in a narrow type.
 struct Call {
   std::shared_ptr<const Op> op;
   /// Of the whole tensors.
@@ -15,6 +16,9 @@ struct Call {
   std::vector<Layout> results;
   /// The iterations of the signature's loops that this rank runs.
   Box loops;
+  Device device = Device::cpu;
+  /// For each tensor, how many bytes past an aligned address it starts. Empty means none.
+  std::vector<Index> offsets;
 
   /// Tensors count the operands, then the results.
   int tensors() const { return count_of(operands) + count_of(results); }
@@ -26,5 +30,14 @@ struct Call {
     return writes(tensor) ? results[tensor - count_of(operands)] : operands[tensor];
   }
 };
+
+template <class Kind> const Kind& op_of(const Call& call) {
+  return dynamic_cast<const Kind&>(*call.op);
+}
+
+/// What the signature counts for this rank's iterations.
+inline double textbook_work(const Call& call) {
+  return call.op->signature(call.types).work * static_cast<double>(volume(call.loops));
+}
 
 }  // namespace tilewise

@@ -6,7 +6,8 @@ namespace tilewise {
 
 /// Calls that run slab by slab: one thread takes a slab through all of them, so what one writes is
 /// still in cache for the next. Slabs are the even pieces of a few loops, and do not depend on each
-/// other.
+/// other. A chain without cuts is a batch: its links do not depend on each other, and run side by
+/// side.
 struct Chain {
   /// Where a link finds one of its tensors.
   struct Place {
@@ -41,6 +42,8 @@ struct Chain {
 
   /// A link's call for one slab. Tensors that are not `stored` are dense.
   Call slab(const Link& link, const Position& at) const;
+
+  bool is_batch() const { return pieces.empty(); }
 
   /// For each cut, from the outermost in.
   Shape pieces;

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <algorithm>
+#include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "base/error.hpp"
@@ -24,10 +26,14 @@ class Notices {
     std::string text = fmt::format(format, std::forward<Args>(args)...);
     if (std::ranges::count(lines_, text) == 0) lines_.push_back(std::move(text));
   }
-  const std::vector<std::string>& lines() const { return lines_; }
+  /// Those that have been added since the last call.
+  std::span<const std::string> take_new() {
+    return std::span(lines_).subspan(std::exchange(taken_, lines_.size()));
+  }
 
  private:
   std::vector<std::string> lines_;
+  std::size_t taken_ = 0;
 };
 
 }  // namespace tilewise

@@ -13,6 +13,8 @@ constexpr Index program_bytes = Index{72} << 20;
 constexpr Index operation_bytes = Index{5} << 10;
 /// Stacks, and the matrix product's packing space.
 constexpr Index thread_bytes = Index{2} << 20;
+/// A guess at what CUDA and its libraries take of a GPU's memory.
+constexpr Index gpu_library_bytes = Index{3} << 29;
 constexpr Index trace_bytes = Index{128} << 20;
 
 }  // namespace
@@ -25,7 +27,12 @@ Placement placement_of(const Options& options, int job_ranks) {
   }
   Placement placement{.ranks = job_ranks,
                       .subgrids = options.subgrids,
-                      .shards_all_weights = options.shards_weights};
+                      .shards_all_weights = options.shards_weights,
+                      .device = options.device,
+                      .default_device = options.default_device.value_or(Device::cpu)};
+  if (options.precision) placement.storage = DType::f32;
+  if (options.precision == "fp16") placement.storage = DType::f16;
+  if (options.precision == "bf16") placement.storage = DType::bf16;
   if (options.split && options.split != "auto") placement.split = parse_split(*options.split);
   const bool only_plans = options.command == "plan";
   if (only_plans) placement.ranks = options.ranks.value_or(placement.default_mesh().ranks());
@@ -62,12 +69,13 @@ Brief brief_of(const Options& options, const Job& job, int threads, Notices& not
         note(choice_of(spec).name);
     });
   }
+  const Index on_host = program_bytes + job.model.operations() * operation_bytes +
+                        threads * thread_bytes + (options.trace ? trace_bytes : 0) +
+                        job.data.held_bytes + static_cast<Index>(experiment.root.SpaceUsedLong());
   return {.chooses_split =
               options.split ? options.split == "auto" : options.memory_limit && !has_strategies,
           .memory_limit = options.memory_limit,
-          .overhead = program_bytes + job.model.operations() * operation_bytes +
-                      threads * thread_bytes + (options.trace ? trace_bytes : 0) +
-                      job.data.held_bytes + static_cast<Index>(experiment.root.SpaceUsedLong())};
+          .overhead = job.model.uses(Device::gpu) ? gpu_library_bytes : on_host};
 }
 
 }  // namespace tilewise

@@ -125,15 +125,46 @@ void add_splitting(CLI::App& app, Options& options) {
       ->check(CLI::Range(1, max_ranks).description(""));
 }
 
+void add_devices(CLI::App& app, Options& options) {
+  app.option_defaults()->group("Devices");
+  const auto add_device = [&](const char* flag, std::optional<Device>& device, const char* help) {
+    const auto set = [&](const std::string& name) {
+      device = name == "gpu" ? Device::gpu : Device::cpu;
+    };
+    return app.add_option_function<std::string>(flag, set, help)
+        ->check(CLI::IsMember({"cpu", "gpu"}));
+  };
+  add_device("--default-device", options.default_device, "For layers that name none. Default: cpu")
+      ->excludes(add_device("--device", options.device, "Replaces every device in the file"));
+  const auto disable_cuda = [&] {
+    if (options.device == Device::gpu || options.default_device == Device::gpu)
+      reject("--disable_cuda contradicts the flag that asks for a GPU. Keep one of them.");
+    options.device = Device::cpu;
+  };
+  app.add_flag_callback("--disable_cuda", disable_cuda)->group(hidden);
+  app.add_option("--precision", options.precision,
+                 "Of products, and of stored activations. Weights and sums stay in float")
+      ->check(CLI::IsMember({"fp32", "tf32", "bf16", "fp16"}));
+  app.add_option("--gpu-messages", options.gpu_messages, "Default: nccl wherever it can work")
+      ->check(CLI::IsMember({"nccl", "mpi"}));
+  app.add_flag("--no-gpu-graphs", options.no_gpu_graphs,
+               "Launch each kernel, and replay no CUDA graph");
+  const auto set_architectures = [&](const std::string& list) {
+    for (const std::string& name : CLI::detail::split(list, ',')) {
+      const Index number = name.starts_with("sm_") ? parse_integer(name.substr(3)).value_or(0) : 0;
+      if (number < 1 || number > 9999)
+        reject("cannot read --compile-for={}. Write a list such as sm_80,sm_90.", list);
+      options.architectures.push_back(static_cast<int>(number));
+    }
+  };
+  app.add_option_function<std::string>(
+         "--compile-for", set_architectures,
+         "For plan: compile the GPU's kernels into the cache, as in sm_80,sm_90")
+      ->type_name("LIST");
+}
+
 void add_running(CLI::App& app, Options& options) {
   app.option_defaults()->group("Running");
-  const auto set_device = [&](const std::string& device) {
-    if (device == "gpu") refuse("--device=gpu", "Use --device=cpu.");
-    options.all_on_cpu = true;
-  };
-  app.add_option_function<std::string>("--device", set_device, "Replaces every device in the file")
-      ->check(CLI::IsMember({"cpu", "gpu"}));
-  app.add_flag("--disable_cuda", options.all_on_cpu)->group(hidden);
   app.add_option("--threads,--omp_num_threads", options.threads,
                  "Per rank. Default: its share of its cores")
       ->check(CLI::Range(1, max_threads));
@@ -181,10 +212,13 @@ void check_flags_of_command(const Options& options, const CLI::App& app, Notices
            *options.ranks);
   }
   const std::map<std::string, Names> idle = {
-      {"train", {"--dot"}},
-      {"plan", {"--write-experiment", "--trace", "--profile", "--poison"}},
+      {"train", {"--dot", "--compile-for"}},
+      {"plan",
+       {"--write-experiment", "--trace", "--profile", "--poison", "--gpu-messages",
+        "--no-gpu-graphs"}},
       {"describe",
-       {"--report", "--trace", "--profile", "--dot", "--memory-limit", "--exact-convolution"}}};
+       {"--report", "--trace", "--profile", "--dot", "--memory-limit", "--exact-convolution",
+        "--gpu-messages", "--no-gpu-graphs", "--compile-for"}}};
   for (const std::string& flag : idle.at(options.command)) {
     if (app.count(flag) > 0) notices.add("{} has no effect on {}", flag, options.command);
   }
@@ -225,6 +259,7 @@ Options parse_options(std::vector<std::string> arguments, Notices& notices) {
         ->type_name("FILE");
   }
   add_splitting(app, options);
+  add_devices(app, options);
   add_running(app, options);
   add_output(app, options);
   add_overrides(app, options.overrides);

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/context.hpp"
+#include "base/device.hpp"
 #include "base/shape.hpp"
 #include "train/console.hpp"
 
@@ -45,7 +46,15 @@ struct Options {
   int subgrids = 0;
   bool shards_weights = false;
   std::optional<Index> memory_limit;
-  bool all_on_cpu = false;
+  std::optional<Device> device;
+  std::optional<Device> default_device;
+  /// "fp32", "tf32", "bf16" or "fp16".
+  std::optional<std::string> precision;
+  /// "nccl" or "mpi".
+  std::optional<std::string> gpu_messages;
+  bool no_gpu_graphs = false;
+  /// For `plan` to compile the GPU's kernels for, as in 90 for sm_90.
+  std::vector<int> architectures;
   std::optional<int> threads;
   std::optional<int> procs_per_trainer;
   Index gradient_check_limit = std::numeric_limits<Index>::max();

@@ -4,12 +4,18 @@
 
 namespace tilewise {
 
+namespace {
+
+/// A GPU reads whole segments of this size, and its libraries want workspaces to start on one.
+constexpr Index gpu_alignment = 256;
+
 // Largest first, each at the lowest address that is free for all of its lifetime.
-void plan_arena(Program& program) {
-  program.arena_bytes = 0;
+Index place_buffers(Program& program, Device device) {
+  const Index alignment = device == Device::gpu ? gpu_alignment : memory_alignment;
+  Index bytes = 0;
   std::vector<Buffer*> waiting;
   for (Buffer& buffer : program.buffers) {
-    if (!buffer.variable && buffer.bytes > 0 && !buffer.lifetime.empty())
+    if (buffer.device == device && !buffer.variable && buffer.bytes > 0 && !buffer.lifetime.empty())
       waiting.push_back(&buffer);
   }
   std::ranges::stable_sort(waiting, std::greater<>(), &Buffer::bytes);
@@ -28,11 +34,17 @@ void plan_arena(Program& program) {
     }
     buffer->arena_offset = offset;
     const auto start = [](const Placed& placed) { return placed.addresses.begin; };
-    by_address.insert(
-        std::ranges::upper_bound(by_address, offset, {}, start),
-        {{offset, round_up(offset + buffer->bytes, memory_alignment)}, buffer->lifetime});
-    program.arena_bytes = std::max(program.arena_bytes, offset + buffer->bytes);
+    by_address.insert(std::ranges::upper_bound(by_address, offset, {}, start),
+                      {{offset, round_up(offset + buffer->bytes, alignment)}, buffer->lifetime});
+    bytes = std::max(bytes, offset + buffer->bytes);
   }
+  return bytes;
+}
+
+}  // namespace
+
+void plan_arena(Program& program) {
+  for (const Device device : all_devices) program.arenas[device] = place_buffers(program, device);
 }
 
 }  // namespace tilewise

@@ -4,7 +4,7 @@
 
 namespace tilewise {
 
-/// Places the buffers so that those alive at the same time do not overlap, and sets `arena_bytes`.
+/// Places the buffers so that those alive at the same time do not overlap, and sets `arenas`.
 void plan_arena(Program& program);
 
 }  // namespace tilewise

@@ -6,7 +6,7 @@ namespace tilewise {
 namespace {
 
 /// What the members of a bucket have in common. The last is their node, if they cannot wait.
-using Kind = std::tuple<Mesh, std::array<bool, mesh_rank>, DType, Reduction, int>;
+using Kind = std::tuple<Mesh, std::array<bool, mesh_rank>, DType, Device, Reduction, int>;
 
 struct OpenBucket {
   int number;
@@ -43,7 +43,11 @@ Buckets fill_buckets(const Graph& graph, const Partition& partition) {
       const Distribution& computed = tiling.results[i];
       if (!computed.is_partial() || !computed.has_boxes_of(partition.owned[value])) continue;
       const DType dtype = graph.type(value).dtype;
-      const Kind kind{computed.split.mesh, computed.partial, dtype, tiling.signature.reduction(i),
+      const Kind kind{computed.split.mesh,
+                      computed.partial,
+                      dtype,
+                      graph.device(graph.nodes[n]),
+                      tiling.signature.reduction(i),
                       buckets.can_wait[value] ? -1 : n};
       const auto [entry, is_new] =
           open.try_emplace(kind, count_of(buckets.members), 0, readers[value]);

@@ -43,8 +43,9 @@ ChainDraft::ChainDraft(const Program& program, int first) : program_(program), f
 bool ChainDraft::add_link() {
   if (steps().end == std::ssize(program_.steps)) return false;
   const auto* compute = std::get_if<steps::Compute>(&program_.steps[steps().end].action);
-  if (compute == nullptr) return false;
+  if (compute == nullptr || compute->chain) return false;
   const Call& call = compute->call;
+  if (!links_.empty() && call.device != links_[0].call.device) return false;
   links_.push_back({call, call.op->signature(call.types)});
   return true;
 }

@@ -39,7 +39,7 @@ class ChainDraft {
   Axes cuts_like(Use earlier, int tensor) const;
   /// How many cuts suit a tensor of the last link, and keep its slabs clear of all others.
   int sound_cuts(int tensor) const;
-  /// Adds a link, and returns false if the step is no kernel.
+  /// Adds a link, and returns false if the step is no single kernel on the same device.
   bool add_link();
   /// Keeps those of its cuts that are sound, and notes its tensors.
   void admit_last_link();

@@ -12,7 +12,6 @@ namespace {
 using Kind = Chain::Place::Kind;
 
 constexpr Index most_links = 12;
-constexpr Index most_slabs = 4096;
 /// Each slab size that is tried is at least this many times smaller than the one before.
 constexpr double size_ratio = 1.9;
 /// A slab lays out afresh each operand that the cuts miss, such as a filter, and a combined result
@@ -107,14 +106,14 @@ class ChainFinder {
       for (Index count = 2; count <= finest[cuts - 1]; ++count) {
         chain.pieces.back() = count;
         const Index slabs = entries(chain.pieces);
-        if (slabs > most_slabs) return;
+        if (slabs > caches_.most_slabs) return;
         if (finest[cuts - 1] % count != 0 || static_cast<double>(slabs) < size_ratio * tried)
           continue;
         tried = static_cast<double>(slabs);
         const auto [time, footprint] = time_of(draft, chain);
         const double saving =
             at_any_cost_ ? static_cast<double>(draft.steps().size() * cuts) : apart - time;
-        if (saving > (best ? best->saving : 0) && can_run(chain))
+        if (saving > (best ? best->saving : 0) && backend_.can_run(chain))
           best = {chain, step, draft.steps(), saving};
         if (!at_any_cost_ && 2 * footprint < caches_.near_bytes &&
             slabs >= Index{4} * caches_.threads)
@@ -162,16 +161,6 @@ class ChainFinder {
     return {time * static_cast<double>(ceil_div(slabs, caches_.threads)) + barrier(), footprint};
   }
 
-  /// Slabs differ only at the ends.
-  bool can_run(const Chain& chain) const {
-    Position last = chain.pieces;
-    for (Index& piece : last) --piece;
-    return std::ranges::all_of(chain.links, [&](const Chain::Link& link) {
-      return backend_.can_link(chain.slab(link, Position(last.size(), 0))) &&
-             backend_.can_link(chain.slab(link, last));
-    });
-  }
-
   const Program& program_;
   const Backend& backend_;
   Caches caches_;
@@ -180,8 +169,7 @@ class ChainFinder {
 
 }  // namespace
 
-void form_chains(Program& program, const Backend& backend, Chaining which) {
-  const ChainFinder finder(program, backend, which == Chaining::at_any_cost);
+void form_chains(Program& program, const Backends& backends, Chaining which) {
   const int count = count_of(program.steps);
   // From the end: the most that can be saved from each step on, and the chain that begins it.
   std::vector<double> savings(count + 1, 0);
@@ -189,6 +177,8 @@ void form_chains(Program& program, const Backend& backend, Chaining which) {
   for (int first = count - 1; first >= 0; --first) {
     savings[first] = savings[first + 1];
     if (which == Chaining::from_expansions && !is_expansion(program.steps[first])) continue;
+    const ChainFinder finder(program, *backends[program.device(program.steps[first])],
+                             which == Chaining::at_any_cost);
     std::optional<Candidate> found = finder.best_from(first);
     if (!found || found->saving + savings[found->steps.end] <= savings[first]) continue;
     savings[first] = found->saving + savings[found->steps.end];

@@ -16,6 +16,6 @@ enum class Chaining : std::uint8_t {
 /// Joins consecutive kernels into chains, wherever a cost model expects that to save time. So
 /// biases, activations, statistics and updates run on slabs that their neighbours have just had in
 /// cache, and attention's scores exist only a block at a time. It needs the buffers' lifetimes.
-void form_chains(Program& program, const Backend& backend, Chaining which);
+void form_chains(Program& program, const Backends& backends, Chaining which);
 
 }  // namespace tilewise

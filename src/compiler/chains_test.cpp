@@ -102,7 +102,7 @@ TEST_CASE("long attention never holds its scores") {
   Graph graph;
   output_with_gradients(attention(batch(graph, "q", {2, 4, 4096, 16})));
   const Index one_head = Index{4096} * 4096 * size_of(DType::f32);
-  CHECK(program_of(graph).arena_bytes < one_head);
+  CHECK(program_of(graph).arena_bytes() < one_head);
 }
 
 TEST_CASE("expansions that move among other steps still match the reference") {
@@ -118,7 +118,7 @@ TEST_CASE("a large weight gradient that need not travel is never stored") {
   Network net;
   net.add({net.input({4096})}, "fully_connected { num_neurons: 4096 }");
   const Index matrix = Index{4096} * 4096 * size_of(DType::f32);
-  CHECK(program_of(net.training_step(16, {})).arena_bytes < matrix / 4);
+  CHECK(program_of(net.training_step(16, {})).arena_bytes() < matrix / 4);
 }
 
 TEST_CASE("heads are split and joined without a copy") {

@@ -1,6 +1,7 @@
 #include "compiler/compile.hpp"
 
 #include "compiler/arena.hpp"
+#include "compiler/batches.hpp"
 #include "compiler/expansions.hpp"
 #include "compiler/features.hpp"
 #include "compiler/fuse.hpp"
@@ -19,23 +20,27 @@ void optimize(Graph& graph) {
   for (const auto pass : {simplify, trace_features, fuse, sink_views}) pass(graph);
 }
 
-Program steps_of(const SplitGraph& split, const Backend& backend, int rank) {
+Program steps_of(const SplitGraph& split, const Backends& backends, int rank) {
   Program program = schedule(split.graph, split.partition, split.formats, rank);
   gather_expansions(program);
+  if (backends.gpu != nullptr) feed_gpu_first(program);
   reuse_buffers(program);
-  form_chains(program, backend, split.chaining);
+  if (backends.gpu != nullptr) form_batches(program, backends);
+  form_chains(program, backends, split.chaining);
   return program;
 }
 
-void build_kernels(Program& program, const Backend& backend) {
+void build_kernels(Program& program, const Backends& backends) {
   for (Index i = 0; i < std::ssize(program.steps); ++i) {
     auto* compute = std::get_if<steps::Compute>(&program.steps[i].action);
     if (compute == nullptr) continue;
+    const Backend& backend = *backends[compute->call.device];
     compute->kernel =
         compute->chain ? backend.compile(*compute->chain) : backend.compile(compute->call);
     compute->workspace = count_of(program.buffers);
-    program.buffers.push_back(
-        {.bytes = compute->kernel->workspace_bytes(), .lifetime = {i, i + 1}});
+    program.buffers.push_back({.bytes = compute->kernel->workspace_bytes(),
+                               .device = compute->call.device,
+                               .lifetime = {i, i + 1}});
   }
 }
 
@@ -46,7 +51,7 @@ Homes homes_for(Graph graph) {
   return choose_homes(graph);
 }
 
-SplitGraph prepare(Graph graph, const Backend& backend, const CompileOptions& options) {
+SplitGraph prepare(Graph graph, const Backends& backends, const CompileOptions& options) {
   verify(graph);
   optimize(graph);
   const Homes homes = options.homes ? *options.homes : choose_homes(graph);
@@ -57,36 +62,38 @@ SplitGraph prepare(Graph graph, const Backend& backend, const CompileOptions& op
   }
   verify(graph);
   Partition tilings = partition(graph, homes);
-  FormatPlan formats = choose_formats(graph, backend);
+  FormatPlan formats = choose_formats(graph, tilings, backends);
   return {std::move(graph), std::move(tilings), std::move(formats), options.chaining};
 }
 
-Program compile(const SplitGraph& split, const Backend& backend, int rank) {
-  Program program = steps_of(split, backend, rank);
-  add_kernels(program, backend);
+Program compile(const SplitGraph& split, const Backends& backends, int rank) {
+  Program program = steps_of(split, backends, rank);
+  add_kernels(program, backends);
   return program;
 }
 
-Program sketch(const SplitGraph& split, const Backend& backend, int rank) {
-  Program program = steps_of(split, backend, rank);
+Program sketch(const SplitGraph& split, const Backends& backends, int rank) {
+  Program program = steps_of(split, backends, rank);
   plan_arena(program);
   return program;
 }
 
-void add_kernels(Program& program, const Backend& backend) {
-  build_kernels(program, backend);
+void add_kernels(Program& program, const Backends& backends) {
+  build_kernels(program, backends);
   plan_arena(program);
 }
 
 void Footprint::add(const Program& program) {
-  arena_bytes_ = std::max(arena_bytes_, program.arena_bytes);
+  for (const Device device : all_devices)
+    arenas_[device] = std::max(arenas_[device], program.arenas[device]);
+  inbox_bytes_ = std::max(inbox_bytes_, program.inbox_bytes());
   for (const Buffer& buffer : program.buffers) {
     if (buffer.variable) add_variable(buffer.variable->name, buffer.bytes);
   }
 }
 
 Index Footprint::bytes() const {
-  Index total = arena_bytes_;
+  Index total = arena_bytes() + inbox_bytes_;
   for (const auto& [name, size] : variables_) total += size;
   return total;
 }

@@ -26,28 +26,29 @@ struct SplitGraph {
 /// The homes that `prepare` would choose.
 Homes homes_for(Graph graph);
 
-SplitGraph prepare(Graph graph, const Backend& backend, const CompileOptions& options = {});
+SplitGraph prepare(Graph graph, const Backends& backends, const CompileOptions& options = {});
 
 /// One rank's program, with its kernels built and its memory planned. It does not communicate, so
 /// one process can compile for any rank.
-Program compile(const SplitGraph& split, const Backend& backend, int rank);
+Program compile(const SplitGraph& split, const Backends& backends, int rank);
 
 /// The same without kernels or their workspaces, which is much quicker.
-Program sketch(const SplitGraph& split, const Backend& backend, int rank);
+Program sketch(const SplitGraph& split, const Backends& backends, int rank);
 /// Turns a sketch into the same program that `compile` gives.
-void add_kernels(Program& program, const Backend& backend);
+void add_kernels(Program& program, const Backends& backends);
 
-/// What some programs of one rank need together: the largest arena, and each variable once.
+/// What some programs of one rank need together: the largest arenas, and each variable once.
 class Footprint {
  public:
   void add(const Program& program);
   void add_variable(const std::string& name, Index bytes) { variables_[name] = bytes; }
 
-  Index arena_bytes() const { return arena_bytes_; }
+  Index arena_bytes() const { return arenas_.cpu + arenas_.gpu; }
   Index bytes() const;
 
  private:
-  Index arena_bytes_ = 0;
+  PerDevice<Index> arenas_;
+  Index inbox_bytes_ = 0;
   std::map<std::string, Index> variables_;
 };
 

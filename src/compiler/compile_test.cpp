@@ -145,7 +145,7 @@ TEST_CASE("the arena reuses dead memory and keeps live buffers apart") {
     });
   }
   CHECK(clashes == 0);
-  CHECK(program.arena_bytes < total * 2 / 3);
+  CHECK(program.arena_bytes() < total * 2 / 3);
 }
 
 }  // namespace

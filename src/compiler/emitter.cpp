@@ -6,24 +6,24 @@
 namespace tilewise {
 namespace {
 
-Type type_of(const Tile& tile) { return {tile.layout.dtype, tile.layout.shape()}; }
+Type type_of(const Tile& tile) { return {widened(tile.layout.dtype), tile.layout.shape()}; }
 bool is_empty(const Tile& tile) { return volume(tile.layout.box) == 0; }
 
 }  // namespace
 
-Tile Emitter::allocate(DType dtype, const Box& box, const AxisOrder& order) {
-  const Layout layout = Layout::dense(dtype, box, order);
-  program_.buffers.push_back({layout.bytes()});
+Tile Emitter::allocate(Medium medium, const Box& box, const AxisOrder& order) {
+  const Layout layout = Layout::dense(medium.dtype, box, order);
+  program_.buffers.push_back({layout.bytes(), medium.device});
   return {count_of(program_.buffers) - 1, 0, layout};
 }
 
-std::vector<Tile> Emitter::allocate_together(DType dtype, const std::vector<Box>& boxes,
+std::vector<Tile> Emitter::allocate_together(Medium medium, const std::vector<Box>& boxes,
                                              const AxisOrder& order) {
-  Index& bytes = program_.buffers.emplace_back().bytes;
+  Index& bytes = program_.buffers.emplace_back(0, medium.device).bytes;
   std::vector<Tile> tiles;
   for (const Box& box : boxes) {
     const Layout layout =
-        Layout::dense(dtype, box, order.empty() ? row_major_order(count_of(box)) : order);
+        Layout::dense(medium.dtype, box, order.empty() ? row_major_order(count_of(box)) : order);
     tiles.push_back({count_of(program_.buffers) - 1, round_up(bytes, memory_alignment), layout});
     bytes = tiles.back().offset + layout.bytes();
   }
@@ -31,7 +31,7 @@ std::vector<Tile> Emitter::allocate_together(DType dtype, const std::vector<Box>
 }
 
 Tile Emitter::declare(const Declaration& variable) {
-  Tile tile = allocate(variable.type.dtype, variable.home.box(rank_),
+  Tile tile = allocate({variable.type.dtype, variable.device}, variable.home.box(rank_),
                        row_major_order(count_of(variable.type.shape)));
   program_.buffers.back().variable = std::make_shared<Declaration>(variable);
   return tile;
@@ -63,9 +63,10 @@ void Emitter::feed(const std::string& name, const Shape& shape, const Tile& targ
 void Emitter::compute(std::shared_ptr<const Op> op, NodeTypes types, const Box& loops,
                       std::vector<Tile> operands, std::vector<Tile> results) {
   if (is_empty(results[0])) return;
-  Call call{std::move(op), std::move(types), {}, {}, loops};
+  Call call{std::move(op), std::move(types), {}, {}, loops, program_.device(results[0])};
   for (const Tile& tile : operands) call.operands.push_back(tile.layout);
   for (const Tile& tile : results) call.results.push_back(tile.layout);
+  for (const Tile& tile : joined(operands, results)) call.offsets.push_back(tile.offset);
   emit({steps::Compute{std::move(call)}, std::move(operands), std::move(results)});
 }
 
@@ -88,10 +89,19 @@ void Emitter::add(const Tile& term, const Tile& total) {
 }
 
 Tile Emitter::densify(const Tile& tile, const AxisOrder& order) {
-  if (tile.layout.is_dense(order)) return tile;
-  Tile dense = allocate(tile.layout.dtype, tile.layout.box, order);
-  copy(tile, dense);
-  return dense;
+  return densify(tile, order, medium_of(tile));
+}
+
+Tile Emitter::densify(const Tile& tile, const AxisOrder& order, Medium medium) {
+  Tile dense = tile;
+  if (!tile.layout.is_dense(order) || tile.layout.dtype != medium.dtype) {
+    dense = allocate({medium.dtype, program_.device(tile)}, tile.layout.box, order);
+    copy(tile, dense);
+  }
+  if (program_.device(tile) == medium.device) return dense;
+  Tile moved = allocate(medium, tile.layout.box, order);
+  if (!is_empty(moved)) emit({steps::Move{}, {dense}, {moved}});
+  return moved;
 }
 
 void Emitter::all_reduce(const Tile& tile, std::vector<int> group, Reduction reduction) {
@@ -120,17 +130,17 @@ std::optional<int> Emitter::exchange(const Tile& source, const std::vector<Trans
 Tile Emitter::redistribute(const Tile& stored, const Distribution& from, const Distribution& to,
                            const AxisOrder& order) {
   const auto [sends, receives] = plan_exchange(from, to, rank_);
-  const DType dtype = stored.layout.dtype;
+  const Medium medium = medium_of(stored);
   const Box needed = to.box(rank_);
   const bool in_place = contains(stored.layout.box, needed);
-  Tile target = in_place ? stored.part(needed) : allocate(dtype, needed, order);
+  Tile target = in_place ? stored.part(needed) : allocate(medium, needed, order);
   std::vector<int> peers;
   std::vector<Tile> inbox;
   for (const auto& [peer, box] : receives) {
     const Tile place = target.part(box);
     if (peer != rank_) {
       peers.push_back(peer);
-      inbox.push_back(place.layout.is_dense(order) ? place : allocate(dtype, box, order));
+      inbox.push_back(place.layout.is_dense(order) ? place : allocate(medium, box, order));
     } else if (!in_place) {
       copy(stored.part(box), place);
     }
@@ -145,7 +155,6 @@ Tile Emitter::redistribute(const Tile& stored, const Distribution& from, const D
 Accumulation Emitter::start_accumulating(const Tile& terms, const Distribution& from,
                                          const Distribution& to, const AxisOrder& order) {
   const auto [sends, receives] = plan_exchange(from, to, rank_);
-  const DType dtype = terms.layout.dtype;
   const Box owned = to.box(rank_);
   // Partial terms are far larger than their total. Ranks that end up with copies of it must also
   // add in the same order to get the same bits.
@@ -157,7 +166,7 @@ Accumulation Emitter::start_accumulating(const Tile& terms, const Distribution& 
     peers.push_back(peer);
     boxes.push_back(box);
   }
-  const std::vector<Tile> inbox = allocate_together(dtype, boxes, order);
+  const std::vector<Tile> inbox = allocate_together(medium_of(terms), boxes, order);
   std::vector<Tile> addends = inbox;
   if (const auto own = std::ranges::find(receives, rank_, &Transfer::peer);
       own != receives.end() && !in_place) {
@@ -169,7 +178,7 @@ Accumulation Emitter::start_accumulating(const Tile& terms, const Distribution& 
 Tile Emitter::accumulate(const Accumulation& started) {
   const auto& [start, terms, addends, owned, order, in_place] = started;
   if (start) wait(*start);
-  Tile total = in_place ? terms.part(owned) : allocate(terms.layout.dtype, owned, order);
+  Tile total = in_place ? terms.part(owned) : allocate(medium_of(terms), owned, order);
   const bool first_fills = !in_place && !addends.empty() && addends[0].layout.box == owned;
   if (first_fills) copy(addends[0], total);
   if (!first_fills && !in_place) fill(total, 0);

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "compiler/program.hpp"
+#include "compiler/storage.hpp"
 #include "geometry/exchange_plan.hpp"
 
 namespace tilewise {
@@ -29,12 +30,13 @@ class Emitter {
   Index bytes_sent() const { return bytes_sent_; }
   void set_cause(Cause cause) { cause_ = cause; }
 
-  Tile allocate(DType dtype, const Box& box, const AxisOrder& order);
+  Tile allocate(Medium medium, const Box& box, const AxisOrder& order);
   /// Dense tiles in one buffer. An empty `order` means row-major, whatever their ranks.
-  std::vector<Tile> allocate_together(DType dtype, const std::vector<Box>& boxes,
+  std::vector<Tile> allocate_together(Medium medium, const std::vector<Box>& boxes,
                                       const AxisOrder& order);
   Tile declare(const Declaration& variable);
   bool is_variable(const Tile& tile) const;
+  Medium medium_of(const Tile& tile) const { return {tile.layout.dtype, program_.device(tile)}; }
 
   void feed(const std::string& name, const Shape& shape, const Tile& target);
   void compute(std::shared_ptr<const Op> op, NodeTypes types, const Box& loops,
@@ -43,6 +45,8 @@ class Emitter {
   void fill(const Tile& target, double value);
   /// `tile` itself if it is dense in `order`, else a copy that is.
   Tile densify(const Tile& tile, const AxisOrder& order);
+  /// The same, in another type or on another device if need be.
+  Tile densify(const Tile& tile, const AxisOrder& order, Medium medium);
 
   /// Starts combining all of a tile's buffer over `group`. The first step to touch it waits.
   void all_reduce(const Tile& tile, std::vector<int> group, Reduction reduction);

@@ -66,7 +66,7 @@ void append_cleared(const std::vector<Step>& all, int first, std::vector<int>& o
 }  // namespace
 
 bool is_expansion(const Step& step) {
-  return computes(step) &&
+  return computes(step) && std::get<steps::Compute>(step.action).call.device == Device::cpu &&
          bytes_of(step.writes) >= std::max(2 * bytes_of(step.reads), Index{1} << 20);
 }
 

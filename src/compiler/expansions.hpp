@@ -4,8 +4,8 @@
 
 namespace tilewise {
 
-/// True for a kernel that writes much, and far more than it reads: attention's scores, say, or the
-/// gradient of a large matrix.
+/// True for a CPU kernel that writes much, and far more than it reads: attention's scores, say, or
+/// the gradient of a large matrix.
 bool is_expansion(const Step& step);
 
 /// Brings each expansion together with the kernels that read it, so that they can form a chain and

@@ -29,8 +29,9 @@ std::vector<AxisOrder> orders_for_views(const Graph& graph) {
 
 }  // namespace
 
-FormatPlan choose_formats(const Graph& graph, const Backend& backend) {
-  FormatPlan plan{{}, std::vector<AxisOrder>(graph.value_count())};
+FormatPlan choose_formats(const Graph& graph, const Partition& partition,
+                          const Backends& backends) {
+  FormatPlan plan{{}, std::vector<AxisOrder>(graph.value_count()), choose_media(graph, partition)};
   const std::vector<AxisOrder> for_views = orders_for_views(graph);
   const auto liked_order = [&](ValueId value) {
     if (!for_views[value].empty()) return for_views[value];
@@ -49,7 +50,8 @@ FormatPlan choose_formats(const Graph& graph, const Backend& backend) {
       const auto [operand, result] = view->orders(types, present[0]);
       formats = {{operand}, {result}};
     } else {
-      formats = backend.formats(*node.op, types, present, liked_order(node.results[0]));
+      formats = backends[graph.device(node)]->formats(
+          {*node.op, types, present, liked_order(node.results[0])});
     }
     for (int i = 0; i < count_of(node.results); ++i) {
       plan.orders[node.results[i]] = formats.results[i];

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backend/backend.hpp"
+#include "compiler/storage.hpp"
 
 namespace tilewise {
 
@@ -10,9 +11,10 @@ struct FormatPlan {
   std::vector<Formats> nodes;
   /// For each value.
   std::vector<AxisOrder> orders;
+  std::vector<Medium> media;
 };
 
 /// Chooses the order of each value's axes in memory. Inputs and variables are row-major.
-FormatPlan choose_formats(const Graph& graph, const Backend& backend);
+FormatPlan choose_formats(const Graph& graph, const Partition& partition, const Backends& backends);
 
 }  // namespace tilewise

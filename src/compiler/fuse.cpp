@@ -17,6 +17,7 @@ namespace {
 struct Pass {
   Type type;
   Mesh mesh;
+  Device device;
 
   bool operator==(const Pass&) const = default;
 };
@@ -53,9 +54,9 @@ class Fuser {
   std::optional<Pass> pass_of(Place place) const {
     const Node& node = graph_.nodes[place];
     if (op_as<Reduce>(node) != nullptr)
-      return Pass{graph_.type(node.operands[0]), graph_.mesh(node)};
+      return Pass{graph_.type(node.operands[0]), graph_.mesh(node), graph_.device(node)};
     if (op_as<Map>(node) == nullptr && op_as<Constant>(node) == nullptr) return std::nullopt;
-    return Pass{graph_.type(node.results[0]), graph_.mesh(node)};
+    return Pass{graph_.type(node.results[0]), graph_.mesh(node), graph_.device(node)};
   }
 
   void assign(Place place) {

@@ -17,13 +17,15 @@ struct Declaration {
   double initial = 0;
   /// The box that each rank stores, densely and in row-major order.
   Distribution home;
+  Device device = Device::cpu;
 
   Index bytes(int rank) const { return volume(home.box(rank)) * size_of(type.dtype); }
 };
 
 struct Buffer {
   Index bytes = 0;
-  /// A variable's buffer outlasts the run. The others lie in the arena.
+  Device device = Device::cpu;
+  /// A variable's buffer outlasts the run. The others lie in their device's arena.
   std::shared_ptr<const Declaration> variable;
   Index arena_offset = 0;
   /// The steps from the first that touches it to the last.
@@ -73,6 +75,9 @@ struct Feed {
   std::string name;
   Shape shape;
 };
+/// Copies a dense tile to the other device.
+struct Move {};
+
 /// Starts sending each read tile, and receiving each written one. All are dense.
 struct Exchange {
   std::vector<int> send_peers;
@@ -91,7 +96,9 @@ struct Wait {
 }  // namespace steps
 
 struct Step {
-  std::variant<steps::Compute, steps::Feed, steps::Exchange, steps::AllReduce, steps::Wait> action;
+  std::variant<steps::Compute, steps::Feed, steps::Move, steps::Exchange, steps::AllReduce,
+               steps::Wait>
+      action;
   std::vector<Tile> reads;
   std::vector<Tile> writes;
   Cause cause;
@@ -124,11 +131,40 @@ struct Program {
   std::vector<Step> steps;
   /// Whole and row-major.
   std::vector<Tile> outputs;
-  Index arena_bytes = 0;
+  PerDevice<Index> arenas;
   /// All ranks list the same ones, with their own bytes.
   std::vector<Movement> movements;
   /// The names of the graph's origins.
   std::vector<std::string> origins;
+
+  Index arena_bytes() const { return arenas.cpu + arenas.gpu; }
+  Device device(const Tile& tile) const { return buffers[tile.buffer].device; }
+  /// Where a step's results are, or else its operands.
+  Device device(const Step& step) const {
+    return device(step.writes.empty() ? step.reads[0] : step.writes[0]);
+  }
+
+  std::vector<Kernel*> kernels(Device on) const {
+    std::vector<Kernel*> all;
+    for (const Step& step : steps) {
+      const auto* compute = std::get_if<steps::Compute>(&step.action);
+      if (compute != nullptr && compute->call.device == on) all.push_back(compute->kernel.get());
+    }
+    return all;
+  }
+
+  bool feeds_gpu(const Step& step) const {
+    return std::holds_alternative<steps::Feed>(step.action) && device(step) == Device::gpu;
+  }
+
+  /// The GPU's inputs wait side by side for the run that takes them.
+  Index inbox_bytes() const {
+    Index bytes = 0;
+    for (const Step& step : steps) {
+      if (feeds_gpu(step)) bytes += round_up(bytes_of(step.writes), memory_alignment);
+    }
+    return bytes;
+  }
 
   /// Keeps just the listed steps, in that order.
   void select_steps(const std::vector<int>& kept) {

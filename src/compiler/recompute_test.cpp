@@ -30,8 +30,8 @@ TEST_CASE("a deep chain fits a third of its memory for less than a second forwar
     });
   };
   const Program plain = program_of(graph);
-  const Program lean = program_of(graph, 0, {.budget = plain.arena_bytes / 3});
-  CHECK(lean.arena_bytes <= plain.arena_bytes / 3);
+  const Program lean = program_of(graph, 0, {.budget = plain.arena_bytes() / 3});
+  CHECK(lean.arena_bytes() <= plain.arena_bytes() / 3);
   CHECK(products(lean) <= products(plain) + 48);
 }
 

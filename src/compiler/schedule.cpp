@@ -22,7 +22,7 @@ struct Holding {
   const Input* input = nullptr;
   /// What has been fetched already, so that the filter gradient reuses the forward pass's halos.
   std::vector<Fetched> fetched;
-  /// Likewise for dense copies: the original and the copy.
+  /// Likewise for copies in another order, type or place: the original and the copy.
   std::vector<std::pair<Tile, Tile>> copies;
   /// The boxes that windows over this value need.
   std::vector<const Distribution*> windowed_needs;
@@ -62,11 +62,12 @@ class Scheduler {
     std::vector<Tile> outputs;
     for (const ValueId value : graph_.outputs) {
       wholes.push_back(Distribution::replicated(graph_.shape(value), graph_.ranks()));
-      outputs.push_back(snapshot(value, wholes.back()));
+      outputs.push_back(
+          snapshot(value, wholes.back(), {graph_.type(value).dtype, formats_.media[value].device}));
     }
     std::vector<Tile> replacements;
     for (const auto [variable, value] : graph_.updates) {
-      replacements.push_back(snapshot(value, partition_.owned[variable]));
+      replacements.push_back(snapshot(value, partition_.owned[variable], formats_.media[variable]));
     }
     for (int i = 0; i < count_of(replacements); ++i) {
       emitter_.copy(replacements[i], holdings_[graph_.updates[i].variable].stored);
@@ -111,15 +112,19 @@ class Scheduler {
     first_result.input = op_as<Input>(node);
     if (first_result.input != nullptr) return;
     if (const auto* state = op_as<Variable>(node)) {
-      first_result.stored = emitter_.declare(
-          {state->name, graph_.type(node.results[0]), state->initial, tiling.results[0]});
+      first_result.stored =
+          emitter_.declare({state->name, graph_.type(node.results[0]), state->initial,
+                            tiling.results[0], graph_.device(node)});
       return;
     }
     std::vector<Tile> operands;
     operands.reserve(node.operands.size());
     for (int i = 0; i < count_of(node.operands); ++i) {
-      operands.push_back(
-          arranged(node.operands[i], tiling.operands[i], formats.operands[i], formats.is_dense(i)));
+      const Medium medium{
+          factor_type(graph_, node).value_or(formats_.media[node.operands[i]].dtype),
+          formats_.media[node.results[0]].device};
+      operands.push_back(arranged(node.operands[i], tiling.operands[i], medium, formats.operands[i],
+                                  formats.is_dense(i)));
     }
     if (const auto* view = op_as<ViewOp>(node)) {
       first_result.stored = view_of(operands[0], *view, node, tiling, formats);
@@ -134,7 +139,8 @@ class Scheduler {
                const Formats& formats) {
     const NodeTypes types(graph_, node);
     const Box box = tiling.results[0].box(rank());
-    if (volume(box) == 0) return emitter_.allocate(operand.layout.dtype, box, formats.results[0]);
+    if (volume(box) == 0)
+      return emitter_.allocate(emitter_.medium_of(operand), box, formats.results[0]);
     operand = operand.part(view.shown(operand.layout.box, box));
     std::optional<Strides> strides = view.strides(types, operand.layout, box);
     if (!strides) {
@@ -163,7 +169,7 @@ class Scheduler {
       if (!place && allows_gaps) place = place_in_concatenation(value, box);
       holdings_[value].stored =
           place ? *place
-                : emitter_.allocate(graph_.type(value).dtype,
+                : emitter_.allocate(formats_.media[value],
                                     allows_gaps ? with_halos(value, box) : box, order);
       results.push_back(holdings_[value].stored.part(box));
       if (is_idle) emitter_.fill(results[i], identity_of(tiling.signature.reduction(i)));
@@ -196,13 +202,14 @@ class Scheduler {
     Index filled = 0;
     for (const ValueId operand : node.operands) filled += entries(graph_.shape(operand));
     if (filled < entries(graph_.shape(whole)) || formats_.orders[value] != formats_.orders[whole] ||
-        volume(box) == 0 || tiling.operands[part].box(rank()) != box) {
+        formats_.media[value] != formats_.media[whole] || volume(box) == 0 ||
+        tiling.operands[part].box(rank()) != box) {
       return std::nullopt;
     }
     if (!std::exchange(holdings_[whole].has_begun, true)) {
-      holdings_[whole].stored = emitter_.allocate(graph_.type(whole).dtype,
-                                                  with_halos(whole, tiling.results[0].box(rank())),
-                                                  formats_.orders[whole]);
+      holdings_[whole].stored =
+          emitter_.allocate(formats_.media[whole], with_halos(whole, tiling.results[0].box(rank())),
+                            formats_.orders[whole]);
     }
     holding.is_in_place = true;
     return slot_of(n, part, box);
@@ -226,8 +233,8 @@ class Scheduler {
     return box;
   }
 
-  /// `need` must outlive the run.
-  Tile fetch(ValueId value, const Distribution& need) {
+  /// `need` must outlive the run. An input is fed to the device that first asks for it.
+  Tile fetch(ValueId value, const Distribution& need, Device device) {
     Holding& holding = holdings_[value];
     if (const auto total = traffic_.total(value)) holding.stored = *total;
     // To keep what was gathered until the backward pass would undo the split.
@@ -238,7 +245,7 @@ class Scheduler {
     const AxisOrder& order = formats_.orders[value];
     Tile tile;
     if (holding.input != nullptr) {
-      tile = emitter_.allocate(graph_.type(value).dtype, need.box(rank()), order);
+      tile = emitter_.allocate({graph_.type(value).dtype, device}, need.box(rank()), order);
       emitter_.feed(holding.input->name, need.shape, tile);
     } else {
       tile = traffic_.fetch(value, holding.stored, need, order);
@@ -248,22 +255,26 @@ class Scheduler {
   }
 
   /// This rank's box of `need`, with its axes in `order`.
-  Tile arranged(ValueId value, const Distribution& need, const AxisOrder& order, bool dense) {
-    Tile tile = fetch(value, need);
-    if (tile.layout.is_dense(order) || (!dense && has_rows_in(order, tile.layout))) return tile;
+  Tile arranged(ValueId value, const Distribution& need, Medium medium, const AxisOrder& order,
+                bool dense) {
+    Tile tile = fetch(value, need, medium.device);
+    const bool is_in_order =
+        tile.layout.is_dense(order) || (!dense && has_rows_in(order, tile.layout));
+    if (is_in_order && emitter_.medium_of(tile) == medium) return tile;
     auto& copies = holdings_[value].copies;
     for (const auto& [original, copy] : copies) {
-      if (original == tile && copy.layout.is_dense(order)) return copy;
+      if (original == tile && copy.layout.is_dense(order) && emitter_.medium_of(copy) == medium)
+        return copy;
     }
-    return copies.emplace_back(tile, emitter_.densify(tile, order)).second;
+    return copies.emplace_back(tile, emitter_.densify(tile, order, medium)).second;
   }
 
   /// This rank's box of `need`, row-major, where no update can change it.
-  Tile snapshot(ValueId value, const Distribution& need) {
+  Tile snapshot(ValueId value, const Distribution& need, Medium medium) {
     const AxisOrder order = row_major_order(count_of(need.shape));
-    Tile tile = arranged(value, need, order, true);
+    Tile tile = arranged(value, need, medium, order, true);
     if (!emitter_.is_variable(tile)) return tile;
-    Tile copy = emitter_.allocate(tile.layout.dtype, tile.layout.box, order);
+    Tile copy = emitter_.allocate(medium, tile.layout.box, order);
     emitter_.copy(tile, copy);
     return copy;
   }

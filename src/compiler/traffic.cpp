@@ -32,7 +32,7 @@ Tile Traffic::fetch(ValueId value, const Tile& stored, const Distribution& need,
   const Distribution& owned = partition_.owned[value];
   const Mesh& mesh = owned.split.mesh;
   const bool all_need_all = need.split.mesh.flat() == mesh.flat() && need.copies() == mesh.ranks();
-  if (all_need_all && !is_local(owned, need) &&
+  if (all_need_all && !is_narrow(stored.layout.dtype) && !is_local(owned, need) &&
       is_latency_bound(entries(need.shape), mesh.ranks())) {
     Tile whole = gather_by_sum(stored, owned, order);
     note(gather, owned, need, ring_bytes(whole.layout.bytes(), mesh.ranks()));
@@ -49,8 +49,8 @@ Tile Traffic::fetch(ValueId value, const Tile& stored, const Distribution& need,
 Tile Traffic::gather_by_sum(const Tile& stored, const Distribution& owned, const AxisOrder& order) {
   const Mesh& mesh = owned.split.mesh;
   const int rank = emitter_.rank();
-  Tile whole =
-      emitter_.allocate(stored.layout.dtype, Distribution{owned.shape, {mesh}}.box(rank), order);
+  Tile whole = emitter_.allocate(emitter_.medium_of(stored),
+                                 Distribution{owned.shape, {mesh}}.box(rank), order);
   // Adding a negative zero changes no number, not even a zero's sign.
   emitter_.fill(whole, -0.0);
   if (owned.has_first_copy(rank))
@@ -67,7 +67,8 @@ std::optional<Tile> Traffic::place_in_bucket(Produced result, const AxisOrder& o
     std::vector<Box> boxes;
     for (const Produced member : buckets_.members[bucket])
       boxes.push_back(computed(member).box(emitter_.rank()));
-    const std::vector<Tile> places = emitter_.allocate_together(dtype, boxes, {});
+    const std::vector<Tile> places =
+        emitter_.allocate_together({dtype, graph_.device(graph_.nodes[result.node])}, boxes, {});
     for (int i = 0; i < count_of(boxes); ++i)
       places_[value_of(buckets_.members[bucket][i])] = places[i];
   }

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "base/device.hpp"
 #include "base/dtype.hpp"
 #include "base/shape.hpp"
 #include "geometry/mesh.hpp"
@@ -64,10 +65,13 @@ struct Hint {
   bool empty() const { return !is_batch && like == no_value; }
 };
 
-/// The layer that a node came from, and the mesh that it runs on.
+/// The layer that a node came from, and where and how it runs.
 struct Origin {
   std::string name;
   Mesh mesh;
+  Device device = Device::cpu;
+  /// The type in which its products read floats, and so in which their tensors are stored.
+  DType storage = DType::f32;
   /// The layer's first output.
   ValueId output = no_value;
 };
@@ -117,6 +121,7 @@ class Graph {
   const Type& type(ValueId value) const { return *types_[value]; }
   const Shape& shape(ValueId value) const { return type(value).shape; }
   const Mesh& mesh(const Node& node) const { return origins[node.origin].mesh; }
+  Device device(const Node& node) const { return origins[node.origin].device; }
 
   /// In an order in which they can run.
   std::vector<Node> nodes;

@@ -73,10 +73,4 @@ Shape LayerScope::checked_shape(Shape shape, std::string_view field) const {
   return shape;
 }
 
-void require_cpu(const LayerScope& layer, bool asks_for_gpu) {
-  if (asks_for_gpu && !layer.allows_gpu_placement) {
-    refuse("the GPU device", "Pass --device=cpu to run every layer on the CPU.");
-  }
-}
-
 }  // namespace tilewise

@@ -107,7 +107,6 @@ class LayerScope {
   /// The file asks for the sum in a matrix product to be split.
   bool cuts_contraction = false;
   bool is_training = false;
-  bool allows_gpu_placement = false;
 
  private:
   Shape checked_shape(Shape shape, std::string_view field) const;
@@ -142,8 +141,5 @@ T parse_choice(const std::string& word, std::string_view field, const Spellings<
          fmt::join(choices | std::views::take(choices.size() - 1) | std::views::keys, "\", \""),
          choices.back().first);
 }
-
-/// Refuses a device other than the CPU, unless the run overrides all placements.
-void require_cpu(const LayerScope& layer, bool asks_for_gpu);
 
 }  // namespace tilewise

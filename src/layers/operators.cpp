@@ -73,7 +73,6 @@ std::string describe_saved(unsigned saved) {
 }
 
 Operator load_operator(LayerScope& layer, const proto::Operator& spec) {
-  require_cpu(layer, spec.device_allocation() == proto::GPU);
   const auto config = unpack(spec.parameters());
   std::string name(config->GetDescriptor()->name());
   constexpr std::string_view suffix = "Operator";

@@ -1,6 +1,7 @@
 #include "model/description.hpp"
 
 #include "layers/registry.hpp"
+#include "model/devices.hpp"
 
 namespace tilewise {
 namespace {
@@ -34,6 +35,9 @@ std::string describe_layer(const Model& model, int number) {
   const auto list = [&](std::string_view title, const Names& names) {
     if (!names.empty()) lines.push_back(fmt::format("{}: {}", title, fmt::join(names, ", ")));
   };
+  const DType storage = storage_of(*layer.spec, model.placement());
+  if (model.uses(Device::gpu)) list("device", {std::string(name_of(model.device_of(number)))});
+  if (is_narrow(storage)) list("precision", {std::string(name_of(storage))});
   list("parents", names_of(model.wiring(), layer.parents));
   list(layer.spec->freeze() ? "frozen weights" : "weights", facts.weights);
   if (layer.spec->has_parallel_strategy())

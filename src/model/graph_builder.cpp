@@ -4,6 +4,7 @@
 
 #include "base/text.hpp"
 #include "layers/registry.hpp"
+#include "model/devices.hpp"
 #include "model/gradient_callbacks.hpp"
 #include "model/optimizers.hpp"
 #include "ops/convert.hpp"
@@ -118,12 +119,14 @@ GraphBuilder::GraphBuilder(Model& model, const GraphRequest& request, const Plac
       placement_(placement),
       notices_(notices),
       graph_(placement.default_mesh()),
+      loss_scale_(LossScale::of(model.experiment_.root.model(), placement)),
       outputs_(model.wiring_.layers.size()),
       evaluations_(outputs_.size(), 0),
       evaluated_(outputs_.size(), 0) {}
 
 Graph GraphBuilder::build() && {
   const Experiment& experiment = model_.experiment_;
+  if (model_.uses(Device::gpu)) graph_.origins[0].device = Device::gpu;
   count_evaluations();
   for (const int number : model_.wiring_.order) {
     in_context(model_.wiring_.layers[number].place, [&] { lower_layer(number); });
@@ -141,7 +144,7 @@ Graph GraphBuilder::build() && {
     Values totals;
     for (const Weights* weights : model_.trained_weights())
       totals.push_back(stored_gradient(*weights));
-    add_updates(totals);
+    add_updates(totals, probe(totals));
     for (const Value total : totals) graph_.update(total, constant(graph_, 0, total.type()));
   } else {
     for (const Value result : results) graph_.output(result);
@@ -170,7 +173,8 @@ void GraphBuilder::lower_layer(int number) {
   const Choice choice = choice_of(*layer.spec);
   const LayerKind& kind = layer_kind(choice);
   const Mesh mesh = mesh_of(model_.wiring_, number, model_.grids_[number], placement_, notices_);
-  graph_.begin_origin({layer.name, mesh});
+  graph_.begin_origin(
+      {layer.name, mesh, model_.devices_[number], storage_of(*layer.spec, placement_)});
 
   Scope scope(*this, layer, mesh);
   scope.graph = &graph_;
@@ -181,10 +185,8 @@ void GraphBuilder::lower_layer(int number) {
   scope.cuts_contraction =
       !placement_.split && layer.spec->parallel_strategy().contraction_groups() > 1;
   scope.is_training = request_.is_training;
-  scope.allows_gpu_placement = model_.experiment_.root.model().disable_cuda();
   scope.children = std::max(count_of(layer.children) + evaluations_[number], 1);
   if (layer.hint) scope.hint = output_of(*layer.hint, 0).sample_shape();
-  require_cpu(scope, asks_for_gpu(*layer.spec));
   for (const int parent : layer.parents) {
     const std::vector<int>& siblings = layers[parent].children;
     const auto place = static_cast<int>(std::ranges::find(siblings, number) - siblings.begin());
@@ -278,10 +280,16 @@ void GraphBuilder::add_backward_pass(Value objective) {
   const std::vector<const Weights*> trained = model_.trained_weights();
   Values targets;
   for (const Weights* weights : trained) targets.push_back(variable_of(*weights));
-  const Values found = gradients(objective, targets);
+  const Values scaled =
+      gradients(loss_scale_ ? objective * loss_scale_->factor(graph_) : objective, targets);
   graph_.current_phase = Phase::update;
+  Values found;
+  for (int i = 0; i < count_of(trained); ++i) {
+    work_on(*trained[i]);
+    found.push_back(unscaled(scaled[i]));
+  }
   if (request_.purpose == Purpose::train) {
-    add_updates(found);
+    add_updates(found, probe(scaled));
     for (const auto& [name, next] : statistics_) graph_.update(variables_.at(name), next);
     return;
   }
@@ -303,17 +311,42 @@ Value GraphBuilder::with_penalty(const Weights& weights, Value gradient) {
   return factor == 0 ? gradient : multiply_add(variable_of(weights), factor, gradient);
 }
 
-void GraphBuilder::add_updates(Values weight_gradients) {
+Value GraphBuilder::unscaled(Value gradient) {
+  if (!loss_scale_) return gradient;
+  Value& factor = unscaling_[gradient.dtype()];
+  if (!factor) factor = convert(1 / loss_scale_->factor(graph_), gradient.dtype());
+  return gradient * factor;
+}
+
+Value GraphBuilder::probe(const Values& weight_gradients) {
+  const std::vector<const Weights*> trained = model_.trained_weights();
+  Value total;
+  for (int i = 0; loss_scale_ && i < count_of(trained); ++i) {
+    work_on(*trained[i]);
+    // Finite entries give 0, so their sum cannot overflow.
+    const Value own = total_of(weight_gradients[i] * 0);
+    graph_.current_origin = 0;
+    total = total ? total + own : own;
+  }
+  return total;
+}
+
+void GraphBuilder::add_updates(Values weight_gradients, Value overflow_probe) {
   const std::vector<const Weights*> trained = model_.trained_weights();
   std::vector<int> order = axis_range(0, count_of(trained));
   std::ranges::stable_sort(order, {}, [&](int i) { return weight_gradients[i].id(); });
   run_gradient_callbacks(model_, weight_gradients, [&](int i) { work_on(*trained[i]); });
+  const int first = count_of(graph_.updates);
+  std::vector<const Weights*> owners(first);
   // The gradients that set off first arrive first, and the rest can travel during their updates.
   for (const int i : order) {
     const Weights& weights = *trained[i];
     const Value gradient = with_penalty(weights, weight_gradients[i]);
     add_update(*weights.optimizer, weights.name(), variable_of(weights), gradient);
+    owners.resize(graph_.updates.size(), &weights);
   }
+  if (overflow_probe && loss_scale_)
+    loss_scale_->guard_updates(overflow_probe, first, [&](int i) { work_on(*owners[i]); });
 }
 
 }  // namespace tilewise

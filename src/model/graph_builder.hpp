@@ -1,5 +1,6 @@
 #pragma once
 
+#include "model/loss_scale.hpp"
 #include "model/model.hpp"
 
 namespace tilewise {
@@ -32,13 +33,20 @@ class GraphBuilder {
   Value stored_gradient(const Weights& weights);
   void add_backward_pass(Value objective);
   Value with_penalty(const Weights& weights, Value gradient);
-  void add_updates(Values weight_gradients);
+  /// Divides out the loss scale, if there is one.
+  Value unscaled(Value gradient);
+  /// A scalar double that is finite if all entries of the gradients are. None without a loss scale.
+  Value probe(const Values& weight_gradients);
+  void add_updates(Values weight_gradients, Value overflow_probe);
 
   Model& model_;
   const GraphRequest& request_;
   const Placement& placement_;
   Notices& notices_;
   Graph graph_;
+  std::optional<LossScale> loss_scale_;
+  /// The reciprocal of the scale, in each type that has needed it.
+  std::map<DType, Value> unscaling_;
   /// By layer number.
   std::vector<Values> outputs_;
   /// Objective terms and metrics count as further children. These are all of them, and those so

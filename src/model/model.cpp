@@ -1,6 +1,8 @@
 #include "model/model.hpp"
 
+#include "model/devices.hpp"
 #include "model/graph_builder.hpp"
+#include "model/loss_scale.hpp"
 
 namespace tilewise {
 
@@ -12,6 +14,7 @@ Model::Model(const Experiment& experiment, FieldShapes fields, const Placement& 
       placement_(placement),
       wiring_(experiment),
       grids_(assign_grids(wiring_)),
+      devices_(assign_devices(experiment, wiring_, placement, notices)),
       weights_(experiment, notices),
       facts_(wiring_.layers.size()) {
   in_context(experiment.where(experiment.root.model()), [&] { check_settings(); });
@@ -32,7 +35,8 @@ Model::Model(const Experiment& experiment, FieldShapes fields, const Placement& 
 void Model::check_settings() const {
   const proto::Model& spec = experiment_.root.model();
   if (spec.layer().empty()) reject("the model has no layer. Add some, or pass them with --model.");
-  if (spec.amp().enabled()) refuse("mixed precision ('amp')");
+  if (!LossScale::of(spec, placement_) && spec.amp().ByteSizeLong() > 0)
+    notices_.add("amp's settings have no effect, since it is not enabled");
   note_idle_fields(
       spec,
       {"data_layout", "num_batches", "super_steps", "evaluation_frequency", "summarizer",

@@ -78,6 +78,12 @@ class Model {
   const std::vector<Metric>& metrics() const { return metrics_; }
   /// The size of its training graph, before any pass.
   int operations() const { return operations_; }
+  bool uses(Device device) const { return std::ranges::count(devices_, device) > 0; }
+  Device device_of(int layer) const { return devices_[layer]; }
+  /// That of their first layer.
+  Device device_of(const Weights& weights) const {
+    return devices_[wiring_.find(weights.layers[0])];
+  }
   /// Sample shapes, by layer number.
   const LayerFacts& facts(int layer) const { return facts_[layer]; }
 
@@ -94,6 +100,7 @@ class Model {
   Wiring wiring_;
   /// By layer number.
   std::vector<int> grids_;
+  std::vector<Device> devices_;
   WeightsTable weights_;
   std::vector<Metric> metrics_;
   std::vector<LayerFacts> facts_;

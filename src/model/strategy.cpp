@@ -170,12 +170,4 @@ bool has_strategy(const proto::Layer& layer) {
   return !fields.empty() || is_model_parallel(layer);
 }
 
-bool asks_for_gpu(const proto::Layer& layer) {
-  const std::string device = or_default(layer.device_allocation(), "cpu");
-  if (device != "cpu" && device != "CPU" && device != "gpu" && device != "GPU") {
-    reject("'{}' is not a device_allocation. Use \"cpu\" or \"gpu\".", device);
-  }
-  return (device == "gpu" || device == "GPU") && !layer.has_input();
-}
-
 }  // namespace tilewise

@@ -3,6 +3,8 @@
 #include <map>
 #include <optional>
 
+#include "base/device.hpp"
+#include "base/dtype.hpp"
 #include "geometry/mesh.hpp"
 #include "model/wiring.hpp"
 
@@ -18,6 +20,12 @@ struct Placement {
   /// How many equal blocks of ranks there are for grid tags to name. It divides `ranks`.
   int subgrids = 0;
   bool shards_all_weights = false;
+  /// Replaces every layer's own device.
+  std::optional<Device> device;
+  /// For layers that name none.
+  Device default_device = Device::cpu;
+  /// Replaces the storage type of every FLOAT and FP16 layer.
+  std::optional<DType> storage;
 
   Mesh default_mesh() const { return split.value_or(Mesh{.sample = ranks}); }
 };
@@ -35,8 +43,6 @@ Mesh mesh_of(const Wiring& wiring, int layer, int grid, const Placement& placeme
 
 /// True if the file says how to split the layer, other than by samples.
 bool has_strategy(const proto::Layer& layer);
-
-bool asks_for_gpu(const proto::Layer& layer);
 
 inline constexpr int max_ranks = 1 << 20;
 

@@ -14,7 +14,7 @@ Signature Resample::signature(const NodeTypes& types) const {
   const Shape& loops = adjoint ? types.operand() : types.result();
   const Accesses output = entrywise(loops, loops);
   Accesses input = output;
-  input[axis].reach = [how = resampling](Interval outputs) { return how.reach(outputs); };
+  input[axis].reach = [how = resampling](Interval outputs) { return inputs_read(how, outputs); };
   return adjoint ? Signature{loops, {output}, {input}} : Signature{loops, {input}, {output}};
 }
 

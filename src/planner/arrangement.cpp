@@ -35,7 +35,8 @@ std::vector<Declaration> declare_weights(const Model& model, const Arrangement& 
   for (const auto& [name, weights] : model.weights().all()) {
     const Split home =
         homes.contains(name) ? homes.at(name) : Split{{.sample = arrangement.placement.ranks}};
-    all.push_back({name, weights.type, 0, Distribution::even(weights.type.shape, home)});
+    all.push_back({name, weights.type, 0, Distribution::even(weights.type.shape, home),
+                   model.device_of(weights)});
   }
   return all;
 }

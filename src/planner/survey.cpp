@@ -55,7 +55,7 @@ std::vector<int> fullest_ranks(const SplitGraph& split) {
 }
 
 SplitGraph Survey::split_graph(const Arrangement& arrangement, const GraphRequest& request) const {
-  return prepare(model.try_out(request, arrangement.placement), backend, arrangement.options);
+  return prepare(model.try_out(request, arrangement.placement), backends, arrangement.options);
 }
 
 SplitGraph Survey::heaviest(const Arrangement& arrangement) const {
@@ -74,9 +74,9 @@ Estimate Survey::estimate(const Arrangement& arrangement, Chaining chains) const
     SplitGraph split = split_graph(arrangement, request);
     split.chaining = chains;
     for (const int rank : busiest_ranks(split.graph)) {
-      const Program program = sketch(split, backend, rank);
+      const Program program = sketch(split, backends, rank);
       footprints[rank].add(program);
-      const Duration once = predict(program, backend, machine_);
+      const Duration once = predict(program, backends, machine_);
       times[rank].computing += static_cast<double>(runs) * once.computing;
       times[rank].communicating += static_cast<double>(runs) * once.communicating;
     }
@@ -98,8 +98,8 @@ std::map<int, Index> Survey::bytes_of(const Arrangement& arrangement, const std:
   for (const auto& [request, runs] : graphs_of(workload_, arrangement.micro_batch)) {
     const SplitGraph split = split_graph(arrangement, request);
     for (const int rank : ranks) {
-      Program program = sketch(split, backend, rank);
-      if (program.arena_bytes <= exact_up_to) add_kernels(program, backend);
+      Program program = sketch(split, backends, rank);
+      if (program.arena_bytes() <= exact_up_to) add_kernels(program, backends);
       footprints[rank].add(program);
     }
   }

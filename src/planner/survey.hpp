@@ -21,9 +21,9 @@ std::vector<int> fullest_ranks(const SplitGraph& split);
 class Survey {
  public:
   /// `workload` has every kind of mini-batch of the run, and the heaviest first.
-  Survey(Model& definition, const Backend& device, std::vector<GraphRequest> workload,
+  Survey(Model& definition, const Backends& devices, std::vector<GraphRequest> workload,
          Machine machine)
-      : model(definition), backend(device), workload_(std::move(workload)), machine_(machine) {}
+      : model(definition), backends(devices), workload_(std::move(workload)), machine_(machine) {}
 
   /// Gives the weights their homes, and saves no memory.
   Arrangement arrange(const Placement& placement) const;
@@ -44,7 +44,7 @@ class Survey {
   bool samples_are_independent() const;
 
   Model& model;
-  const Backend& backend;
+  Backends backends;
 
  private:
   std::map<int, Index> bytes_of(const Arrangement& arrangement, const std::vector<int>& ranks,

@@ -6,13 +6,26 @@
 
 namespace tilewise {
 
-std::byte* Runtime::arena(Index bytes) {
-  if (bytes > arena_bytes_) {
-    arena_.reset();
-    arena_ = backend.allocate(bytes);
-    arena_bytes_ = bytes;
+Runtime::Runtime(const Backends& devices, Communicator& ranks, const Gpu* card)
+    : backends(devices),
+      communicator(ranks),
+      gpu(card),
+      inbox(card == nullptr ? nullptr : std::make_unique<Inbox>(card->driver)),
+      variables(devices, card == nullptr ? nullptr : &card->driver, ranks.rank()) {}
+
+PerDevice<std::byte*> Runtime::arenas(const PerDevice<Index>& bytes) {
+  for (const Device device : all_devices) {
+    if (backends[device] == nullptr || (arenas_[device] && bytes[device] <= arena_bytes_[device]))
+      continue;
+    arenas_[device].reset();
+    arenas_[device] = backends[device]->allocate(bytes[device]);
+    arena_bytes_[device] = bytes[device];
   }
-  return arena_.get();
+  return {arenas_.cpu.get(), arenas_.gpu.get()};
+}
+
+Index Runtime::bytes() const {
+  return arena_bytes_.cpu + arena_bytes_.gpu + (inbox ? inbox->bytes() : 0) + variables.bytes();
 }
 
 std::vector<double> Runtime::read(const std::string& name, Interval range) {
@@ -28,17 +41,26 @@ Array Runtime::read(const std::string& name) {
 
 Plan::Plan(Runtime& runtime, Graph graph, const CompileOptions& options) : runtime_(runtime) {
   ensure(graph.ranks() == runtime.communicator.size(), "the mesh does not match the ranks");
-  program_ = compile(prepare(std::move(graph), runtime.backend, options), runtime.backend,
+  program_ = compile(prepare(std::move(graph), runtime.backends, options), runtime.backends,
                      runtime.communicator.rank());
-  runtime.arena(program_.arena_bytes);
+  runtime.arenas(program_.arenas);
   for (const Buffer& buffer : program_.buffers) {
     buffers_.push_back(buffer.variable ? runtime.variables.declare(*buffer.variable) : nullptr);
   }
+  if (runtime.gpu == nullptr) return;
+  runtime.backends.gpu->load(program_.kernels(Device::gpu));
+  inbox_bytes_ = program_.inbox_bytes();
+  runtime.inbox->reserve(inbox_bytes_);
+  is_all_on_gpu_ = std::ranges::count(program_.buffers, Device::cpu, &Buffer::device) == 0;
+  for (const Step& step : program_.steps) gpu_feeds_ += program_.feeds_gpu(step) ? 1 : 0;
 }
 
 void Plan::bind() {
+  replay_ = nullptr;
+  has_run_ = false;
   for (int i = 0; i < count_of(buffers_); ++i) {
-    if (!program_.buffers[i].variable) buffers_[i] = arena_ + program_.buffers[i].arena_offset;
+    const Buffer& buffer = program_.buffers[i];
+    if (!buffer.variable) buffers_[i] = arenas_[buffer.device] + buffer.arena_offset;
   }
   bound_.clear();
   for (const Step& step : program_.steps) {
@@ -62,31 +84,71 @@ std::unique_ptr<Communication> Plan::communication_for(const Step& step) const {
     for (int i = 0; i < count_of(peers); ++i) all.push_back({peers[i], bytes_of(tiles[i])});
     return all;
   };
+  Communicator& communicator =
+      program_.device(step) == Device::gpu ? runtime_.gpu->communicator : runtime_.communicator;
   if (const auto* exchange = std::get_if<steps::Exchange>(&step.action)) {
-    return runtime_.communicator.exchange(messages(exchange->send_peers, step.reads),
-                                          messages(exchange->receive_peers, step.writes));
+    return communicator.exchange(messages(exchange->send_peers, step.reads),
+                                 messages(exchange->receive_peers, step.writes));
   }
   if (const auto* reduce = std::get_if<steps::AllReduce>(&step.action)) {
     const Tile& tile = step.writes[0];
-    return runtime_.communicator.all_reduce(reduce->group, bytes_of(tile), tile.layout.dtype,
-                                            reduce->reduction);
+    return communicator.all_reduce(reduce->group, bytes_of(tile), tile.layout.dtype,
+                                   reduce->reduction);
   }
   return nullptr;
 }
 
-void Plan::run(const Feeder& feed) {
-  if (std::byte* arena = runtime_.arena(program_.arena_bytes); arena != arena_) {
-    arena_ = arena;
+Index Plan::read_ahead(const Feeder& feed) {
+  if (gpu_feeds_ == 0) return 0;
+  return runtime_.inbox->send(inbox_bytes_, [&](std::byte* next) {
+    for (const Step& step : std::span(program_.steps).first(gpu_feeds_)) {
+      const auto& input = std::get<steps::Feed>(step.action);
+      feed(input.name, input.shape, step.writes[0].layout, next);
+      next += round_up(bytes_of(step.writes), memory_alignment);
+    }
+  });
+}
+
+void Plan::take_inputs() {
+  runtime_.inbox->receive([&](const std::byte* next) {
+    for (int i = 0; i < gpu_feeds_; ++i) {
+      if (runtime_.poison) poison_at_boundary(i);
+      const Tile& tile = program_.steps[i].writes[0];
+      runtime_.gpu->driver.copy(gpu::Stream::compute, address(tile), next, tile.layout.bytes());
+      next += round_up(tile.layout.bytes(), memory_alignment);
+    }
+  });
+}
+
+void Plan::run(const Feeder& feed, Index ticket) {
+  if (const auto arenas = runtime_.arenas(program_.arenas); arenas != arenas_) {
+    arenas_ = arenas;
     bind();
   }
+  if (gpu_feeds_ > 0) {
+    if (!runtime_.inbox->holds(ticket)) read_ahead(feed);
+    take_inputs();
+  }
+  const bool is_timed = runtime_.trace != nullptr || runtime_.profile != nullptr;
+  if (!is_all_on_gpu_ || !runtime_.gpu->allows_replay || is_timed ||
+      !std::exchange(has_run_, true)) {
+    run_steps(feed);
+    return;
+  }
+  if (!replay_) replay_ = runtime_.gpu->driver.record([&] { run_steps(feed); });
+  replay_();
+}
+
+void Plan::run_steps(const Feeder& feed) {
   Trace* const trace = runtime_.trace;
   Profile* const profile = runtime_.profile;
   if (profile != nullptr) profile->note(program_);
-  for (int i = 0; i < count_of(bound_); ++i) {
+  const bool is_timed = trace != nullptr || profile != nullptr;
+  for (int i = gpu_feeds_; i < count_of(bound_); ++i) {
     if (runtime_.poison) poison_at_boundary(i);
-    const auto begin =
-        trace != nullptr || profile != nullptr ? Trace::Clock::now() : Trace::Clock::time_point();
+    const auto begin = is_timed ? Trace::Clock::now() : Trace::Clock::time_point();
     run_step(i, feed);
+    if (is_timed && runtime_.gpu != nullptr) runtime_.gpu->driver.finish();
     if (trace != nullptr) trace->record(program_, i, begin);
     if (profile != nullptr) {
       profile->record(program_, i,
@@ -103,6 +165,9 @@ void Plan::run_step(int index, const Feeder& feed) {
     runtime_.communicator.poll();
   } else if (const auto* input = std::get_if<steps::Feed>(&step.action)) {
     feed(input->name, input->shape, step.writes[0].layout, bound.addresses.results[0]);
+  } else if (std::holds_alternative<steps::Move>(step.action)) {
+    runtime_.gpu->driver.copy_now(bound.addresses.results[0], bound.addresses.operands[0],
+                                  bytes_of(step.writes));
   } else if (const auto* wait = std::get_if<steps::Wait>(&step.action)) {
     bound_[wait->start].communication->wait();
   } else {
@@ -114,15 +179,23 @@ void Plan::poison_at_boundary(Index step) const {
   for (int i = 0; i < count_of(buffers_); ++i) {
     const Buffer& buffer = program_.buffers[i];
     const bool changes_hands = buffer.lifetime.begin == step || buffer.lifetime.end == step;
-    if (!buffer.variable && !buffer.lifetime.empty() && changes_hands) {
-      std::memset(buffers_[i], 0xFF, buffer.bytes);  // All ones is a NaN in every type.
+    if (buffer.variable || buffer.lifetime.empty() || !changes_hands) continue;
+    // All ones is a NaN in every type.
+    if (buffer.device == Device::gpu) {
+      runtime_.gpu->driver.fill(buffers_[i], std::byte{0xFF}, buffer.bytes);
+    } else {
+      std::memset(buffers_[i], 0xFF, buffer.bytes);
     }
   }
 }
 
 Array Plan::output(int index) const {
   const Tile& tile = program_.outputs[index];
-  return to_array(address(tile), {tile.layout.dtype, tile.layout.shape()});
+  const Type type{tile.layout.dtype, tile.layout.shape()};
+  if (program_.device(tile) == Device::cpu) return to_array(address(tile), type);
+  std::vector<std::byte> copy(tile.layout.bytes());
+  runtime_.gpu->driver.copy_now(copy.data(), address(tile), tile.layout.bytes());
+  return to_array(copy.data(), type);
 }
 
 }  // namespace tilewise

@@ -25,7 +25,7 @@ Json describe(const Program& program, const Step& step) {
         links.push_back({{"operation", compute->chain->links[i].call.op->describe()},
                          {"layer", program.origins[compute->causes[i].origin]}});
       }
-      return event("kernel", "chain",
+      return event("kernel", compute->chain->is_batch() ? "batch" : "chain",
                    {{"links", links}, {"slabs", format_shape(compute->chain->pieces)}});
     }
     const std::string op = compute->call.op->describe();
@@ -34,6 +34,10 @@ Json describe(const Program& program, const Step& step) {
   }
   if (const auto* feed = std::get_if<steps::Feed>(&step.action)) {
     return event("input", "read", {{"field", feed->name}, {"bytes", bytes_of(step.writes)}});
+  }
+  if (std::holds_alternative<steps::Move>(step.action)) {
+    return event("move", fmt::format("move to {}", name_of(program.device(step))),
+                 {{"bytes", bytes_of(step.writes)}});
   }
   if (const auto* exchange = std::get_if<steps::Exchange>(&step.action)) {
     return event("message", "exchange",

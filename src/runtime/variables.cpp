@@ -5,27 +5,42 @@
 namespace tilewise {
 
 template <class Visit>
-void Variables::for_each_stored(const Slot& slot, Interval range, Visit visit) const {
+void Variables::for_each_stored(const Slot& slot, Interval range, bool writes, Visit visit) const {
   with_type(slot.type.dtype, [&]<class T>() {
-    auto* next = reinterpret_cast<T*>(slot.memory.get());
+    std::vector<T> copy;
+    auto* stored = reinterpret_cast<T*>(slot.memory.get());
+    // The runs within `range` lie side by side, from `first` on.
+    Index first = 0;
+    Index count = 0;
     for_each_run(slot.type.shape, slot.home.box(rank_), [&](Interval run) {
-      if (const Interval part = intersect(run, range); !part.empty()) {
-        visit(part.begin, std::span(next + (part.begin - run.begin), part.size()));
-      }
-      next += run.size();
+      first += intersect(run, {0, range.begin}).size();
+      count += intersect(run, range).size();
     });
+    const auto move = [&](T* target, const T* source) {
+      driver_->copy_now(reinterpret_cast<std::byte*>(target),
+                        reinterpret_cast<const std::byte*>(source), count * Index{sizeof(T)});
+    };
+    if (slot.device == Device::gpu) copy.resize(count);
+    if (!copy.empty() && !writes) move(copy.data(), stored + first);
+    T* next = copy.empty() ? stored + first : copy.data();
+    for_each_run(slot.type.shape, slot.home.box(rank_), [&](Interval run) {
+      const Interval part = intersect(run, range);
+      if (!part.empty()) visit(part.begin, std::span(next, part.size()));
+      next += part.size();
+    });
+    if (!copy.empty() && writes) move(stored + first, copy.data());
   });
 }
 
 std::byte* Variables::declare(const Declaration& variable) {
   if (!has(variable.name)) {
-    slots_[variable.name] = {variable.type, variable.home,
-                             backend_.allocate(variable.bytes(rank_))};
+    slots_[variable.name] = {variable.type, variable.home, variable.device,
+                             backends_[variable.device]->allocate(variable.bytes(rank_))};
     fill(variable.name,
          [&](Index, std::span<double> values) { std::ranges::fill(values, variable.initial); });
   }
   const Slot& slot = slots_[variable.name];
-  ensure(slot.type == variable.type && slot.home == variable.home,
+  ensure(slot.type == variable.type && slot.home == variable.home && slot.device == variable.device,
          "a variable is declared in two ways");
   return slot.memory.get();
 }
@@ -34,7 +49,7 @@ void Variables::fill(const std::string& name, const EntrySource& source) {
   const Slot& slot = slots_.at(name);
   const Index size = entries(slot.type.shape);
   std::vector<double> chunk(std::min(size, Index{1} << 14));
-  for_each_stored(slot, {0, size}, [&](Index first, auto stored) {
+  for_each_stored(slot, {0, size}, true, [&](Index first, auto stored) {
     for (Index done = 0; done < std::ssize(stored); done += std::ssize(chunk)) {
       const std::span values(chunk.data(), std::min(std::ssize(chunk), std::ssize(stored) - done));
       source(first + done, values);
@@ -44,7 +59,7 @@ void Variables::fill(const std::string& name, const EntrySource& source) {
 }
 
 void Variables::write(const std::string& name, Index entry, double value) {
-  for_each_stored(slots_.at(name), {entry, entry + 1},
+  for_each_stored(slots_.at(name), {entry, entry + 1}, true,
                   [&](Index, auto stored) { stored[0] = value; });
 }
 
@@ -53,7 +68,7 @@ std::vector<double> Variables::share(const std::string& name, Interval range) co
   // Adding a negative zero changes no number, not even a zero's sign.
   std::vector<double> values(range.size(), -0.0);
   if (!slot.home.has_first_copy(rank_)) return values;
-  for_each_stored(slot, range, [&](Index first, auto stored) {
+  for_each_stored(slot, range, false, [&](Index first, auto stored) {
     std::ranges::copy(stored, values.begin() + (first - range.begin));
   });
   return values;

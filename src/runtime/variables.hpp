@@ -4,6 +4,7 @@
 #include <map>
 
 #include "compiler/program.hpp"
+#include "device/driver.hpp"
 
 namespace tilewise {
 
@@ -14,7 +15,8 @@ using EntrySource = std::function<void(Index first, std::span<double> values)>;
 /// Entries count in row-major order of the whole tensor.
 class Variables {
  public:
-  Variables(const Backend& backend, int rank) : backend_(backend), rank_(rank) {}
+  Variables(const Backends& backends, gpu::Driver* driver, int rank)
+      : backends_(backends), driver_(driver), rank_(rank) {}
 
   /// Creates the variable if it is new, and returns its memory, which never moves.
   std::byte* declare(const Declaration& variable);
@@ -34,13 +36,17 @@ class Variables {
   struct Slot {
     Type type;
     Distribution home;
+    Device device;
     Memory memory;
   };
 
   /// Calls `visit(first, entries)` for each stored run within `range`, as a span of its own type.
-  template <class Visit> void for_each_stored(const Slot& slot, Interval range, Visit visit) const;
+  /// It either reads them or `writes` them all. A GPU's pass through a copy on the host.
+  template <class Visit>
+  void for_each_stored(const Slot& slot, Interval range, bool writes, Visit visit) const;
 
-  const Backend& backend_;
+  Backends backends_;
+  gpu::Driver* driver_;
   int rank_;
   std::map<std::string, Slot> slots_;
 };

@@ -1,8 +1,8 @@
 // Every entry-wise operator's value and gradient, written once.
 //
-// `V` is one number in the reference and a SIMD vector on the CPU. This file is included once per
-// instruction set, inside a namespace that supplies the mathematical functions for `V`, `choose`,
-// `epsilon<V>()` and the names in scalar/saves.hpp. So it has no includes and no guard.
+// `V` is a SIMD vector on the CPU, and one number on the GPU and in the reference. This file is
+// included once for each, inside a namespace that supplies the mathematical functions for `V`,
+// `choose`, `epsilon<V>()` and the names in scalar/saves.inc. So it has no includes and no guard.
 //
 // `saves` has an entry per input, which says what that input's gradient reads. The gradient takes
 // those values in order, then `dy`. Whatever no gradient reads is freed or overwritten in place.

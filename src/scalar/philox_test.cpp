@@ -8,9 +8,10 @@ namespace tilewise {
 namespace {
 
 TEST_CASE("Philox gives the published known answers") {
-  CHECK(philox({0, 0, 0, 0}, 0) == PhiloxBlock{0x6627e8d5, 0xe169c58d, 0xbc57ac4c, 0x9b00dbd8});
-  CHECK(philox({~0U, ~0U, ~0U, ~0U}, ~std::uint64_t{0}) ==
-        PhiloxBlock{0x408f276d, 0x41c83b0e, 0xa20bc7c6, 0x6d5451fd});
+  CHECK(std::to_array(philox({{0, 0, 0, 0}}, 0).words) ==
+        std::array{0x6627e8d5U, 0xe169c58dU, 0xbc57ac4cU, 0x9b00dbd8U});
+  CHECK(std::to_array(philox({{~0U, ~0U, ~0U, ~0U}}, ~0ULL).words) ==
+        std::array{0x408f276dU, 0x41c83b0eU, 0xa20bc7c6U, 0x6d5451fdU});
 }
 
 TEST_CASE("random numbers have the right moments, and depend on their index alone") {

@@ -7,21 +7,11 @@
 /// What scalar/operators.inc needs in every namespace that includes it.
 namespace tilewise::saves {
 
-// What a gradient reads besides `dy`. These combine with `|`.
-inline constexpr unsigned nothing = 0;
-inline constexpr unsigned input0 = 1;
-inline constexpr unsigned input1 = 2;
-inline constexpr unsigned input2 = 4;
-inline constexpr unsigned output = 8;
-// Gradients that need no formula.
-inline constexpr unsigned passes_dy = 16;
-inline constexpr unsigned no_gradient = 32;
+#include "scalar/saves.inc"
 
 inline constexpr int max_inputs = 3;
 inline constexpr int formulas_per_operator = 1 + max_inputs;
 inline constexpr int max_arguments = max_inputs + 2;
-
-template <class... Operator> struct List {};
 
 /// How many arguments a formula takes, or 0 if the operator has no such formula.
 template <class Operator> constexpr int arity(int formula) {

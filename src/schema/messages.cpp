@@ -73,12 +73,13 @@ void note_idle_fields(const ProtoMessage& message, const Names& fields, Notices&
 DType parse_dtype(proto::DataType type, DType unset) {
   switch (type) {
     case proto::DEFAULT_DATATYPE: return unset;
+    case proto::FP16:
     case proto::FLOAT: return DType::f32;
     case proto::DOUBLE: return DType::f64;
     default:
       refuse(fmt::format("the data type {}",
                          or_default(std::string(proto::DataType_Name(type)), std::to_string(type))),
-             "Use FLOAT or DOUBLE.");
+             "Use FLOAT, DOUBLE or FP16.");
   }
 }
 

@@ -45,6 +45,7 @@ void refuse_fields(const ProtoMessage& message, const Names& fields);
 /// Notes each of `fields` that is set, since none can change a result.
 void note_idle_fields(const ProtoMessage& message, const Names& fields, Notices& notices);
 
+/// The type of the arithmetic, which for FP16 is float.
 DType parse_dtype(proto::DataType type, DType unset = DType::f32);
 proto::DataType to_proto(DType dtype);
 

@@ -30,19 +30,30 @@ Plan& Learner::plan(const GraphRequest& request) {
       .first->second;
 }
 
-const Plan& Learner::run_part(const Part& part, Mode mode, Interval places) {
-  const auto feed = [&](const std::string& name, const Shape& shape, const Layout& box,
-                        std::byte* target) {
-    if (name == step_input || name == first_sample_input) {
-      const auto count = static_cast<double>(name == step_input ? step : part.samples.begin);
-      std::memcpy(target, &count, sizeof count);
-    } else {
-      data.samplers.at(mode).read(name, places.begin + part.samples.begin, shape, box, target);
-    }
-  };
-  Plan& chosen = plan(part.request);
-  chosen.run(std::cref(feed));
-  return chosen;
+Learner::Turn Learner::turn_of(const Part& part, Mode mode, Interval places) {
+  return {&plan(part.request), mode, places.begin, part.samples.begin, step};
+}
+
+void Learner::feed(const Turn& turn, const std::string& name, const Shape& shape, const Layout& box,
+                   std::byte* target) {
+  if (name == step_input || name == first_sample_input) {
+    const auto count = static_cast<double>(name == step_input ? turn.step : turn.first_sample);
+    std::memcpy(target, &count, sizeof count);
+  } else {
+    data.samplers.at(turn.mode).read(name, turn.place + turn.first_sample, shape, box, target);
+  }
+}
+
+const Plan& Learner::run_turn(const Turn& turn) {
+  const auto feeder = std::bind_front(&Learner::feed, this, turn);
+  turn.plan->run(std::cref(feeder), std::exchange(ahead_, {}) == turn ? ticket_ : 0);
+  return *turn.plan;
+}
+
+void Learner::read_ahead(const Turn& turn) {
+  const auto feeder = std::bind_front(&Learner::feed, this, turn);
+  ticket_ = turn.plan->read_ahead(std::cref(feeder));
+  ahead_ = turn;
 }
 
 std::vector<Array> Learner::outputs_of(const Names& layers, Mode mode, Interval places) {
@@ -50,7 +61,7 @@ std::vector<Array> Learner::outputs_of(const Names& layers, Mode mode, Interval 
   std::vector<Array> outputs;
   for (const Part& part : parts_of({Purpose::evaluate, mode == Mode::train, places.size(), layers},
                                    arrangement_.micro_batch)) {
-    const Plan& chosen = run_part(part, mode, places);
+    const Plan& chosen = run_turn(turn_of(part, mode, places));
     outputs.resize(chosen.program().outputs.size() - first);
     for (int i = 0; i < count_of(outputs); ++i) {
       const Array some = chosen.output(first + i);
@@ -61,11 +72,22 @@ std::vector<Array> Learner::outputs_of(const Names& layers, Mode mode, Interval 
   return outputs;
 }
 
-std::vector<Array> Learner::run(Purpose purpose, Mode mode, Interval places) {
+std::vector<Array> Learner::run(Purpose purpose, Mode mode, Interval places, Interval next) {
+  const auto parts_for = [&](Interval some) {
+    return parts_of({purpose, mode == Mode::train, some.size()}, arrangement_.micro_batch);
+  };
+  const std::vector<Part> parts = parts_for(places);
   std::vector<Array> outputs;
-  for (const Part& part :
-       parts_of({purpose, mode == Mode::train, places.size()}, arrangement_.micro_batch)) {
-    const Plan& chosen = run_part(part, mode, places);
+  for (int number = 0; number < count_of(parts); ++number) {
+    const Part& part = parts[number];
+    const Plan& chosen = run_turn(turn_of(part, mode, places));
+    if (runtime.gpu != nullptr && number + 1 < count_of(parts)) {
+      read_ahead(turn_of(parts[number + 1], mode, places));
+    } else if (runtime.gpu != nullptr && !next.empty()) {
+      Turn following = turn_of(parts_for(next)[0], mode, next);
+      following.step += purpose == Purpose::train ? 1 : 0;
+      read_ahead(following);
+    }
     // Each part's outputs are means over its own samples. Those of an update come after them.
     const double share =
         static_cast<double>(part.samples.size()) / static_cast<double>(places.size());

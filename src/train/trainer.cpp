@@ -35,8 +35,10 @@ void Trainer::run_pass(Mode mode, Index epoch) {
   for (Index index = 0; index < learner_.data.batches(mode); ++index) {
     const Interval places = learner_.data.batch(mode, index);
     for (const auto& callback : job_.callbacks) callback->on_step_begin(run_, pass, places);
+    const bool is_last = index + 1 == learner_.data.batches(mode);
+    const Interval next = is_last ? Interval() : learner_.data.batch(mode, index + 1);
     if (profile != nullptr) profile->begin_step();
-    const std::vector<Array> outputs = learner_.run(purpose_of(mode), mode, places);
+    const std::vector<Array> outputs = learner_.run(purpose_of(mode), mode, places, next);
     if (profile != nullptr) profile->end_step();
     pass.samples += places.size();
     for (int i = 0; i < count_of(pass.sums); ++i) {

@@ -8,9 +8,12 @@
 #include <hwy/targets.h>
 
 #include "backend/cpu/cpu_backend.hpp"
+#include "backend/gpu/gpu_backend.hpp"
 #include "base/error.hpp"
+#include "comm/gpu.hpp"
 #include "comm/in_process.hpp"
 #include "compiler/compile.hpp"
+#include "device/toolkit.hpp"
 #include "ops/generate.hpp"
 #include "ops/gradients.hpp"
 #include "ops/map.hpp"
@@ -21,10 +24,34 @@
 namespace tilewise::testing {
 namespace {
 
+/// A rank's GPU, with what goes with it.
+struct OpenGpu {
+  OpenGpu(const gpu::Settings& settings, Communicator& self, bool is_alone)
+      : driver(gpu::load_toolkit().open(self.rank())),
+        compiler(gpu::load_toolkit(), driver->card().architecture, gpu::default_cache(), notices),
+        backend(gpu::make_backend(settings, *driver, compiler, notices)),
+        is_direct(!ranks_share_a_gpu(*driver, self) && is_alone),
+        messages((is_direct ? make_direct_communicator : make_staged_communicator)(*driver, self)) {
+  }
+
+  Notices notices;
+  std::unique_ptr<gpu::Driver> driver;
+  gpu::Compiler compiler;
+  std::unique_ptr<Backend> backend;
+  bool is_direct;
+  std::unique_ptr<Communicator> messages;
+  Gpu card{*driver, *messages, is_direct};
+};
+
 std::vector<Array> run_rank(const Graph& graph, Bindings& bindings, Communicator& self,
                             const RunOptions& options) {
   const auto backend = make_cpu_backend(options.threads, options.convolutions);
-  Runtime runtime(*backend, self);
+  const auto on_gpu = std::ranges::count(graph.origins, Device::gpu, &Origin::device);
+  const auto open = on_gpu == 0 ? nullptr
+                                : std::make_unique<OpenGpu>(options.gpu, self,
+                                                            on_gpu == std::ssize(graph.origins));
+  Runtime runtime({backend.get(), open ? open->backend.get() : nullptr}, self,
+                  open ? &open->card : nullptr);
   runtime.poison = true;
   Plan plan(runtime, graph, options.compile);
   std::vector<std::string> variables;
@@ -143,7 +170,17 @@ std::vector<Array> run_split(const Graph& graph, Bindings& bindings, const RunOp
 
 Program program_of(const Graph& graph, int rank, const CompileOptions& options) {
   const auto backend = make_cpu_backend(1);
-  return compile(prepare(graph, *backend, options), *backend, rank);
+  const auto planning = gpu::make_planning_backend({});
+  const Backends backends{backend.get(), planning.get()};
+  return compile(prepare(graph, backends, options), backends, rank);
+}
+
+Graph placed(Graph graph, Device device, DType storage) {
+  for (Origin& origin : graph.origins) {
+    origin.device = device;
+    origin.storage = storage;
+  }
+  return graph;
 }
 
 void check_close(const Array& actual, const Array& expected, double tolerance) {

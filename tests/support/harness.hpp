@@ -6,6 +6,7 @@
 #include <doctest/doctest.h>
 
 #include "backend/cpu/cpu_backend.hpp"
+#include "backend/gpu/recipe.hpp"
 #include "comm/communicator.hpp"
 #include "compiler/compile.hpp"
 #include "ops/reference.hpp"
@@ -53,14 +54,19 @@ struct RunOptions {
   Convolutions convolutions = Convolutions::fastest;
   /// For float results, in place of the usual one.
   std::optional<double> tolerance;
+  gpu::Settings gpu;
 };
 
-/// Runs on the CPU, on as many ranks as the graph's mesh has, with dead memory poisoned. Checks
-/// that in-process ranks agree to the bit, and applies the updates to `bindings`.
+/// Runs on the devices that the graph names, on as many ranks as the graph's mesh has, with dead
+/// memory poisoned. Checks that in-process ranks agree to the bit, and applies the updates to
+/// `bindings`.
 std::vector<Array> run_split(const Graph& graph, Bindings& bindings,
                              const RunOptions& options = {});
 
-/// One rank's program for the CPU.
+/// The graph with all its nodes on one device, and in one precision.
+Graph placed(Graph graph, Device device, DType storage = DType::f32);
+
+/// One rank's program. It needs no GPU.
 Program program_of(const Graph& graph, int rank = 0, const CompileOptions& options = {});
 
 template <class Action> std::vector<Step> steps_of(const Program& program) {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "backend/cpu/nest.hpp"
 #include "backend/cpu/simd/blocks.hpp"
+#include "backend/nest.hpp"
 
 namespace tilewise::cpu {
 

@@ -6,10 +6,11 @@
 #include <hwy/cache_control.h>
 
 #include "backend/cpu/kernels.hpp"
-#include "backend/cpu/nest.hpp"
 #include "backend/cpu/parallel.hpp"
 #include "backend/cpu/simd/blocks.hpp"
 #include "backend/cpu/simd/formula_loops.hpp"
+#include "backend/cpu/simd/narrow.hpp"
+#include "backend/nest.hpp"
 #include "base/error.hpp"
 
 namespace tilewise::cpu {
@@ -54,7 +55,10 @@ template <class T> class FusedKernel final : public Kernel {
         tensors, {}, [](const Layout& tensor) { return volume(tensor.box); });
     const Nest nest = make_nest(shape_of(call.loops), leader.order(), tensors);
     for (const auto& instruction : code_.instructions) {
-      loops_.push_back(formula_loop(instruction.formula, leader.dtype));
+      loops_.push_back(formula_loop(instruction.formula, widened(leader.dtype)));
+    }
+    for (const Layout& tensor : tensors) {
+      narrow_.push_back(is_narrow(tensor.dtype) ? narrow_routines(tensor.dtype) : NarrowRoutines{});
     }
     is_argument_only_.assign(code_.registers(), true);
     for (const auto& result : code_.results) is_argument_only_[result.source] = false;
@@ -66,7 +70,8 @@ template <class T> class FusedKernel final : public Kernel {
       ensure(!is_reduced || result.is_dense(result.order()), "a reduced result has gaps");
       totals_.push_back({total_entries_, total_entries_ + (is_reduced ? volume(result.box) : 0)});
       total_entries_ = round_up(totals_.back().end, memory_alignment / sizeof(double));
-      if (result.bytes() >= streaming_bytes) large_results_.push_back(i);
+      if (result.bytes() >= streaming_bytes && !is_narrow(result.dtype))
+        large_results_.push_back(i);
       const int instruction = code_.results[i].source - code_.first_instruction();
       if (!is_reduced && instruction >= 0) writes_directly_[instruction] = i;
     }
@@ -111,6 +116,7 @@ template <class T> class FusedKernel final : public Kernel {
 
  private:
   static constexpr int none = -1;
+  static constexpr Index narrow_bytes = size_of(DType::f16);
 
   /// One thread's iterations and working state. Tensors count the operands, then the results.
   struct alignas(memory_alignment) Share {
@@ -129,6 +135,10 @@ template <class T> class FusedKernel final : public Kernel {
     T* scratch;
     double* totals;
   };
+
+  bool converts(int tensor) const {
+    return std::is_same_v<T, float> && narrow_[tensor].widen != nullptr;
+  }
 
   Index scratch_entries() const {
     const int temporaries = scratch_of_.empty() ? 0 : std::ranges::max(scratch_of_) + 1;
@@ -214,12 +224,18 @@ template <class T> class FusedKernel final : public Kernel {
              columns.begin * share.columns.strides[tensor];
     };
     const auto is_direct = [&](int tensor) {
-      return count % max_lanes == 0 && block_of(tensor).is_dense() && !is_streamed_[tensor];
+      return count % max_lanes == 0 && block_of(tensor).is_dense() && !is_streamed_[tensor] &&
+             !converts(tensor);
     };
 
     for (int i = 0; i < code_.operands; ++i) {
-      const T* source = context.at.template operand<T>(i) + offset_of(i);
-      if (is_direct(i)) {
+      const T* source = context.at.template operand<T>(i) + (converts(i) ? 0 : offset_of(i));
+      if (converts(i)) {
+        T* dense = context.scratch + i * scratch_stride_;
+        narrow_[i].widen(context.at.operands[i] + offset_of(i) * narrow_bytes, block_of(i),
+                         reinterpret_cast<float*>(dense));
+        share.registers[i] = {dense, -1};
+      } else if (is_direct(i)) {
         share.registers[i] = {source, -1};
       } else if (repeats_row(block_of(i)) && is_argument_only_[i]) {
         share.registers[i] = {source, columns.size() - 1};
@@ -266,6 +282,9 @@ template <class T> class FusedKernel final : public Kernel {
       if (!totals_[i].empty()) {
         routines_.reduce(values, block_of(tensor), code_.results[i].reduction,
                          context.totals + totals_[i].begin + offset_of(tensor));
+      } else if (converts(tensor)) {
+        narrow_[tensor].narrow(reinterpret_cast<const float*>(values), block_of(tensor),
+                               context.at.results[i] + offset_of(tensor) * narrow_bytes);
       } else if (T* target = context.at.template result<T>(i) + offset_of(tensor);
                  is_streamed_[tensor] && block_of(tensor).is_dense()) {
         routines_.stream(values, target, count);
@@ -311,6 +330,8 @@ template <class T> class FusedKernel final : public Kernel {
   std::vector<int> large_results_;
   /// For each tensor, true if it is written past the cache.
   std::vector<bool> is_streamed_;
+  /// For each tensor. They are null unless it is narrow.
+  std::vector<NarrowRoutines> narrow_;
   Index total_entries_ = 0;
   Index total_sets_ = 1;
   std::vector<Share> shares_;

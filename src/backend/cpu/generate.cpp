@@ -1,8 +1,8 @@
 #include "ops/generate.hpp"
 
 #include "backend/cpu/kernels.hpp"
-#include "backend/cpu/nest.hpp"
 #include "backend/cpu/parallel.hpp"
+#include "backend/nest.hpp"
 
 namespace tilewise::cpu {
 namespace {

@@ -3,9 +3,9 @@
 #include <hwy/cache_control.h>
 
 #include "backend/cpu/kernels.hpp"
-#include "backend/cpu/nest.hpp"
 #include "backend/cpu/parallel.hpp"
 #include "backend/cpu/simd/blocks.hpp"
+#include "backend/nest.hpp"
 
 namespace tilewise::cpu {
 namespace {

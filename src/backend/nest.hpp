@@ -4,7 +4,7 @@
 
 #include "geometry/layout.hpp"
 
-namespace tilewise::cpu {
+namespace tilewise {
 
 /// One loop over several tensors, with each tensor's stride.
 struct Loop {
@@ -18,6 +18,9 @@ using Nest = std::vector<Loop>;
 /// The fewest loops, but at least two, that walk `shape` in `order`. Tensors' axes of extent 1
 /// broadcast.
 Nest make_nest(const Shape& shape, const AxisOrder& order, const std::vector<Layout>& tensors);
+
+/// Adds a loop inside the others, or joins it to the last if that continues it in all tensors.
+void append_loop(Nest& nest, Loop loop);
 
 /// Removes and returns one loop. A negative index counts from the innermost.
 Loop take_loop(Nest& nest, int index = -1);
@@ -34,4 +37,4 @@ inline Index offset_at(const Nest& nest, int tensor, Index trip) {
   return offset;
 }
 
-}  // namespace tilewise::cpu
+}  // namespace tilewise

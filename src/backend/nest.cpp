@@ -1,6 +1,14 @@
-#include "backend/cpu/nest.hpp"
+#include "backend/nest.hpp"
 
-namespace tilewise::cpu {
+namespace tilewise {
+
+void append_loop(Nest& nest, Loop loop) {
+  const auto continues = [&](Index outer, Index inner) { return outer == inner * loop.extent; };
+  if (!nest.empty() && std::ranges::equal(nest.back().strides, loop.strides, continues)) {
+    loop.extent *= take_loop(nest).extent;
+  }
+  nest.push_back(std::move(loop));
+}
 
 Nest make_nest(const Shape& shape, const AxisOrder& order, const std::vector<Layout>& tensors) {
   Nest nest;
@@ -9,11 +17,7 @@ Nest make_nest(const Shape& shape, const AxisOrder& order, const std::vector<Lay
     for (const Layout& tensor : tensors) {
       loop.strides.push_back(tensor.box[axis].size() == 1 ? 0 : tensor.strides[axis]);
     }
-    const auto continues = [&](Index outer, Index inner) { return outer == inner * shape[axis]; };
-    if (!nest.empty() && std::ranges::equal(nest.back().strides, loop.strides, continues)) {
-      loop.extent *= take_loop(nest).extent;
-    }
-    nest.push_back(std::move(loop));
+    append_loop(nest, std::move(loop));
   }
   while (nest.size() < 2) nest.insert(nest.begin(), {1, Strides(tensors.size(), 0)});
   return nest;
@@ -32,4 +36,4 @@ Index trip_count(const Nest& nest) {
   return trips;
 }
 
-}  // namespace tilewise::cpu
+}  // namespace tilewise

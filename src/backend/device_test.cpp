@@ -1,0 +1,207 @@
+#include <cstdlib>
+
+#include <doctest/doctest.h>
+#include <fmt/format.h>
+
+#include "comm/mpi.hpp"
+#include "ops/concat.hpp"
+#include "ops/contract.hpp"
+#include "ops/conv.hpp"
+#include "ops/generate.hpp"
+#include "ops/map.hpp"
+#include "ops/parameter.hpp"
+#include "ops/pool.hpp"
+#include "ops/reduce.hpp"
+#include "ops/reshape.hpp"
+#include "ops/softmax.hpp"
+#include "support/harness.hpp"
+#include "support/kernel_cases.hpp"
+#include "support/random_network.hpp"
+
+namespace tilewise::testing {
+namespace {
+
+// What every device must do. TILEWISE_TEST_DEVICE=gpu runs these on a GPU in place of the CPU.
+
+Device tested_device() {
+  const char* name = std::getenv("TILEWISE_TEST_DEVICE");
+  return name != nullptr && std::string_view(name) == "gpu" ? Device::gpu : Device::cpu;
+}
+
+int networks() {
+  const char* count = std::getenv("TILEWISE_TEST_NETWORKS");
+  return count == nullptr ? 24 : std::stoi(count);
+}
+
+/// These make small tensors take the paths of large ones.
+constexpr gpu::Settings tight = {.large_entries = 400, .busy_threads = 2048};
+
+/// Small multiples of 1/8, which every type holds exactly.
+Bindings coarse_bindings(const Graph& graph) {
+  Bindings bindings = random_bindings(graph);
+  for (auto& [name, array] : bindings) {
+    for (double& value : array.values) value = std::round(value * 8) / 8;
+  }
+  return bindings;
+}
+
+/// The same numbers, as the result of a product, which mixed precision stores in its narrow type.
+Value through_product(Value x) {
+  const Axes all = axis_range(0, x.rank());
+  const Value one = constant(x.graph(), 1, {x.dtype(), {1}});
+  return reshape(contract(reshape(x, joined(x.shape(), {1})), axis_range(0, x.rank() + 1), one,
+                          {x.rank()}, all),
+                 x.shape());
+}
+
+void check_random_case(int seed, int ranks, Communicator* world = nullptr) {
+  const RandomCase c(seed, ranks);
+  INFO(fmt::format("seed {}: {}", seed, c.describe()));
+  Graph graph = placed(c.graph(), tested_device());
+  for (int i = 0; i < count_of(graph.origins) && seed % 7 == 6; i += 2)
+    graph.origins[i].device = Device::cpu;
+  RunOptions options{.compile = c.options, .world = world};
+  if (seed % 3 > 0) options.compile.chaining = Chaining::at_any_cost;
+  if (seed % 5 > 2) options.gpu = tight;
+  check_against_reference(graph, c.dtype, options);
+}
+
+TEST_SUITE_BEGIN("device");
+
+TEST_CASE("primitives match the reference") {
+  for (const KernelCase& c : kernel_cases()) {
+    for (const DType dtype : {DType::f32, DType::f64}) {
+      INFO(std::string(c.why), " in ", std::string(name_of(dtype)));
+      Graph graph;
+      output_with_gradients(c.build(batch(graph, "x", c.shape, dtype)));
+      RunOptions options;
+      if (dtype == DType::f64) options.gpu = tight;
+      check_against_reference(placed(graph, tested_device()), dtype, options);
+    }
+  }
+}
+
+TEST_CASE("primitives on narrow types match the reference") {
+  int number = 0;
+  for (const KernelCase& c : kernel_cases()) {
+    const DType storage = ++number % 2 == 0 ? DType::f16 : DType::bf16;
+    INFO(std::string(c.why), " in ", std::string(name_of(storage)));
+    Graph graph;
+    output_with_gradients(through_product(c.build(through_product(batch(graph, "x", c.shape)))));
+    Bindings bindings = coarse_bindings(graph);
+    const std::vector<Array> expected = run_reference(graph, bindings);
+    const std::vector<Array> actual = run_split(placed(graph, tested_device(), storage), bindings);
+    for (int i = 0; i < count_of(expected); ++i) {
+      CAPTURE(i);
+      // The objective is a sum of terms of both signs, which loses its digits.
+      if (i != 1) check_close(actual[i], expected[i], storage == DType::f16 ? 2e-3 : 2e-2);
+    }
+  }
+}
+
+TEST_CASE("narrow types round to the nearest, and ties to even") {
+  const struct {
+    DType storage;
+    double step;
+    double too_large;
+  } cases[] = {{DType::f16, 0x1p-10, 65520}, {DType::bf16, 0x1p-7, 3.4e38}};
+  for (const auto [storage, step, too_large] : cases) {
+    CAPTURE(step);
+    Array given({19}, 1 + 0.75 * step);
+    Array expected({19}, 1 + step);
+    for (const int first : {0, 14}) {
+      std::ranges::copy(
+          std::array<double, 5>{1 + step / 2, -1 - 1.5 * step, too_large, NAN, -HUGE_VAL},
+          given.values.begin() + first);
+      std::ranges::copy(std::array<double, 5>{1, -1 - 2 * step, HUGE_VAL, NAN, -HUGE_VAL},
+                        expected.values.begin() + first);
+    }
+    Graph graph;
+    graph.output(through_product(variable(graph, "x", {DType::f32, given.shape})));
+    Bindings bindings = {{"x", given}};
+    check_close(run_split(placed(graph, tested_device(), storage), bindings)[0], expected, 0);
+  }
+}
+
+TEST_CASE("operators and their gradients match the reference") {
+  for (const DType dtype : {DType::f32, DType::f64}) {
+    Graph graph;
+    std::vector<Term> terms;
+    for (const char* name : {"a", "b", "c"})
+      terms.emplace_back(0.5 + 0.45 * batch(graph, name, {5, 7}, dtype));
+    Values results;
+    for (const Formula formula : Formula::all_values()) {
+      std::vector<Term> some(terms.begin(), terms.begin() + formula.arity());
+      if (formula.name() == "Acosh") some[0] = some[0] + 1;
+      graph.output(results.emplace_back(map(formula, some)));
+    }
+    output_with_gradients(concat(results, 0));
+    check_against_reference(placed(graph, tested_device()), dtype, {.tolerance = 1e-5});
+  }
+}
+
+TEST_CASE("split windows match the reference") {
+  const struct {
+    const char* why;
+    Index rows;
+    Window window;
+    Index filters;
+  } cases[] = {
+      {"unequal padding at the edges", 12, {.size = 3, .pad = 1}, 4},
+      {"the same, for an odd number of filters", 11, {.size = 4, .pad = 1}, 3},
+      {"7 wide with stride 2", 17, {.size = 7, .stride = 2, .pad = 3}, 3},
+      {"stride leaves rows over", 12, {.size = 3, .stride = 4}, 2},
+      {"a tile wholly in the padding", 2, {.size = 2, .pad = 4}, 3},
+  };
+  for (const auto& c : cases) {
+    for (const bool in_pieces : {false, true}) {
+      INFO(std::string(c.why), in_pieces ? std::string(", in pieces") : "");
+      Graph graph({.height = in_pieces ? 2 : 3});
+      const Windows windows = {c.window, {.size = 2}};
+      const Value x = -batch(graph, "x", {3, 3, c.rows, 5});
+      const Value y =
+          conv(x, variable(graph, "w", {DType::f32, {c.filters, 3, c.window.size, 2}}), windows);
+      if (c.window.pad < c.window.size) graph.output(pool(x, PoolMode::average_inside, windows));
+      output_with_gradients(pool(y, PoolMode::max, {{3, 2, 1}, {}}));
+      RunOptions options;
+      if (in_pieces) options.gpu.large_entries = 21 * (c.window.span() + 2 * c.window.stride) + 1;
+      check_against_reference(placed(graph, tested_device()), DType::f32, options);
+    }
+  }
+}
+
+TEST_CASE("a long sum of floats keeps its digits") {
+  Graph graph;
+  graph.output(sum(variable(graph, "x", {DType::f32, {1 << 22}}), {0}));
+  Bindings bindings = {{"x", Array({1 << 22}, 0.1F)}};
+  CHECK(run_split(placed(graph, tested_device()), bindings)[0].values[0] ==
+        doctest::Approx(0.1F * double{1 << 22}).epsilon(5e-7));
+}
+
+TEST_CASE("the first of equal maxima takes a pooling's gradient") {
+  Graph graph;
+  output_with_gradients(pool(batch(graph, "x", {1, 1, 4}), PoolMode::max, {{3, 1, 1}}));
+  Bindings bindings = {{"x", {{1, 1, 4}, {-2, -2, -2, -5}}},
+                       {"seed", {{1, 1, 4}, {1, 10, 100, 1000}}}};
+  const std::vector<Array> outputs = run_split(placed(graph, tested_device()), bindings);
+  CHECK(outputs[0].values == std::vector<double>{-2, -2, -2, -2});
+  CHECK(outputs[2].values == std::vector<double>{11, 100, 1000, 0});
+}
+
+TEST_CASE("random networks match the reference") {
+  for (int seed = 0; seed < networks(); ++seed) check_random_case(7000 + seed, 1 + seed / 2 % 3);
+}
+
+// tests/test_gpu.py and the GPU bundle start this under mpirun.
+TEST_CASE("split networks match the reference on a job's ranks" * doctest::skip()) {
+  const auto world = MpiCommunicator::create();
+  REQUIRE(world->size() > 1);
+  for (int seed = 0; seed < networks(); ++seed)
+    check_random_case(9000 + seed, world->size(), world.get());
+}
+
+TEST_SUITE_END();
+
+}  // namespace
+
+}  // namespace tilewise::testing

@@ -1,0 +1,55 @@
+#include "backend/formats.hpp"
+
+#include <algorithm>
+
+#include "ops/fused.hpp"
+
+namespace tilewise {
+namespace {
+
+Formats all_in(const AxisOrder& order, const NodeTypes& types) {
+  return {std::vector(types.operands.size(), order), std::vector(types.results.size(), order)};
+}
+
+}  // namespace
+
+Formats follow_operands(const FormatQuery& query) {
+  const NodeTypes& types = query.types;
+  const auto* fused = dynamic_cast<const Fused*>(&query.op);
+  const Shape& whole = fused != nullptr ? fused->shape : types.result();
+  const auto spared = [&](const AxisOrder& order) {
+    Index total = 0;
+    for (int i = 0; i < count_of(query.operands); ++i) {
+      const Shape& shape = types.operand(i);
+      if (significant(order, shape) == significant(query.operands[i], shape)) {
+        total += entries(shape);
+      }
+    }
+    return total;
+  };
+  std::vector<AxisOrder> candidates;
+  for (int i = 0; i < count_of(query.operands); ++i) {
+    const bool broadcasts = significant(query.operands[i], types.operand(i)).size() <
+                            significant(query.operands[i], whole).size();
+    if (!broadcasts) candidates.push_back(query.operands[i]);
+  }
+  if (!query.liked.empty()) candidates.push_back(query.liked);
+  candidates.push_back(row_major_order(count_of(whole)));
+  Formats formats = all_in(std::ranges::max(candidates, {}, spared), types);
+  for (int i = 0; i < count_of(types.results); ++i) {
+    if (types.result(i) != whole) formats.dense.push_back(count_of(types.operands) + i);
+  }
+  return formats;
+}
+
+Formats dense_row_major(const FormatQuery& query) {
+  return {query.operands,
+          {row_major_order(count_of(query.types.result()))},
+          {count_of(query.operands)}};
+}
+
+Formats channels_last(const FormatQuery& query) {
+  return all_in(channels_last_order(count_of(query.types.result())), query.types);
+}
+
+}  // namespace tilewise

@@ -1,0 +1,107 @@
+#include "backend/gpu/kernel.hpp"
+
+#include <algorithm>
+#include <map>
+
+namespace tilewise::gpu {
+namespace {
+
+void list_routines(const Recipe& recipe, std::vector<const Action*>& routines) {
+  for (const Action& action : recipe.actions) {
+    if (std::holds_alternative<Routine>(action.work)) routines.push_back(&action);
+  }
+}
+
+bool calls_convolution(const Recipe& recipe) {
+  return std::ranges::any_of(recipe.actions, [](const Action& action) {
+    return std::holds_alternative<Convolution>(action.work);
+  });
+}
+
+}  // namespace
+
+RecipeKernel::RecipeKernel(Recipe recipe, const Chain& chain) : recipes_{std::move(recipe)} {
+  for (const Chain::Link& link : chain.links) {
+    Index bytes = 0;
+    for (int tensor = 0; tensor < link.call.tensors(); ++tensor)
+      bytes += link.call.layout(tensor).bytes();
+    link_bytes_.push_back(static_cast<double>(bytes));
+  }
+}
+
+Index RecipeKernel::workspace_bytes() const {
+  return std::ranges::max_element(recipes_, {}, &Recipe::workspace_bytes)->workspace_bytes;
+}
+
+void RecipeKernel::run(const Addresses& at) {
+  const std::vector<Action>& actions = recipes_[chosen_].actions;
+  ensure(launches_.size() == actions.size(), "a kernel has not been loaded");
+  const int operands = count_of(at.operands);
+  for (int i = 0; i < count_of(actions); ++i) {
+    addresses_.clear();
+    for (const auto [tensor, offset] : actions[i].addresses) {
+      std::byte* start = at.workspace;
+      if (tensor != Address::workspace)
+        start = tensor < operands ? at.operands[tensor] : at.results[tensor - operands];
+      addresses_.push_back(start + offset);
+    }
+    launches_[i](addresses_);
+  }
+}
+
+bool RecipeKernel::choose(int recipe, Driver& driver) {
+  chosen_ = recipe;
+  launches_.clear();
+  for (const Action& action : recipes_[recipe].actions) {
+    Launch& launch = launches_.emplace_back();
+    if (const auto* product = std::get_if<Product>(&action.work)) launch = driver.product(*product);
+    if (const auto* convolution = std::get_if<Convolution>(&action.work)) {
+      std::optional<Launch> found = driver.convolution(*convolution);
+      if (!found) return false;
+      launch = std::move(*found);
+    }
+  }
+  return true;
+}
+
+void RecipeKernel::load(std::span<Kernel* const> kernels, Driver& driver, Compiler& compiler,
+                        Notices& notices) {
+  // First choices get modules of their own, which are then the same as `precompile` makes.
+  std::array<std::vector<const Action*>, 2> routines;
+  for (Kernel* each : kernels) {
+    auto& kernel = dynamic_cast<RecipeKernel&>(*each);
+    int recipe = 0;
+    while (!kernel.choose(recipe, driver)) ++recipe;
+    list_routines(kernel.recipes_[0], routines[0]);
+    if (recipe == 0) continue;
+    list_routines(kernel.recipes_[recipe], routines[1]);
+    if (!calls_convolution(kernel.recipes_[recipe]))
+      notices.add("cuDNN has no kernel for some convolutions, so they run as plain sums, slowly");
+  }
+  std::map<const Action*, Launch> loaded;
+  for (const std::vector<const Action*>& some : routines) {
+    const auto [modules, numbers] = compiler.build(some);
+    std::vector<Launch> launches;
+    for (const Module& module : modules)
+      launches = joined(std::move(launches), driver.load(module.binary, module.entries));
+    for (int i = 0; i < count_of(some); ++i) loaded[some[i]] = launches[numbers[i]];
+  }
+  for (Kernel* each : kernels) {
+    auto& kernel = dynamic_cast<RecipeKernel&>(*each);
+    for (int i = 0; i < count_of(kernel.launches_); ++i) {
+      if (!kernel.launches_[i])
+        kernel.launches_[i] = loaded.at(&kernel.recipes_[kernel.chosen_].actions[i]);
+    }
+  }
+}
+
+void RecipeKernel::precompile(std::span<Kernel* const> kernels, Compiler& compiler) {
+  std::array<std::vector<const Action*>, 2> routines;
+  for (const Kernel* each : kernels) {
+    const Recipes& recipes = dynamic_cast<const RecipeKernel&>(*each).recipes_;
+    for (int i = 0; i < count_of(recipes); ++i) list_routines(recipes[i], routines[i == 0 ? 0 : 1]);
+  }
+  for (const std::vector<const Action*>& some : routines) compiler.build(some);
+}
+
+}  // namespace tilewise::gpu

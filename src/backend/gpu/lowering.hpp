@@ -1,0 +1,31 @@
+#pragma once
+
+#include "backend/gpu/recipe.hpp"
+
+namespace tilewise::gpu {
+
+// Each primitive's launches. None of this needs a GPU.
+
+Recipe lower_concat(const Call& call, const Settings& settings);
+Recipe lower_contract(const Call& call, const Settings& settings);
+Recipe lower_copy(const Call& call, const Settings& settings);
+Recipe lower_fused(const Call& call, const Settings& settings);
+Recipe lower_iota(const Call& call, const Settings& settings);
+Recipe lower_pool(const Call& call, const Settings& settings);
+Recipe lower_random(const Call& call, const Settings& settings);
+Recipe lower_resample(const Call& call, const Settings& settings);
+Recipe lower_tessellate(const Call& call, const Settings& settings);
+
+Recipes lower_conv(const Call& call, const Settings& settings);
+/// Plain sums of products, for any convolution.
+Recipe lower_direct_conv(const Call& call, const Settings& settings);
+
+/// Between views of one shape, in any types and orders.
+void copy(const View& source, const View& target, const Settings& settings, Recipe& recipe);
+/// Gives each entry of the target the source's at the same place in the whole tensor, or 0 if that
+/// has none. With `adds`, it adds that.
+void copy_overlap(const View& source, const View& target, bool adds, const Settings& settings,
+                  Recipe& recipe);
+void fill_with_zeros(const View& target, const Settings& settings, Recipe& recipe);
+
+}  // namespace tilewise::gpu

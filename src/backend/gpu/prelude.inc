@@ -1,0 +1,194 @@
+// What every generated kernel builds on. It is compiled at run time, with no header of the toolkit,
+// and with all functions on the device.
+
+#define TW_INLINE __forceinline__
+
+using Index = long long;
+
+struct Half {
+  unsigned short bits;
+};
+
+struct BFloat {
+  unsigned short bits;
+};
+
+// A compiler for the host has its own.
+#ifdef __CUDA_ARCH__
+#define HUGE_VAL __longlong_as_double(0x7FF0000000000000LL)
+#define NAN __longlong_as_double(0x7FF8000000000000LL)
+
+TW_INLINE float half_to_float(unsigned short bits) {
+  float number;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(number) : "h"(bits));
+  return number;
+}
+
+TW_INLINE unsigned short float_to_half(float number) {
+  unsigned short bits;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(number));
+  return bits;
+}
+#endif
+
+template <class V> TW_INLINE V choose(bool condition, V a, V b) { return condition ? a : b; }
+template <class V> TW_INLINE V epsilon() { return V(sizeof(V) == 4 ? 0x1p-23 : 0x1p-52); }
+
+template <class Stored> TW_INLINE Stored decoded(Stored entry) { return entry; }
+TW_INLINE float decoded(Half entry) { return half_to_float(entry.bits); }
+TW_INLINE float decoded(BFloat entry) { return __uint_as_float(unsigned{entry.bits} << 16); }
+
+template <class Stored, class T> TW_INLINE void encode(Stored& entry, T number) {
+  entry = static_cast<Stored>(number);
+}
+
+template <class T> TW_INLINE void encode(Half& entry, T number) {
+  entry.bits = float_to_half(static_cast<float>(number));
+}
+
+/// To the nearest, and ties to even.
+template <class T> TW_INLINE void encode(BFloat& entry, T number) {
+  const unsigned bits = __float_as_uint(static_cast<float>(number));
+  entry.bits = number == number ? (bits + 0x7FFF + (bits >> 16 & 1)) >> 16 : 0x7FFF;
+}
+
+/// Entries that move together, 16 bytes at a time.
+template <class Stored, int Count>
+struct alignas(Count * sizeof(Stored) < 16 ? Count * sizeof(Stored) : 16) Pack {
+  Stored entries[Count];
+};
+
+/// A step of `packed` means neighbours whose first is aligned for a pack.
+constexpr Index packed = -1;
+
+template <class Stored, Index Step, class T, int Count, class I>
+TW_INLINE void load(T (&numbers)[Count], const char* tensor, I offset) {
+  const Stored* first = reinterpret_cast<const Stored*>(tensor) + offset;
+  if constexpr (Step == packed) {
+    const Pack<Stored, Count> pack = *reinterpret_cast<const Pack<Stored, Count>*>(first);
+#pragma unroll
+    for (int v = 0; v < Count; ++v) numbers[v] = static_cast<T>(decoded(pack.entries[v]));
+  } else {
+#pragma unroll
+    for (int v = 0; v < Count; ++v) numbers[v] = static_cast<T>(decoded(first[v * Step]));
+  }
+}
+
+template <class Stored, Index Step, class T, int Count, class I>
+TW_INLINE void store(const T (&numbers)[Count], char* tensor, I offset) {
+  Stored* first = reinterpret_cast<Stored*>(tensor) + offset;
+  if constexpr (Step == packed) {
+    Pack<Stored, Count> pack;
+#pragma unroll
+    for (int v = 0; v < Count; ++v) encode(pack.entries[v], numbers[v]);
+    *reinterpret_cast<Pack<Stored, Count>*>(first) = pack;
+  } else {
+#pragma unroll
+    for (int v = 0; v < Count; ++v) encode(first[v * Step], numbers[v]);
+  }
+}
+
+template <class T, int Count, class Number> TW_INLINE void fill(T (&numbers)[Count], Number one) {
+#pragma unroll
+  for (int v = 0; v < Count; ++v) numbers[v] = static_cast<T>(one);
+}
+
+struct Sum {
+  static TW_INLINE double identity() { return 0; }
+  template <class T> static TW_INLINE T of(T a, T b) { return a + b; }
+};
+
+/// It passes over NaN.
+struct Greatest {
+  static TW_INLINE double identity() { return -HUGE_VAL; }
+  template <class T> static TW_INLINE T of(T a, T b) { return a < b ? b : a; }
+};
+
+/// Combines the numbers of `Lanes` threads that lie `Stride` apart, for the first of them. All of a
+/// block's threads call this. `pool` has room for a number from each.
+template <class Fold, int Lanes, int Stride, class T> TW_INLINE T across_lanes(T own, char* pool) {
+  constexpr int width = Lanes * Stride;
+#pragma unroll
+  for (int distance = Stride; distance < width && distance < 32; distance *= 2) {
+    own = Fold::of(own, __shfl_xor_sync(0xFFFFFFFF, own, distance));
+  }
+  if constexpr (Lanes > 1 && width > 32) {
+    constexpr int step = Stride > 32 ? Stride : 32;
+    T* const all = reinterpret_cast<T*>(pool);
+    __syncthreads();
+    all[threadIdx.x] = own;
+    __syncthreads();
+    if (threadIdx.x % width < step) {
+#pragma unroll
+      for (int i = step; i < width; i += step) own = Fold::of(own, all[threadIdx.x + i]);
+    }
+  }
+  return own;
+}
+
+/// One side of a transposition: rows of `Side` entries in a tile, which move `Count` at a time.
+template <class Entry, int Side, int Count, Index RowStride> struct TileSide {
+  using Stored = Entry;
+  static constexpr int side = Side;
+  static constexpr int count = Count;
+  static constexpr Index row_stride = RowStride;
+};
+
+/// Both tensors are read and written along their rows, and the tile turns round in shared memory.
+/// An odd pitch spreads its columns over the banks. `across` and `down` are the entries that are
+/// left in the source's rows and in the target's.
+template <class T, class From, class To>
+TW_INLINE void transpose_tile(const char* source, char* target, Index across, Index down,
+                              char* pool) {
+  constexpr int pitch = From::side | 1;
+  constexpr int size = From::side * To::side;
+  T* const tile = reinterpret_cast<T*>(pool);
+#pragma unroll
+  for (int first = 0; first < size; first += block_threads * From::count) {
+    const int entry = first + static_cast<int>(threadIdx.x) * From::count;
+    const int row = entry / From::side;
+    const int column = entry % From::side;
+    if (entry >= size || row >= down || column >= across) continue;
+    T numbers[From::count];
+    load<typename From::Stored, packed>(numbers, source, row * From::row_stride + column);
+#pragma unroll
+    for (int v = 0; v < From::count; ++v) tile[row * pitch + column + v] = numbers[v];
+  }
+  __syncthreads();
+#pragma unroll
+  for (int first = 0; first < size; first += block_threads * To::count) {
+    const int entry = first + static_cast<int>(threadIdx.x) * To::count;
+    const int row = entry / To::side;
+    const int column = entry % To::side;
+    if (entry >= size || row >= across || column >= down) continue;
+    T numbers[To::count];
+#pragma unroll
+    for (int v = 0; v < To::count; ++v) numbers[v] = tile[(column + v) * pitch + row];
+    store<typename To::Stored, packed>(numbers, target, row * To::row_stride + column);
+  }
+}
+
+/// How many entries of a window lie within an axis.
+template <class I> TW_INLINE I overlap(I first, I size, I extent) {
+  return (first + size < extent ? first + size : extent) - (first > 0 ? first : 0);
+}
+
+#include "geometry/resampling.inc"
+#include "scalar/philox.inc"
+#include "scalar/saves.inc"
+// It needs those names.
+#include "scalar/operators.inc"
+
+/// Number `index` of the stream with this key, as `RandomStream::fill` has it.
+template <bool IsNormal> TW_INLINE double variate(unsigned long long key, Index step, Index index) {
+  const PhiloxBlock block = philox_at(key, step, index / 4);
+  const unsigned first = index % 4 < 2 ? block.words[0] : block.words[2];
+  const unsigned second = index % 4 < 2 ? block.words[1] : block.words[3];
+  if (!IsNormal) return uniform_variate(index % 2 == 0 ? first : second);
+  const Polar point = normal_variates(first, second);
+  return point.radius * (index % 2 == 0 ? cos(point.angle) : sin(point.angle));
+}
+
+template <int Count> struct Addresses {
+  char* of[Count];
+};

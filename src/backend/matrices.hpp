@@ -1,0 +1,38 @@
+#pragma once
+
+#include "backend/backend.hpp"
+#include "backend/nest.hpp"
+#include "ops/contract.hpp"
+
+namespace tilewise::matrices {
+
+// A contraction is a batch of matrix products. Its labels fall into four groups by the tensor that
+// lacks them, and the axes of each group must lie together, in one order, wherever they appear.
+
+inline constexpr int a = 0;
+inline constexpr int b = 1;
+inline constexpr int c = 2;
+// Each group is numbered as the tensor that lacks it.
+inline constexpr int columns = a;
+inline constexpr int rows = b;
+inline constexpr int depth = c;
+inline constexpr int batch = 3;
+
+/// A tensor's groups as a row-major matrix has them.
+inline constexpr std::array<std::array<int, 2>, 3> sides = {
+    {{rows, depth}, {depth, columns}, {rows, columns}}};
+
+int group_of(const Contract::Labels& labels, int label);
+
+Formats contract_formats(const FormatQuery& query);
+
+struct Products {
+  /// Each group as one loop, with the stride of its innermost axis.
+  std::array<Loop, 3> sizes;
+  /// Batch axes stay apart.
+  Nest batches;
+};
+
+Products as_products(const Call& call);
+
+}  // namespace tilewise::matrices

@@ -1,0 +1,55 @@
+#include "cuda/libraries.hpp"
+
+namespace tilewise::cuda {
+namespace {
+
+/// What cuBLAS's manual asks for on Hopper, and more than older cards need.
+constexpr std::size_t workspace_bytes = std::size_t{32} << 20;
+
+cudaDataType type_of(DType dtype) {
+  if (is_narrow(dtype)) return dtype == DType::f16 ? CUDA_R_16F : CUDA_R_16BF;
+  return dtype == DType::f32 ? CUDA_R_32F : CUDA_R_64F;
+}
+
+cublasComputeType_t arithmetic_of(const gpu::Product& product) {
+  const DType dtype = product.matrices[0].dtype;
+  if (dtype == DType::f64) return CUBLAS_COMPUTE_64F;
+  return dtype == DType::f32 && product.allows_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32
+                                                    : CUBLAS_COMPUTE_32F;
+}
+
+template <class Scalar>
+void multiply(cublasHandle_t handle, const gpu::Product& product, std::span<std::byte* const> at) {
+  const auto& [a, b, c] = product.matrices;
+  const Scalar one = 1;
+  const Scalar zero = 0;
+  check(cublasGemmStridedBatchedEx_64(
+      handle, a.is_transposed ? CUBLAS_OP_T : CUBLAS_OP_N,
+      b.is_transposed ? CUBLAS_OP_T : CUBLAS_OP_N, product.rows, product.columns, product.depth,
+      &one, at[0], type_of(a.dtype), a.leading, a.batch_stride, at[1], type_of(b.dtype), b.leading,
+      b.batch_stride, &zero, at[2], type_of(c.dtype), c.leading, c.batch_stride, product.batch,
+      arithmetic_of(product), CUBLAS_GEMM_DEFAULT));
+}
+
+}  // namespace
+
+Products::Products(cudaStream_t stream) {
+  void* workspace = nullptr;
+  check(cudaMalloc(&workspace, workspace_bytes));
+  workspace_ = own(workspace, cudaFree);
+  cublasHandle_t handle = nullptr;
+  check(cublasCreate(&handle));
+  handle_ = own(handle, cublasDestroy);
+  // Setting the stream resets the workspace, so it comes first.
+  check(cublasSetStream(handle, stream));
+  check(cublasSetWorkspace(handle, workspace, workspace_bytes));
+  check(cublasSetMathMode(handle, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION));
+}
+
+gpu::Launch Products::plan(const gpu::Product& product) const {
+  return std::bind_front(
+      product.matrices[0].dtype == DType::f64 ? multiply<double> : multiply<float>, handle_.get(),
+      product);
+}
+
+}  // namespace tilewise::cuda

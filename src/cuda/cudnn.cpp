@@ -1,0 +1,239 @@
+#include <algorithm>
+#include <array>
+
+#include "cuda/libraries.hpp"
+
+namespace tilewise::cuda {
+namespace {
+
+using Name = cudnnBackendAttributeName_t;
+
+/// How many of the heuristics' suggestions are looked at.
+constexpr int most_candidates = 64;
+constexpr std::int64_t alignment = 16;
+/// Of the image, the filter and the output.
+constexpr std::array<std::int64_t, 3> tensor_ids = {1, 2, 3};
+
+/// An object of cuDNN's graph interface. It keeps those that it refers to alive.
+class Descriptor {
+ public:
+  explicit Descriptor(cudnnBackendDescriptorType_t kind) {
+    cudnnBackendDescriptor_t created = nullptr;
+    check(cudnnBackendCreateDescriptor(kind, &created));
+    handle_ = own(created, cudnnBackendDestroyDescriptor);
+  }
+
+  cudnnBackendDescriptor_t get() const { return handle_.get(); }
+
+  void set(Name name, cudnnBackendAttributeType_t type, const void* values,
+           std::int64_t count = 1) const {
+    check(cudnnBackendSetAttribute(get(), name, type, count, values));
+  }
+  void set(Name name, std::span<const std::int64_t> values) const {
+    set(name, CUDNN_TYPE_INT64, values.data(), std::ssize(values));
+  }
+  void set(Name name, std::int64_t value) const { set(name, CUDNN_TYPE_INT64, &value); }
+  void set(Name name, const Descriptor& other) {
+    const cudnnBackendDescriptor_t value = other.get();
+    set(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, static_cast<const void*>(&value));
+    parts_.insert(parts_.end(), other.parts_.begin(), other.parts_.end());
+    parts_.push_back(other.handle_);
+  }
+
+  /// Returns how many values there are, up to the room for them.
+  template <class T>
+  std::int64_t read(Name name, cudnnBackendAttributeType_t type, std::span<T> room) const {
+    std::int64_t count = 0;
+    check(cudnnBackendGetAttribute(get(), name, type, std::ssize(room), &count,
+                                   static_cast<void*>(room.data())));
+    return std::min(count, std::ssize(room));
+  }
+
+  void finalize(std::source_location where = std::source_location::current()) const {
+    check(cudnnBackendFinalize(get()), where);
+  }
+
+  /// Returns false if cuDNN cannot do what this describes.
+  bool is_supported() const {
+    const cudnnStatus_t status = cudnnBackendFinalize(get());
+    if (CUDNN_STATUS_CATEGORY(status) == CUDNN_STATUS_NOT_SUPPORTED) return false;
+    check(status);
+    return true;
+  }
+
+ private:
+  std::vector<Owned<cudnnBackendDescriptor_t>> parts_;
+  Owned<cudnnBackendDescriptor_t> handle_;
+};
+
+cudnnDataType_t type_of(DType dtype) {
+  if (is_narrow(dtype)) return dtype == DType::f16 ? CUDNN_DATA_HALF : CUDNN_DATA_BFLOAT16;
+  return dtype == DType::f32 ? CUDNN_DATA_FLOAT : CUDNN_DATA_DOUBLE;
+}
+
+Descriptor tensor_of(const gpu::Convolution& convolution, int role) {
+  const Shape& shape = convolution.shapes[role];
+  Strides strides(shape.size(), 1);
+  Index stride = shape[1];
+  for (int axis = count_of(shape) - 1; axis > 1; --axis)
+    strides[axis] = std::exchange(stride, stride * shape[axis]);
+  strides[0] = stride;
+  const cudnnDataType_t type = type_of(convolution.dtype);
+  Descriptor tensor(CUDNN_BACKEND_TENSOR_DESCRIPTOR);
+  tensor.set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, &type);
+  tensor.set(CUDNN_ATTR_TENSOR_DIMENSIONS, shape);
+  tensor.set(CUDNN_ATTR_TENSOR_STRIDES, strides);
+  tensor.set(CUDNN_ATTR_TENSOR_UNIQUE_ID, tensor_ids[role]);
+  tensor.set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, alignment);
+  tensor.finalize();
+  return tensor;
+}
+
+/// The number of groups follows from the tensors' channels.
+Descriptor windows_of(const gpu::Convolution& convolution) {
+  const cudnnDataType_t arithmetic = type_of(widened(convolution.dtype));
+  const cudnnConvolutionMode_t mode = CUDNN_CROSS_CORRELATION;
+  Descriptor windows(CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR);
+  windows.set(CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, &arithmetic);
+  windows.set(CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE, &mode);
+  windows.set(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, std::ssize(convolution.strides));
+  windows.set(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, convolution.low_pads);
+  windows.set(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, convolution.high_pads);
+  windows.set(CUDNN_ATTR_CONVOLUTION_DILATIONS, convolution.dilations);
+  windows.set(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, convolution.strides);
+  windows.finalize();
+  return windows;
+}
+
+struct Pass {
+  cudnnBackendDescriptorType_t kind;
+  std::array<Name, 3> tensors;
+  Name windows;
+  Name alpha;
+  Name beta;
+};
+
+/// By the tensor that is computed.
+constexpr std::array<Pass, 3> passes = {{
+    {CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR,
+     {CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DX, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_W,
+      CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DY},
+     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_CONV_DESC,
+     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_ALPHA,
+     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_BETA},
+    {CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR,
+     {CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_X, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DW,
+      CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DY},
+     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_CONV_DESC,
+     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_ALPHA,
+     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_BETA},
+    {CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR,
+     {CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W,
+      CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y},
+     CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC,
+     CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA,
+     CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA},
+}};
+
+/// It has yet to be finalized.
+Descriptor operation_of(const gpu::Convolution& convolution) {
+  const Pass& pass = passes[convolution.result];
+  Descriptor operation(pass.kind);
+  for (int role = 0; role < 3; ++role)
+    operation.set(pass.tensors[role], tensor_of(convolution, role));
+  operation.set(pass.windows, windows_of(convolution));
+  for (const auto& [name, factor] :
+       {std::pair(pass.alpha, 1.0), {pass.beta, convolution.accumulates ? 1.0 : 0.0}}) {
+    const auto as_float = static_cast<float>(factor);
+    convolution.dtype == DType::f64 ? operation.set(name, CUDNN_TYPE_DOUBLE, &factor)
+                                    : operation.set(name, CUDNN_TYPE_FLOAT, &as_float);
+  }
+  return operation;
+}
+
+/// Engines with their settings, from the best on.
+std::vector<Descriptor> candidates_for(const Descriptor& graph, cudnnBackendHeurMode_t mode) {
+  Descriptor heuristics(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR);
+  heuristics.set(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph);
+  heuristics.set(CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, &mode);
+  if (!heuristics.is_supported()) return {};
+  std::vector<Descriptor> candidates;
+  std::vector<cudnnBackendDescriptor_t> handles;
+  while (handles.size() < most_candidates)
+    handles.push_back(candidates.emplace_back(CUDNN_BACKEND_ENGINECFG_DESCRIPTOR).get());
+  const std::int64_t count = heuristics.read(CUDNN_ATTR_ENGINEHEUR_RESULTS,
+                                             CUDNN_TYPE_BACKEND_DESCRIPTOR, std::span(handles));
+  candidates.erase(candidates.begin() + count, candidates.end());
+  return candidates;
+}
+
+/// Ranks with copies of a tensor must get the same bits, and the precision is the user's choice.
+bool is_allowed(const Descriptor& candidate, const gpu::Convolution& convolution) {
+  const Descriptor engine(CUDNN_BACKEND_ENGINE_DESCRIPTOR);
+  cudnnBackendDescriptor_t handle = engine.get();
+  candidate.read(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR, std::span(&handle, 1));
+  std::vector<cudnnBackendNumericalNote_t> notes(CUDNN_NUMERICAL_NOTE_TYPE_COUNT);
+  notes.resize(
+      engine.read(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE, std::span(notes)));
+  return std::ranges::all_of(notes, [&](cudnnBackendNumericalNote_t note) {
+    switch (note) {
+      case CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC:
+      case CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS:
+      case CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION: return false;
+      case CUDNN_NUMERICAL_NOTE_TENSOR_CORE:
+        return convolution.dtype != DType::f32 || convolution.allows_tf32;
+      case CUDNN_NUMERICAL_NOTE_FFT:
+      case CUDNN_NUMERICAL_NOTE_WINOGRAD: return convolution.allows_transforms;
+      default: return true;
+    }
+  });
+}
+
+void execute(cudnnHandle_t handle, const Descriptor& plan, std::span<std::byte* const> at) {
+  const Descriptor addresses(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR);
+  addresses.set(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR,
+                static_cast<const void*>(at.data()), 3);
+  addresses.set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, tensor_ids);
+  addresses.set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR,
+                static_cast<const void*>(&at[3]));
+  addresses.finalize();
+  check(cudnnBackendExecute(handle, plan.get(), addresses.get()));
+}
+
+}  // namespace
+
+Convolutions::Convolutions(cudaStream_t stream) {
+  cudnnHandle_t handle = nullptr;
+  check(cudnnCreate(&handle));
+  handle_ = own(handle, cudnnDestroy);
+  check(cudnnSetStream(handle, stream));
+}
+
+std::optional<gpu::Launch> Convolutions::plan(const gpu::Convolution& convolution) const {
+  cudnnHandle_t handle = handle_.get();
+  const Descriptor operation = operation_of(convolution);
+  if (!operation.is_supported()) return std::nullopt;
+  Descriptor graph(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR);
+  graph.set(CUDNN_ATTR_OPERATIONGRAPH_OPS, operation);
+  graph.set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, static_cast<const void*>(&handle));
+  if (!graph.is_supported()) return std::nullopt;
+  // Timing the candidates would let the choice, and so the rounding, change from run to run.
+  for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
+    for (const Descriptor& candidate : candidates_for(graph, mode)) {
+      if (!is_allowed(candidate, convolution)) continue;
+      Descriptor plan(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
+      plan.set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE,
+               static_cast<const void*>(&handle));
+      plan.set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, candidate);
+      // A suggestion can fail in many ways, none of which says anything about the next.
+      if (cudnnBackendFinalize(plan.get()) != CUDNN_STATUS_SUCCESS) continue;
+      std::int64_t bytes = 0;
+      plan.read(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, std::span(&bytes, 1));
+      if (bytes > convolution.workspace_bytes) continue;
+      return [handle, graph, plan](std::span<std::byte* const> at) { execute(handle, plan, at); };
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace tilewise::cuda

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cublas_v2.h>
+#include <cuda_runtime_api.h>
+#include <cudnn.h>
+#include <nccl.h>
+#include <nvrtc.h>
+
+#include <memory>
+#include <source_location>
+
+namespace tilewise::cuda {
+
+// Every call into CUDA or its libraries goes through one of these, which throw unless it succeeded.
+
+void check(cudaError_t status, std::source_location where = std::source_location::current());
+void check(cublasStatus_t status, std::source_location where = std::source_location::current());
+void check(cudnnStatus_t status, std::source_location where = std::source_location::current());
+void check(ncclResult_t status, std::source_location where = std::source_location::current());
+void check(nvrtcResult status, std::source_location where = std::source_location::current());
+
+/// Tells the user of a failure in a destructor, unless an earlier one is on its way to them.
+void report_late(const std::exception& failure) noexcept;
+
+/// Shares a handle, which is a pointer. The last owner calls `destroy`.
+template <class Handle, class Destroy> auto own(Handle handle, Destroy destroy) {
+  return std::shared_ptr<std::remove_pointer_t<Handle>>(handle, [destroy](Handle owned) {
+    try {
+      check(destroy(owned));
+    } catch (const std::exception& failure) {
+      report_late(failure);
+    }
+  });
+}
+
+template <class Handle> using Owned = std::shared_ptr<std::remove_pointer_t<Handle>>;
+
+}  // namespace tilewise::cuda

@@ -1,0 +1,81 @@
+// What NVRTC gives a kernel, for the host's compiler. It has no includes, to compile quickly.
+
+#define __global__
+#define __forceinline__ inline
+#define __launch_bounds__(threads)
+#define __shared__ static thread_local
+#define HUGE_VAL __builtin_huge_val()
+#define NAN __builtin_nan("")
+
+#define TW_MATH(name)                                            \
+  template <class... Rest> float name(float x, Rest... rest) {   \
+    return __builtin_##name##f(x, rest...);                      \
+  }                                                              \
+  template <class... Rest> double name(double x, Rest... rest) { \
+    return __builtin_##name(x, rest...);                         \
+  }
+TW_MATH(fabs)
+TW_MATH(sqrt)
+TW_MATH(fma)
+TW_MATH(fmod)
+TW_MATH(pow)
+TW_MATH(round)
+TW_MATH(ceil)
+TW_MATH(floor)
+TW_MATH(copysign) TW_MATH(exp) TW_MATH(expm1) TW_MATH(log) TW_MATH(log1p) TW_MATH(cos) TW_MATH(sin)
+    TW_MATH(tan) TW_MATH(acos) TW_MATH(asin) TW_MATH(atan) TW_MATH(cosh) TW_MATH(sinh) TW_MATH(tanh)
+        TW_MATH(acosh) TW_MATH(asinh) TW_MATH(atanh) TW_MATH(erf) TW_MATH(erfc)
+
+            template <class T>
+            T abs(T x) {
+  return fabs(x);
+}
+template <class T> bool isfinite(T x) { return __builtin_isfinite(x); }
+
+inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
+inline unsigned __float_as_uint(float number) { return __builtin_bit_cast(unsigned, number); }
+inline float half_to_float(unsigned short bits) { return __builtin_bit_cast(_Float16, bits); }
+inline unsigned short float_to_half(float number) {
+  return __builtin_bit_cast(unsigned short, static_cast<_Float16>(number));
+}
+
+struct Coordinates {
+  unsigned x;
+};
+static thread_local Coordinates threadIdx;
+static thread_local Coordinates blockIdx;
+static thread_local void (*emulated_barrier)();
+
+static void __syncthreads() {
+  const Coordinates own = threadIdx;
+  emulated_barrier();
+  threadIdx = own;
+}
+
+template <class T> static T __shfl_xor_sync(unsigned, T own, int distance) {
+  static thread_local T offered[1024];
+  offered[threadIdx.x] = own;
+  __syncthreads();
+  own = offered[threadIdx.x / 32 * 32 + (threadIdx.x ^ distance) % 32];
+  __syncthreads();
+  return own;
+}
+
+#define TW_EXPORT(kernel)                                                              \
+  extern "C" const int kernel##_bytes = parameter_bytes(kernel);                       \
+  extern "C" void kernel##_run(const void* parameter, unsigned block, unsigned thread, \
+                               void (*barrier)()) {                                    \
+    blockIdx = {block};                                                                \
+    threadIdx = {thread};                                                              \
+    emulated_barrier = barrier;                                                        \
+    call(kernel, parameter);                                                           \
+  }
+
+template <class Parameter> constexpr int parameter_bytes(void (*)(Parameter)) {
+  static_assert(sizeof(Parameter) <= 4096);
+  return sizeof(Parameter);
+}
+
+template <class Parameter> void call(void (*kernel)(Parameter), const void* parameter) {
+  kernel(*static_cast<const Parameter*>(parameter));
+}

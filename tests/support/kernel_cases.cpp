@@ -1,0 +1,131 @@
+#include "support/kernel_cases.hpp"
+
+#include "ops/concat.hpp"
+#include "ops/contract.hpp"
+#include "ops/conv.hpp"
+#include "ops/convert.hpp"
+#include "ops/generate.hpp"
+#include "ops/map.hpp"
+#include "ops/normalize.hpp"
+#include "ops/parameter.hpp"
+#include "ops/pool.hpp"
+#include "ops/reduce.hpp"
+#include "ops/resample.hpp"
+#include "ops/slice.hpp"
+#include "ops/softmax.hpp"
+#include "ops/tessellate.hpp"
+#include "ops/transpose.hpp"
+
+namespace tilewise::testing {
+namespace {
+
+Value other(Value x, const Shape& shape) { return variable(x.graph(), "w", {x.dtype(), shape}); }
+
+}  // namespace
+
+std::vector<KernelCase> kernel_cases() {
+  return {
+      {"transposition with ragged blocks",
+       {261, 303},
+       [](Value x) { return transpose(x, {1, 0}); }},
+      {"transposition with three channels",
+       {3, 9001},
+       [](Value x) { return transpose(x, {1, 0}); }},
+      {"transposition that keeps rows",
+       {30, 40, 21},
+       [](Value x) { return transpose(x, {1, 0, 2}); }},
+      {"conversion",
+       {131, 203},
+       [](Value x) { return convert(convert(x, DType::f64), x.dtype()); }},
+      {"rows longer than a block",
+       {9, 2900},
+       [](Value x) { return x * other(x, {1, 2900}) - mean(x, {1}); }},
+      {"short rows", {4001, 6}, [](Value x) { return (x - max(x, {0})) * other(x, {1, 6}); }},
+      {"a reduced middle axis",
+       {7, 50, 70},
+       [](Value x) { return sum(square(x), {1}) + max(x, {0, 2}); }},
+      {"tessellation past a chunk",
+       {2, 3, 2500},
+       [](Value x) { return tessellate(x, {2, 4, 5100}); }},
+      {"tessellation of short rows", {5, 3}, [](Value x) { return tessellate(x, {23, 1100}); }},
+      {"padding", {100, 200}, [](Value x) { return pad(concat({x, square(x)}, 1), 0, 3, 110); }},
+      {"a stack of products",
+       {6, 30, 40},
+       [](Value x) { return contract(x, {0, 1, 3}, other(x, {6, 33, 40}), {0, 2, 3}, {0, 1, 2}); }},
+      {"a product whose stack is innermost",
+       {9, 8, 3},
+       [](Value x) { return contract(x, {1, 3, 0}, other(x, {8, 3, 7}), {3, 0, 2}, {2, 1, 0}); }},
+      {"overlapping maxima across slabs",
+       {1, 15, 55, 30},
+       [](Value x) { return pool(x, PoolMode::max, {{3, 2, 1}, {3, 2, 1}}); }},
+      {"means in a volume",
+       {1, 19, 10, 12, 11},
+       [](Value x) { return pool(x, PoolMode::average_inside, {{2, 2}, {3, 2, 1}, {2, 3}}); }},
+      {"a convolution of many positions",
+       {1, 2, 6000},
+       [](Value x) { return conv(x, other(x, {1, 2, 7}), {{7, 1, 3}}); }},
+      {"a filter gradient over blocks of channels",
+       {2, 48, 13, 12},
+       [](Value x) { return conv(x, other(x, {2, 48, 3, 2}), {{3, 1, 1}, {2, 2, 1}}); }},
+      {"a filter that threads share out",
+       {1, 256, 1, 1},
+       [](Value x) { return conv(x, other(x, {65, 256, 3, 3}), {{3, 1, 1}, {3, 1, 1}}); }},
+      {"a product of several blocks",
+       {3, 290},
+       [](Value x) { return contract(x, {0, 2}, other(x, {1100, 290}), {1, 2}, {0, 1}); }},
+      {"a deep product that threads share out",
+       {900, 13},
+       [](Value x) { return contract(x, {2, 0}, other(x, {900, 21}), {2, 1}, {0, 1}); }},
+      {"a first layer with a stride, in several bands",
+       {1, 3, 70, 530},
+       [](Value x) { return conv(x, other(x, {5, 3, 3, 4}), {{3, 2, 1}, {4, 2, 1}}); }},
+      {"maxima that tile the image",
+       {2, 27, 8, 12},
+       [](Value x) { return pool(x, PoolMode::max, {{2, 2}, {3, 3}}); }},
+      {"rows that a mask repeats", {70, 64}, [](Value x) { return square(x - other(x, {1, 64})); }},
+      {"random numbers",
+       {3, 2500},
+       [](Value x) {
+         return x * random(x, {7}, Variate::normal, input(x.graph(), "step", {DType::f64, {}}),
+                           input(x.graph(), "first", {DType::f64, {}}));
+       }},
+      {"transposition of aligned rows",
+       {2, 72, 136},
+       [](Value x) { return transpose(x, {0, 2, 1}); }},
+      {"a slice that starts off alignment",
+       {5, 67},
+       [](Value x) { return square(slice(x, 1, {3, 67})); }},
+      {"tessellation of aligned rows", {3, 8}, [](Value x) { return tessellate(x, {7, 44}); }},
+      {"softmax over long rows", {12, 1032}, [](Value x) { return softmax(x * 3, {1}); }},
+      {"normalization of channels that lie last",
+       {9, 400, 16},
+       [](Value x) { return normalize(x, population_along(x, {0, 1}, 1e-5)).y; }},
+      {"coordinates", {6, 50}, [](Value x) { return x * iota(x.graph(), x.type(), 1); }},
+      {"every way to resample",
+       {2, 5, 4, 3, 8},
+       [](Value x) {
+         using enum Resampling::Rule;
+         const Value wider = resample(resample(x, 1, linear, 13), 2, linear_by_corners, 3);
+         return resample(resample(resample(wider, 3, reflect, 7, 2), 4, replicate, 12, 1), 0,
+                         nearest, 4);
+       }},
+      {"maxima over packs of channels",
+       {2, 16, 9, 7},
+       [](Value x) { return pool(x, PoolMode::max, {{3, 2, 1}, {2, 1, 1}}); }},
+      {"means that count their padding",
+       {2, 8, 7},
+       [](Value x) { return pool(x, PoolMode::average, {{3, 2, 2}}); }},
+      {"a dilated convolution in groups",
+       {2, 6, 5, 6, 7},
+       [](Value x) {
+         return conv(x, other(x, {4, 3, 2, 3, 1}), {{2, 1, 1, 2}, {3, 2, 0}, {1, 3}}, 2);
+       }},
+      {"products over two stacks that do not join",
+       {3, 5, 2, 8},
+       [](Value x) {
+         return contract(x, {0, 2, 1, 4}, other(x, {3, 2, 6, 8}), {0, 1, 3, 4}, {0, 1, 2, 3});
+       }},
+  };
+}
+
+}  // namespace tilewise::testing

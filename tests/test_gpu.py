@@ -1,0 +1,265 @@
+"""The GPU back end: on a GPU if there is one, and on an emulated one wherever CUDA is installed."""
+
+import json
+import os
+import re
+import shutil
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from driver import (
+    ROOT,
+    assert_same_run,
+    error_of,
+    launch,
+    objectives,
+    tilewise,
+    train,
+    written_values,
+)
+from gpus import EMULATOR, needs_toolkit, network
+
+
+@pytest.fixture(autouse=True)
+def shared_cache(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("TILEWISE_CACHE", str(tmp_path_factory.getbasetemp()))
+
+
+@pytest.fixture
+def emulated(monkeypatch, tmp_path):
+    """Sets the emulator's variables. The result gives what it has counted since the last call."""
+    if not EMULATOR.exists():
+        pytest.skip("the build has no emulated GPU")
+    monkeypatch.setenv("LD_PRELOAD", str(EMULATOR))
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    path = tmp_path / "counts"
+    monkeypatch.setenv("TILEWISE_EMULATED_COUNTS", str(path))
+
+    def take_counts():
+        counts = Counter()
+        for name, times in map(str.split, path.read_text().splitlines()):
+            counts[name] += int(times)
+        path.unlink()
+        return counts
+
+    return take_counts
+
+
+@pytest.fixture(params=["real", "emulated"])
+def gpu(request):
+    if request.param == "emulated":
+        return request.getfixturevalue("emulated")
+    Path("probe.prototext").write_text(network())
+    done = tilewise("--prototext=probe.prototext", "--device=gpu", "--num_epochs=0")
+    if done.returncode == 2 and "no GPU" in done.stderr:
+        pytest.skip("there is no GPU")
+
+
+def run_device_tests(*arguments, launcher=()):
+    command = [
+        "env",
+        "TILEWISE_TEST_DEVICE=gpu",
+        *launcher,
+        "tilewise_tests",
+        "-ts=device",
+        *arguments,
+    ]
+    done = launch(command)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert int(re.search(r"assertions: *(\d+)", done.stdout)[1]) > 20
+
+
+def test_every_primitive_matches_the_reference(gpu):
+    run_device_tests()
+
+
+@pytest.mark.parametrize("cards", [1, 2])
+def test_split_networks_match_the_reference(gpu, cards, monkeypatch):
+    monkeypatch.setenv("TILEWISE_EMULATED_GPUS", str(cards))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(cards))))
+    run_device_tests("--no-skip", "-tc=split networks*", launcher=["mpirun", "-n", 2])
+    assert not gpu or (gpu()["all_reduces"] > 0) == (cards == 2)
+
+
+@pytest.mark.parametrize(
+    ("ranks", "flags"),
+    [
+        (1, []),
+        (1, ["--no-gpu-graphs"]),
+        (1, ["--poison", "--exact-convolution"]),
+        (2, ["--split=height=2"]),
+        (2, ["--split=height=2", "--gpu-messages=mpi"]),
+        (4, ["--split=sample=2,filter=2", "--shard-weights"]),
+    ],
+)
+def test_training_matches_the_cpu(gpu, ranks, flags, monkeypatch):
+    monkeypatch.setenv("TILEWISE_EMULATED_GPUS", "4")
+    text = network(epochs=3)
+    expected = train(text, "--write-experiment=cpu.prototext")
+    report = train(text, "--device=gpu", "--write-experiment=gpu.prototext", *flags, ranks=ranks)
+    assert_same_run(report, expected)
+    kernels = [written_values(f"{device}.prototext", "conv_kernel") for device in ("cpu", "gpu")]
+    assert kernels[1] == pytest.approx(kernels[0], abs=1e-5)
+    if gpu:
+        counts = gpu()
+        assert counts["convolutions"] > 0
+        is_staged = "--gpu-messages=mpi" in flags
+        assert (counts["replays"] == 0) == (is_staged or "--no-gpu-graphs" in flags)
+        assert (counts["exchanges"] > 0) == (ranks > 1 and not is_staged)
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_layers_run_on_the_devices_that_they_name(gpu, ranks):
+    text = network(on={"norm": "device_allocation: 'CPU'", "dense": "device_allocation: 'cpu'"})
+    flags = ["--default-device=gpu", "--trace=trace.json", f"--split=height={ranks}"]
+    assert_same_run(train(text, *flags, ranks=ranks), train(text))
+    events = json.loads(Path("trace.json").read_text())["traceEvents"]
+    assert {"move to CPU norm", "move to GPU elu", "move to CPU dense"} <= {
+        e["name"] for e in events
+    }
+
+
+@pytest.mark.parametrize(("precision", "error"), [("tf32", 2e-3), ("fp16", 2e-3), ("bf16", 2e-2)])
+def test_lower_precisions_follow_float(gpu, precision, error):
+    exact = objectives(train(network()))
+    rough = objectives(train(network(), "--device=gpu", f"--precision={precision}"))
+    assert rough == pytest.approx(exact, rel=error)
+    # A real card is free to keep so small a product off its tensor cores.
+    assert rough != pytest.approx(exact, rel=2e-6) or (precision == "tf32" and not gpu)
+
+
+def test_micro_batches_keep_their_samples_while_the_next_are_read(gpu):
+    text = network(norm=False).replace("out_channels: 8", "out_channels: 64")
+    flags = ["--device=gpu", "--mini_batch_size=8"]
+    whole = train(text, *flags)
+    limit = f"--memory-limit={(3 << 29) + whole['planned_bytes'] - 100_000}"
+    assert "micro-batches" in tilewise("plan", "--prototext=net.prototext", *flags, limit).stdout
+    assert_same_run(train(text, *flags, limit), whole)
+
+
+def test_callbacks_see_the_gpus_weights(gpu):
+    text = network("callback { check_gradients { execution_modes: 'test' } }", norm=False, epochs=1)
+    report = train(text, "--device=gpu", "--gradient-check-limit=3", "--profile")
+    assert report["gradient_check"] == {"entries": 12, "failures": 0}
+
+
+def test_a_step_allocates_nothing_and_waits_only_for_its_outputs(emulated):
+    counts = []
+    for epochs in (3, 5):
+        train(network(epochs=epochs), "--device=gpu")
+        counts.append(emulated())
+    # Six more steps, each with an objective and a metric.
+    assert counts[1] - counts[0] == {"replays": 6, "waits": 12}
+
+
+def test_the_plan_is_what_a_run_takes(emulated):
+    report = train(network(), "--device=gpu")
+    assert (
+        tilewise(
+            "plan", "--prototext=net.prototext", "--device=gpu", "--report=plan.json"
+        ).returncode
+        == 0
+    )
+    assert json.loads(Path("plan.json").read_text())["planned_bytes"] == report["planned_bytes"]
+
+
+def test_a_convolution_that_cudnn_lacks_runs_with_a_notice(emulated, monkeypatch):
+    monkeypatch.setenv("TILEWISE_EMULATED_CUDNN", "0")
+    assert_same_run(train(network(), "--device=gpu"), train(network()))
+    assert (
+        "notice: cuDNN has no kernel"
+        in tilewise("--prototext=net.prototext", "--device=gpu").stderr
+    )
+
+
+def test_kernels_are_compiled_once_and_damaged_ones_again(emulated, monkeypatch):
+    monkeypatch.setenv("TILEWISE_CACHE", "cache")
+    Path("net.prototext").write_text(network())
+    done = tilewise("plan", "--prototext=net.prototext", "--device=gpu", "--compile-for=sm_90")
+    assert re.search(r"Kernels for sm_90: [1-9]\d* compiled, 0 in the cache", done.stdout)
+    emulated()
+    first = train(network(), "--device=gpu")
+    assert emulated()["compilations"] == 0
+    for path in Path("cache/kernels").iterdir():
+        path.write_bytes(path.read_bytes()[:-900] + bytes(900))
+    assert objectives(train(network(), "--device=gpu")) == objectives(first)
+    assert emulated()["compilations"] > 0
+    monkeypatch.setenv("TILEWISE_CACHE", "net.prototext")
+    done = tilewise("--prototext=net.prototext", "--device=gpu", "--num_epochs=0")
+    assert (done.returncode, "notice: cannot keep compiled kernels" in done.stderr) == (0, True)
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+@pytest.mark.parametrize(
+    ("setting", "value", "message"),
+    [
+        ("GPUS", 0, "there is no GPU.*--device=cpu"),
+        (
+            "BYTES",
+            100_000,
+            r"cannot allocate .* on the GPU \(emulated\), which has .* free.*--memory-limit",
+        ),
+        ("BYTES", 9_000_000, "no memory left for CUDA.*--memory-limit"),
+    ],
+)
+def test_a_missing_or_small_gpu_is_one_clear_error(
+    emulated, monkeypatch, ranks, setting, value, message
+):
+    monkeypatch.setenv(f"TILEWISE_EMULATED_{setting}", str(value))
+    Path("net.prototext").write_text(network())
+    done = tilewise("--prototext=net.prototext", "--device=gpu", ranks=ranks)
+    assert re.search(message, error_of(done))
+
+
+def test_ranks_that_share_a_gpu_say_so_and_refuse_nccl(emulated):
+    Path("net.prototext").write_text(network(epochs=0))
+    flags = ["--prototext=net.prototext", "--device=gpu"]
+    assert "through the host and MPI, since ranks share" in tilewise(*flags, ranks=2).stderr
+    assert "ranks share a GPU" in error_of(tilewise(*flags, "--gpu-messages=nccl", ranks=2))
+
+
+def test_a_host_without_a_gpu_is_told_so_and_can_still_plan(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    Path("net.prototext").write_text(network(on={"conv": "device_allocation: 'gpu'"}))
+    assert re.search("no GPU.*--device=cpu", error_of(tilewise("--prototext=net.prototext")))
+    for flags in (["--device=cpu"], ["--disable_cuda"]):
+        assert tilewise("--prototext=net.prototext", *flags).returncode == 0
+    assert (
+        tilewise("plan", "--prototext=net.prototext", "--ranks=4", "--split=auto").returncode == 0
+    )
+    assert tilewise("describe", "--prototext=net.prototext").stdout.count("device: GPU") == 2
+
+
+def test_the_program_needs_no_cuda_library_to_start():
+    assert not re.search("libcu|libnv|libnccl", launch(["ldd", shutil.which("tilewise")]).stdout)
+    Path("bin").mkdir()
+    alone = shutil.copy(shutil.which("tilewise"), "bin")
+    Path("net.prototext").write_text(network())
+    command = [alone, "--prototext=net.prototext", "--device=gpu"]
+    assert "this build has no GPU back end" in error_of(launch(command))
+    Path("lib").mkdir()
+    Path("lib/libtilewise_cuda.so").write_text("damaged")
+    assert "LD_LIBRARY_PATH" in error_of(launch(command))
+
+
+@needs_toolkit
+@pytest.mark.skipif("TILEWISE_SANITIZED" in os.environ, reason="the release build covers it")
+@pytest.mark.parametrize("name", ["lenet", "mlp", "resnet18", "cosmoflow", "unet3d", "transformer"])
+def test_nvrtc_compiles_the_kernels_of_the_benchmarks(name):
+    write = (
+        f"import networks, pathlib; networks.SPEED['{name}']().write(pathlib.Path('{Path.cwd()}'))"
+    )
+    assert launch(["env", "-C", ROOT / "bench", sys.executable, "-B", "-c", write]).returncode == 0
+    done = launch(
+        [sys.executable, ROOT / "tools/compile_kernels.py", ".", "--precisions", "fp32", "bf16"]
+    )
+    assert done.returncode == 0, done.stderr
+
+
+@needs_toolkit
+def test_an_architecture_that_the_toolkit_lacks_is_refused():
+    Path("net.prototext").write_text(network())
+    done = tilewise("plan", "--prototext=net.prototext", "--device=gpu", "--compile-for=sm_11")
+    assert re.search("cannot compile for sm_11, only for .*sm_90", error_of(done))
