@@ -13,7 +13,8 @@ endif()
 foreach(library cudnn nccl)
   string(TOUPPER ${library} name)
   set(hints ${${name}_ROOT} $ENV{${name}_ROOT} ${CUDAToolkit_LIBRARY_ROOT} ${CUDAToolkit_TARGET_DIR})
-  find_path(${name}_INCLUDE_DIR ${library}.h HINTS ${hints} PATH_SUFFIXES include)
+  string(REPLACE cudnn cudnn_graph header ${library}.h)  # Only version 9 has it.
+  find_path(${name}_INCLUDE_DIR ${header} HINTS ${hints} PATH_SUFFIXES include)
   find_library(${name}_LIBRARY NAMES ${library} lib${library}.so.9 lib${library}.so.2
                HINTS ${hints} PATH_SUFFIXES lib lib64)
   if(NOT ${name}_INCLUDE_DIR OR NOT ${name}_LIBRARY)
@@ -29,6 +30,9 @@ if(missing)
   endif()
   return()
 endif()
+
+file(STRINGS ${CUDNN_INCLUDE_DIR}/cudnn_graph.h cudnn_plans_without_gpu
+     REGEX CUDNN_ATTR_EXECUTION_PLAN_DEVICEPROP)
 
 add_library(tilewise_cuda_headers INTERFACE)
 target_include_directories(tilewise_cuda_headers SYSTEM INTERFACE

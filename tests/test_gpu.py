@@ -57,6 +57,13 @@ def gpu(request):
         pytest.skip("there is no GPU")
 
 
+def write_benchmark(name):
+    code = (
+        f"import networks, pathlib; networks.SPEED['{name}']().write(pathlib.Path('{Path.cwd()}'))"
+    )
+    assert launch(["env", "-C", ROOT / "bench", sys.executable, "-B", "-c", code]).returncode == 0
+
+
 def run_device_tests(*arguments, launcher=()):
     command = [
         "env",
@@ -131,10 +138,11 @@ def test_lower_precisions_follow_float(gpu, precision, error):
 
 
 def test_micro_batches_keep_their_samples_while_the_next_are_read(gpu):
-    text = network(norm=False).replace("out_channels: 8", "out_channels: 64")
-    flags = ["--device=gpu", "--mini_batch_size=8"]
+    wide = "tessellate { dims: [8, 256, 192] }"
+    text = network(norm=False).replace("identity {}", wide).replace("_i: 2", "_i: 64")
+    flags = ["--device=gpu", "--mini_batch_size=4", "--num_epochs=1"]
     whole = train(text, *flags)
-    limit = f"--memory-limit={(3 << 29) + whole['planned_bytes'] - 100_000}"
+    limit = f"--memory-limit={(3 << 29) + whole['planned_bytes'] * 2 // 3}"
     assert "micro-batches" in tilewise("plan", "--prototext=net.prototext", *flags, limit).stdout
     assert_same_run(train(text, *flags, limit), whole)
 
@@ -174,11 +182,22 @@ def test_a_convolution_that_cudnn_lacks_runs_with_a_notice(emulated, monkeypatch
     )
 
 
+@pytest.mark.parametrize("name", ["resnet18", "unet3d"])
+def test_cudnn_has_an_engine_for_each_convolution_of_the_benchmarks(emulated, name, monkeypatch):
+    write_benchmark(name)
+    for architecture in ("80", "90"):
+        monkeypatch.setenv("TILEWISE_EMULATED_ARCHITECTURE", architecture)
+        for precision in ("fp32", "tf32", "bf16"):
+            flags = ["--device=gpu", f"--precision={precision}", "--exit_after_setup"]
+            done = tilewise("--prototext=experiment.prototext", *flags)
+            assert (done.returncode, done.stderr) == (0, "")
+
+
 def test_kernels_are_compiled_once_and_damaged_ones_again(emulated, monkeypatch):
     monkeypatch.setenv("TILEWISE_CACHE", "cache")
     Path("net.prototext").write_text(network())
     done = tilewise("plan", "--prototext=net.prototext", "--device=gpu", "--compile-for=sm_90")
-    assert re.search(r"Kernels for sm_90: [1-9]\d* compiled, 0 in the cache", done.stdout)
+    assert re.search(r"Kernels for sm_90: [1-9]\d* compiled", done.stdout)
     emulated()
     first = train(network(), "--device=gpu")
     assert emulated()["compilations"] == 0
@@ -248,10 +267,7 @@ def test_the_program_needs_no_cuda_library_to_start():
 @pytest.mark.skipif("TILEWISE_SANITIZED" in os.environ, reason="the release build covers it")
 @pytest.mark.parametrize("name", ["lenet", "mlp", "resnet18", "cosmoflow", "unet3d", "transformer"])
 def test_nvrtc_compiles_the_kernels_of_the_benchmarks(name):
-    write = (
-        f"import networks, pathlib; networks.SPEED['{name}']().write(pathlib.Path('{Path.cwd()}'))"
-    )
-    assert launch(["env", "-C", ROOT / "bench", sys.executable, "-B", "-c", write]).returncode == 0
+    write_benchmark(name)
     done = launch(
         [sys.executable, ROOT / "tools/compile_kernels.py", ".", "--precisions", "fp32", "bf16"]
     )

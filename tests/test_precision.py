@@ -42,6 +42,18 @@ def test_fp16_layers_are_narrow_unless_the_flag_says_otherwise():
     assert tilewise("describe", "--prototext=net.prototext").stdout.count("precision: fp16") == 2
 
 
+def test_statistics_of_groups_of_ranks_are_not_narrowed():
+    text = network().replace(
+        "batch_normalization {}", "batch_normalization { statistics_group_size: 1 }"
+    )
+    # Each entry fits in fp16, but their sums of squares do not.
+    np.save("x.npy", 300 * np.load("x.npy"))
+    exact = objectives(train(text, ranks=2))
+    assert objectives(train(text, "--precision=fp16", ranks=2))[0] == pytest.approx(
+        exact[0], rel=2e-3
+    )
+
+
 def test_the_cpu_says_that_it_has_no_tf32():
     Path("net.prototext").write_text(network())
     assert "no tf32" in tilewise("--prototext=net.prototext", "--precision=tf32").stderr

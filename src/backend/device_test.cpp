@@ -99,6 +99,19 @@ TEST_CASE("primitives on narrow types match the reference") {
   }
 }
 
+TEST_CASE("narrow types leave a maximum among its entries") {
+  Graph graph;
+  const Value x =
+      through_product(batch(graph, "x", {3, 2})) + variable(graph, "b", {DType::f32, {1, 2}});
+  graph.output(argmax(x, {1}));
+  graph.output(softmax(x, {1}));
+  Bindings bindings = {{"x", {{3, 2}, {1, 2, 4, 3, 0, 0x1p20}}}, {"b", {{1, 2}, {3000.7, 3000.7}}}};
+  const std::vector<Array> expected = run_reference(graph, bindings);
+  const std::vector<Array> actual =
+      run_split(placed(graph, tested_device(), DType::bf16), bindings);
+  for (const int i : {0, 1}) check_close(actual[i], expected[i], 1e-3);
+}
+
 TEST_CASE("narrow types round to the nearest, and ties to even") {
   const struct {
     DType storage;

@@ -10,11 +10,7 @@ namespace {
 
 /// A launch has room for about this many addresses.
 constexpr int most_tensors = 256;
-
-bool updates_on_gpu(const Program& program, const Step& step) {
-  return std::holds_alternative<steps::Compute>(step.action) && step.cause.phase == Phase::update &&
-         program.device(step) == Device::gpu;
-}
+constexpr Index small_bytes = Index{256} << 10;
 
 /// Sorts steps into levels, each of which depends only on those before it.
 std::vector<Axes> levels_of(const Program& program, const Axes& steps) {
@@ -79,6 +75,25 @@ void append_level(Program& program, const Backend& backend, const Axes& level, A
   }
 }
 
+void form_batches(Program& program, const Backend& backend, bool (*is_wanted)(const Step&)) {
+  Axes order;
+  Axes waiting;
+  const auto flush = [&] {
+    for (const Axes& level : levels_of(program, std::exchange(waiting, {})))
+      append_level(program, backend, level, order);
+  };
+  for (int i = 0; i < count_of(program.steps); ++i) {
+    const auto* compute = std::get_if<steps::Compute>(&program.steps[i].action);
+    const bool can_wait = compute != nullptr && compute->call.device == Device::gpu &&
+                          !compute->chain && is_wanted(program.steps[i]);
+    if (!can_wait) flush();
+    (can_wait ? waiting : order).push_back(i);
+  }
+  flush();
+  program.select_steps(order);
+  measure_lifetimes(program);
+}
+
 }  // namespace
 
 void feed_gpu_first(Program& program) {
@@ -87,21 +102,14 @@ void feed_gpu_first(Program& program) {
   program.select_steps(order);
 }
 
-void form_batches(Program& program, const Backends& backends) {
-  Axes order;
-  Axes waiting;
-  const auto flush = [&] {
-    for (const Axes& level : levels_of(program, std::exchange(waiting, {})))
-      append_level(program, *backends.gpu, level, order);
-  };
-  for (int i = 0; i < count_of(program.steps); ++i) {
-    const bool can_wait = updates_on_gpu(program, program.steps[i]);
-    if (!can_wait) flush();
-    (can_wait ? waiting : order).push_back(i);
-  }
-  flush();
-  program.select_steps(order);
-  measure_lifetimes(program);
+void batch_updates(Program& program, const Backend& gpu) {
+  form_batches(program, gpu, [](const Step& step) { return step.cause.phase == Phase::update; });
+}
+
+void batch_small_kernels(Program& program, const Backend& gpu) {
+  form_batches(program, gpu, [](const Step& step) {
+    return bytes_of(step.reads) + bytes_of(step.writes) <= small_bytes;
+  });
 }
 
 }  // namespace tilewise

@@ -25,8 +25,9 @@ Program steps_of(const SplitGraph& split, const Backends& backends, int rank) {
   gather_expansions(program);
   if (backends.gpu != nullptr) feed_gpu_first(program);
   reuse_buffers(program);
-  if (backends.gpu != nullptr) form_batches(program, backends);
+  if (backends.gpu != nullptr) batch_updates(program, *backends.gpu);
   form_chains(program, backends, split.chaining);
+  if (backends.gpu != nullptr) batch_small_kernels(program, *backends.gpu);
   return program;
 }
 

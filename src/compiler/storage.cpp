@@ -38,8 +38,23 @@ std::vector<std::optional<DType>> wanted_types(const Graph& graph) {
   return wanted;
 }
 
-/// For each value, true if it is made of variables alone, is the gradient of such a value, or
-/// leaves the graph.
+/// A pass takes the maximum of a value before that is rounded, so the two would no longer match.
+void keep_maxima_attained(const Node& node, const Fused::Code& code, std::vector<bool>& is_exact) {
+  for (const auto& [formula, arguments] : code.instructions) {
+    for (const int source : arguments) {
+      if (source < code.operands && formula == Formula::named("Equal"))
+        is_exact[node.operands[source]] = true;
+    }
+  }
+  for (const Fused::Result& greatest : code.results) {
+    for (int i = 0; i < count_of(code.results) && greatest.reduction == Reduction::max; ++i) {
+      if (code.results[i].source == greatest.source) is_exact[node.results[i]] = true;
+    }
+  }
+}
+
+/// For each value, true if it is made of variables alone, is the gradient of such a value, meets
+/// its own maximum or leaves the graph.
 std::vector<bool> exact_values(const Graph& graph) {
   std::vector<bool> is_weights(graph.value_count(), false);
   for (const Node& node : graph.nodes) {
@@ -52,6 +67,9 @@ std::vector<bool> exact_values(const Graph& graph) {
   for (ValueId value = 0; value < graph.value_count(); ++value) {
     const ValueId like = graph.hints[value].like;
     if (like != no_value && is_weights[like]) is_exact[value] = true;
+  }
+  for (const Node& node : graph.nodes) {
+    if (const auto* fused = op_as<Fused>(node)) keep_maxima_attained(node, fused->code, is_exact);
   }
   for (const ValueId value : graph.outputs) is_exact[value] = true;
   for (const Update& update : graph.updates) is_exact[update.value] = true;

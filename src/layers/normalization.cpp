@@ -1,5 +1,6 @@
 #include "layers/registry.hpp"
 #include "ops/contract.hpp"
+#include "ops/convert.hpp"
 #include "ops/normalize.hpp"
 
 namespace tilewise {
@@ -40,8 +41,10 @@ Population channel_population(Value x, Value groups) {
     const Axes by_sample = axis_range(0, sums.rank());
     const Axes by_group = joined({sums.rank()}, axis_range(1, sums.rank()));
     const Axes members = {0, sums.rank()};
-    return contract(groups, members, contract(groups, members, sums, by_sample, by_group), by_group,
-                    by_sample);
+    // In double, which mixed precision leaves alone.
+    const Value table = convert(groups, DType::f64);
+    const Value totals = contract(table, members, convert(sums, DType::f64), by_sample, by_group);
+    return convert(contract(table, members, totals, by_group, by_sample), sums.dtype());
   };
   const Value pooled = pool(broadcast(count, joined({x.extent(0)}, count.sample_shape())));
   return {.axes = axes, .count = pooled, .divisor = pooled, .pool = pool};

@@ -29,6 +29,8 @@ Index Runtime::bytes() const {
 }
 
 std::vector<double> Runtime::read(const std::string& name, Interval range) {
+  // A failure of the GPU should show here, and not leave the other ranks waiting for this one.
+  if (gpu != nullptr) gpu->driver.finish();
   std::vector<double> values = variables.share(name, range);
   communicator.combine_all(values, Reduction::sum);
   return values;
@@ -51,7 +53,9 @@ Plan::Plan(Runtime& runtime, Graph graph, const CompileOptions& options) : runti
   runtime.backends.gpu->load(program_.kernels(Device::gpu));
   inbox_bytes_ = program_.inbox_bytes();
   runtime.inbox->reserve(inbox_bytes_);
-  is_all_on_gpu_ = std::ranges::count(program_.buffers, Device::cpu, &Buffer::device) == 0;
+  is_all_on_gpu_ = std::ranges::none_of(program_.buffers, [](const Buffer& buffer) {
+    return buffer.device == Device::cpu && buffer.bytes > 0;
+  });
   for (const Step& step : program_.steps) gpu_feeds_ += program_.feeds_gpu(step) ? 1 : 0;
 }
 

@@ -7,21 +7,20 @@
 #include <map>
 #include <memory>
 
+#include <fmt/format.h>
+
 #include "emulator/convolution.hpp"
 
 namespace tilewise::emulator {
 namespace {
 
-// Descriptors that need no GPU also go to the real cuDNN, which then checks them.
+// The real cuDNN checks every descriptor, suggests engines and makes plans, all of which it can do
+// for a description of a GPU. Only running a plan is emulated.
 
 using Name = cudnnBackendAttributeName_t;
 
 #define TW_REAL(function) \
   reinterpret_cast<decltype(&(function))>(dlsym(dlopen("libcudnn.so.9", RTLD_NOW), #function))
-
-/// What the heuristics suggest, in their order. Only the last may always be used.
-enum class Engine : std::uint8_t { nondeterministic, unsupported, greedy, tensor_core, plain };
-constexpr int engines = 5;
 
 struct Descriptor {
   template <class T> std::vector<T> list(Name name) const {
@@ -36,11 +35,9 @@ struct Descriptor {
   cudnnBackendDescriptorType_t kind;
   cudnnBackendDescriptor_t real = nullptr;
   std::map<Name, std::string> attributes;
-  bool is_final = false;
   /// From the operation on, each descriptor takes these over from the one that it refers to.
   Convolution convolution{};
   std::array<std::int64_t, 3> ids{};
-  Engine engine = Engine::plain;
 };
 
 Descriptor& descriptor_of(cudnnBackendDescriptor_t handle) {
@@ -99,10 +96,58 @@ bool has_engines(const Convolution& convolution) {
 void inherit(Descriptor& heir, const Descriptor& from) {
   heir.convolution = from.convolution;
   heir.ids = from.ids;
-  heir.engine = from.engine;
 }
 
-Index workspace_of(Engine engine) { return engine == Engine::greedy ? Index{1} << 40 : 4096; }
+/// An H100, or an A100.
+cudnnBackendDescriptor_t describe_card() {
+  const bool is_hopper = setting("ARCHITECTURE", 90) == 90;
+  const std::string json = fmt::format(
+      R"({{"deviceVer": {}, "multiProcessorCount": {}, "maxSharedMemoryPerBlockOptin": {},
+      "deviceName": "emulated", "driverVer": {}, "cudaDeviceId": 0, "pciDeviceId": 0,
+      "maxGridSize": [2147483647, 65535, 65535], "maxBlockSize": [1024, 1024, 64], "warpSize": 32,
+      "regsPerBlock": 65536, "maxRegistersPerSM": 65536, "maxCtasPerSM": 32,
+      "maxThreadsPerBlock": 1024, "maxThreadsPerSM": 2048, "maxSharedMemoryPerBlock": 49152,
+      "reservedSharedMemoryPerBlock": 1024, "isTccDriver": 0, "supportCoopLaunch": 1,
+      "totalGlobalMem": 85000000000, "smClockRateKHz": 1500000, "memClockRateKHz": 2000000,
+      "l2CacheSize": 41943040}})",
+      is_hopper ? 900 : 800, is_hopper ? 132 : 108, is_hopper ? 232448 : 166912, CUDART_VERSION);
+  cudnnBackendDescriptor_t card = nullptr;
+  require(
+      TW_REAL(cudnnBackendCreateDescriptor)(CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR, &card) == 0 &&
+          TW_REAL(cudnnBackendSetAttribute)(card, CUDNN_ATTR_DEVICEPROP_JSON_REPRESENTATION,
+                                            CUDNN_TYPE_CHAR, std::ssize(json), json.data()) == 0 &&
+          TW_REAL(cudnnBackendFinalize)(card) == 0,
+      "cuDNN refuses the description of a GPU");
+  return card;
+}
+
+cudnnStatus_t name_card(const Descriptor& descriptor, Name name) {
+  static const cudnnBackendDescriptor_t card = describe_card();
+  return TW_REAL(cudnnBackendSetAttribute)(descriptor.real, name, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1,
+                                           static_cast<const void*>(&card));
+}
+
+template <class T>
+std::vector<T> fetch(cudnnBackendDescriptor_t handle, Name name, cudnnBackendAttributeType_t type,
+                     std::vector<T> room) {
+  std::int64_t found = 0;
+  require(cudnnBackendGetAttribute(handle, name, type, std::ssize(room), &found,
+                                   static_cast<void*>(room.data())) == 0,
+          "cuDNN withholds an attribute");
+  room.resize(found);
+  return room;
+}
+
+std::vector<cudnnBackendNumericalNote_t> notes_of(const Descriptor& plan) {
+  cudnnBackendDescriptor_t engine = nullptr;
+  require(cudnnBackendCreateDescriptor(CUDNN_BACKEND_ENGINE_DESCRIPTOR, &engine) == 0, "no engine");
+  fetch(plan.one<void*>(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG), CUDNN_ATTR_ENGINECFG_ENGINE,
+        CUDNN_TYPE_BACKEND_DESCRIPTOR, std::vector{engine});
+  auto notes = fetch(engine, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE,
+                     std::vector<cudnnBackendNumericalNote_t>(CUDNN_NUMERICAL_NOTE_TYPE_COUNT));
+  cudnnBackendDestroyDescriptor(engine);
+  return notes;
+}
 
 }  // namespace
 
@@ -127,17 +172,12 @@ cudnnStatus_t cudnnBackendCreateDescriptor(cudnnBackendDescriptorType_t kind,
                                            cudnnBackendDescriptor_t* handle) {
   auto* descriptor = new Descriptor{kind};
   *handle = descriptor;
-  const bool is_real = result_of(kind) >= 0 || kind == CUDNN_BACKEND_TENSOR_DESCRIPTOR ||
-                       kind == CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR ||
-                       kind == CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR;
-  return is_real ? TW_REAL(cudnnBackendCreateDescriptor)(kind, &descriptor->real)
-                 : CUDNN_STATUS_SUCCESS;
+  return TW_REAL(cudnnBackendCreateDescriptor)(kind, &descriptor->real);
 }
 
 cudnnStatus_t cudnnBackendDestroyDescriptor(cudnnBackendDescriptor_t handle) {
   const std::unique_ptr<Descriptor> descriptor(&descriptor_of(handle));
-  return descriptor->real == nullptr ? CUDNN_STATUS_SUCCESS
-                                     : TW_REAL(cudnnBackendDestroyDescriptor)(descriptor->real);
+  return TW_REAL(cudnnBackendDestroyDescriptor)(descriptor->real);
 }
 
 cudnnStatus_t cudnnBackendSetAttribute(cudnnBackendDescriptor_t handle, Name name,
@@ -150,49 +190,39 @@ cudnnStatus_t cudnnBackendSetAttribute(cudnnBackendDescriptor_t handle, Name nam
   descriptor.attributes[name].assign(static_cast<const char*>(values), count * (is_long ? 8 : 4));
   if (type == CUDNN_TYPE_BACKEND_DESCRIPTOR) {
     const Descriptor& part = descriptor.part(name);
-    if (!part.is_final) return CUDNN_STATUS_BAD_PARAM_NOT_FINALIZED;
     inherit(descriptor, part);
     values = static_cast<const void*>(&part.real);
   }
-  if (descriptor.real == nullptr) return CUDNN_STATUS_SUCCESS;
+  if (name == CUDNN_ATTR_OPERATIONGRAPH_HANDLE) return CUDNN_STATUS_SUCCESS;
+  if (name == CUDNN_ATTR_EXECUTION_PLAN_HANDLE)
+    return name_card(descriptor, CUDNN_ATTR_EXECUTION_PLAN_DEVICEPROP);
   return TW_REAL(cudnnBackendSetAttribute)(descriptor.real, name, type, count, values);
 }
 
 cudnnStatus_t cudnnBackendFinalize(cudnnBackendDescriptor_t handle) {
   Descriptor& descriptor = descriptor_of(handle);
   if (result_of(descriptor.kind) >= 0) read_operation(descriptor);
-  if (descriptor.engine == Engine::unsupported) return CUDNN_STATUS_NOT_SUPPORTED;
-  descriptor.is_final = true;
-  return descriptor.real == nullptr ? CUDNN_STATUS_SUCCESS
-                                    : TW_REAL(cudnnBackendFinalize)(descriptor.real);
+  if (descriptor.kind == CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR) {
+    if (!has_engines(descriptor.convolution)) return CUDNN_STATUS_NOT_SUPPORTED;
+    require(name_card(descriptor, CUDNN_ATTR_ENGINEHEUR_DEVICEPROP) == 0,
+            "heuristics take no card");
+  }
+  return TW_REAL(cudnnBackendFinalize)(descriptor.real);
 }
 
 cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t handle, Name name,
-                                       cudnnBackendAttributeType_t, int64_t room, int64_t* found,
-                                       void* values) {
+                                       cudnnBackendAttributeType_t type, int64_t room,
+                                       int64_t* found, void* values) {
   const Descriptor& descriptor = descriptor_of(handle);
-  if (!descriptor.is_final) return CUDNN_STATUS_NOT_INITIALIZED;
-  *found = 1;
-  if (name == CUDNN_ATTR_ENGINEHEUR_RESULTS || name == CUDNN_ATTR_ENGINECFG_ENGINE) {
-    const bool lists = name == CUDNN_ATTR_ENGINEHEUR_RESULTS;
-    if (lists) *found = has_engines(descriptor.convolution) ? std::min<Index>(room, engines) : 0;
-    for (int i = 0; i < *found; ++i) {
-      Descriptor& filled = descriptor_of(static_cast<cudnnBackendDescriptor_t*>(values)[i]);
-      inherit(filled, descriptor);
-      if (lists) filled.engine = static_cast<Engine>(i);
-      filled.is_final = true;
-    }
-  } else if (name == CUDNN_ATTR_ENGINE_NUMERICAL_NOTE) {
-    const bool is_tensor_core = descriptor.engine == Engine::tensor_core;
-    *found = is_tensor_core || descriptor.engine == Engine::nondeterministic ? 1 : 0;
-    *static_cast<cudnnBackendNumericalNote_t*>(values) =
-        is_tensor_core ? CUDNN_NUMERICAL_NOTE_TENSOR_CORE : CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC;
-  } else if (name == CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE) {
-    *static_cast<Index*>(values) = workspace_of(descriptor.engine);
-  } else {
-    return CUDNN_STATUS_BAD_PARAM;
+  std::vector<cudnnBackendDescriptor_t> parts;
+  for (Index i = 0; i < room && type == CUDNN_TYPE_BACKEND_DESCRIPTOR; ++i) {
+    Descriptor& part = descriptor_of(static_cast<cudnnBackendDescriptor_t*>(values)[i]);
+    inherit(part, descriptor);
+    parts.push_back(part.real);
   }
-  return CUDNN_STATUS_SUCCESS;
+  return TW_REAL(cudnnBackendGetAttribute)(
+      descriptor.real, name, type, room, found,
+      parts.empty() ? values : static_cast<void*>(parts.data()));
 }
 
 cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t plan_handle,
@@ -200,7 +230,13 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
   count("convolutions");
   const Descriptor& plan = descriptor_of(plan_handle);
   const Descriptor& pack = descriptor_of(pack_handle);
-  require(plan.engine != Engine::nondeterministic, "a nondeterministic convolution");
+  const auto notes = notes_of(plan);
+  require(std::ranges::count(notes, CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC) == 0,
+          "a nondeterministic convolution");
+  const bool is_tf32 = plan.convolution.dtype == DType::f32 &&
+                       std::ranges::count(notes, CUDNN_NUMERICAL_NOTE_TENSOR_CORE) > 0;
+  const Index bytes =
+      fetch(plan_handle, CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, Shape(1))[0];
   const auto ids = pack.list<Index>(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS);
   std::array<void*, 3> addresses{};
   for (int role = 0; role < 3; ++role) {
@@ -210,11 +246,10 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
       return CUDNN_STATUS_BAD_PARAM_MISALIGNED_POINTER;
   }
   enqueue(*reinterpret_cast<cudaStream_t*>(handle),
-          [addresses, convolution = plan.convolution, engine = plan.engine,
+          [=, convolution = plan.convolution,
            workspace = pack.one<void*>(CUDNN_ATTR_VARIANT_PACK_WORKSPACE)] {
-            std::memset(reveal(workspace, workspace_of(engine)), 0xFF, workspace_of(engine));
-            convolution.run(addresses,
-                            engine == Engine::tensor_core && convolution.dtype == DType::f32);
+            std::memset(reveal(workspace, bytes), 0xFF, bytes);
+            convolution.run(addresses, is_tf32);
           });
   return CUDNN_STATUS_SUCCESS;
 }

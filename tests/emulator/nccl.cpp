@@ -26,7 +26,7 @@ struct Ranks {
 
   void receive(int peer, std::byte* bytes, Index size) {
     const std::string path = fmt::format("{}/{}-{}-{}", folder, peer, own, received[peer]++);
-    const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(5);
+    const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(1);
     while (!std::filesystem::exists(path)) {
       require(std::chrono::steady_clock::now() < deadline, "a message never comes");
       std::this_thread::sleep_for(std::chrono::microseconds(200));

@@ -11,8 +11,19 @@ namespace {
 using enum Conv::Role;
 using Views = std::array<View, 3>;
 
-constexpr Index least_workspace = Index{1} << 20;
-constexpr Index most_workspace = Index{1} << 30;
+/// What cuDNN's first choices ask for. In float and double they copy the image and the output, and
+/// in narrow types only those whose channels do not fill vectors.
+Index workspace_for(const Views& views) {
+  Index bytes = (Index{1} << 20) + 16 * views[w].layout.bytes();
+  for (const Conv::Role role : {x, y}) {
+    const Layout& layout = views[role].layout;
+    const Index channels = layout.box[1].size();
+    const Index padded = layout.bytes() / channels * round_up(channels, 16 / size_of(layout.dtype));
+    if (!is_narrow(layout.dtype) || padded > layout.bytes()) bytes += padded + padded / 8;
+    bytes += std::min(layout.bytes(), Index{16} << 20);
+  }
+  return bytes;
+}
 
 /// How the library is to see one spatial axis of the image.
 struct Padding {
@@ -142,9 +153,7 @@ class Planner {
     }
     if (conv_.windows.size() == 1) add_unit_axis(library);
     library.accumulates = adds && !is_copied[conv_.computes];
-    library.workspace_bytes =
-        std::clamp(seen[x].layout.bytes() + seen[y].layout.bytes() + 16 * seen[w].layout.bytes(),
-                   least_workspace, most_workspace);
+    library.workspace_bytes = workspace_for(seen);
     const Address scratch = own.reserve(library.workspace_bytes);
     own.actions.push_back({library, {seen[x].address, seen[w].address, seen[y].address, scratch}});
     if (is_copied[conv_.computes] && volume(views[conv_.computes].layout.box) > 0)
