@@ -181,7 +181,8 @@ void run_command(const std::vector<std::string>& arguments, Communicator& commun
   Job job(experiment, placement, options.gradient_check_limit, notices);
   const Setting setting{options, job, communicator, console, notices};
   if (options.command == "train") {
-    train(setting, set_up_threads(neighbours, place, options.threads), place);
+    train(setting, set_up_threads(neighbours, place, options.threads, job.model.uses(Device::gpu)),
+          place);
   } else if (options.command == "plan") {
     plan(setting, threads_if_run_here(neighbours[place], placement.ranks, options.threads));
   } else {

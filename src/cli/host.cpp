@@ -48,7 +48,7 @@ std::optional<int> threads_from_environment() {
 }  // namespace
 
 int set_up_threads(const std::vector<std::vector<int>>& neighbours, int place,
-                   std::optional<int> wanted) {
+                   std::optional<int> wanted, bool uses_gpu) {
   const std::vector<int>& own = neighbours[place];
   const std::vector<std::vector<int>> cores = cores_of(own);
   const auto sharers = std::ranges::count(neighbours, own);
@@ -59,7 +59,8 @@ int set_up_threads(const std::vector<std::vector<int>>& neighbours, int place,
   // With cores to spare, other jobs may be using the first ones, so the system places the threads.
   const bool user_binds =
       std::getenv("OMP_PROC_BIND") != nullptr || std::getenv("OMP_PLACES") != nullptr;
-  if (threads == share && !user_binds)
+  // CUDA's and NCCL's threads would inherit the first one's core, and compete with it.
+  if (threads == share && !user_binds && !uses_gpu)
     pin_cpu_threads(std::span(cores).subspan(earlier * share, share));
   return threads;
 }

@@ -11,7 +11,7 @@ inline constexpr int max_threads = 4096;
 /// Chooses this rank's number of threads, and pins them if the ranks that share its processors fill
 /// them. `neighbours` has the processors of each rank on the host, and this rank is at `place`.
 int set_up_threads(const std::vector<std::vector<int>>& neighbours, int place,
-                   std::optional<int> wanted);
+                   std::optional<int> wanted, bool uses_gpu);
 
 /// The threads that each of `ranks` ranks would get here, if they shared all processors.
 int threads_if_run_here(const std::vector<int>& processors, int ranks, std::optional<int> wanted);
