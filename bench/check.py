@@ -36,14 +36,19 @@ def check_results(jobs: Jobs, options: argparse.Namespace) -> list[Result]:
         "primitives": [*tests, "-tc=primitives match*,operators*,a long sum*,the first of*"],
         "primitives in fp16 and bf16": [*tests, "-tc=*narrow types*"],
         "split windows": [*tests, "-tc=split windows*"],
-        "random networks": [*tests, "-tc=random networks*"],
+        "random networks": [*tests, "-tc=random networks match*"],
         "split networks on 2 ranks": split,
     }
     results = []
     if options.device == "gpu" and shutil.which("compute-sanitizer"):
         sanitizer = ["compute-sanitizer", "--error-exitcode=1"]
         commands["memcheck"] = [*sanitizer, *tests, "-tc=primitives match*,split windows*"]
-        commands["racecheck"] = [*sanitizer, "--tool=racecheck", *tests, "-tc=random networks*"]
+        commands["racecheck"] = [
+            *sanitizer,
+            "--tool=racecheck",
+            *tests,
+            "-tc=random networks match*",
+        ]
     elif options.device == "gpu":
         results.append(Result("compute-sanitizer", "skipped", "it is not on PATH"))
     if options.conformance:

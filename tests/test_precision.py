@@ -141,6 +141,17 @@ def test_scaling_changes_nothing_in_float_with_clipping_and_penalties():
     assert objectives(train(scaled)) == pytest.approx(objectives(train(text)), rel=1e-6)
 
 
+def test_micro_batches_skip_the_same_steps():
+    wide = "tessellate { dims: [8, 512, 384] }"
+    text = network("amp { init_scale: 1e9 backoff_factor: 1e-3 }", norm=False)
+    text = text.replace("identity {}", wide).replace("_i: 2", "_i: 128")
+    whole = train(text, "--precision=fp16", "--threads=1")
+    flags = ["--precision=fp16", "--threads=1", "--memory-limit=100MiB"]
+    assert "micro-batches" in tilewise("plan", "--prototext=net.prototext", *flags).stdout
+    assert objectives(train(text, *flags)) == pytest.approx(objectives(whole), rel=2e-3)
+    assert objectives(whole) != pytest.approx(objectives(train(text)), rel=2e-3)
+
+
 @pytest.mark.parametrize(
     "setting",
     [

@@ -54,6 +54,17 @@ Value through_product(Value x) {
                  x.shape());
 }
 
+/// The greatest difference, relative to the largest expected entry or to 1.
+double distance(const Array& actual, const Array& expected) {
+  double scale = 1;
+  double greatest = 0;
+  for (std::size_t i = 0; i < expected.values.size(); ++i) {
+    scale = std::max(scale, std::abs(expected.values[i]));
+    greatest = std::max(greatest, std::abs(actual.values[i] - expected.values[i]));
+  }
+  return greatest / scale;
+}
+
 void check_random_case(int seed, int ranks, Communicator* world = nullptr) {
   const RandomCase c(seed, ranks);
   INFO(fmt::format("seed {}: {}", seed, c.describe()));
@@ -203,6 +214,29 @@ TEST_CASE("the first of equal maxima takes a pooling's gradient") {
 
 TEST_CASE("random networks match the reference") {
   for (int seed = 0; seed < networks(); ++seed) check_random_case(7000 + seed, 1 + seed / 2 % 3);
+}
+
+TEST_CASE("random networks in narrow types stay near the reference") {
+  // Rounding can turn a ReLU or a maximum the other way, so some may stray. None may lose a number.
+  int strays = 0;
+  for (int seed = 0; seed < networks(); ++seed) {
+    const RandomCase c(8000 + 2 * seed, 1 + seed % 5);
+    INFO(fmt::format("seed {}: {}", seed, c.describe()));
+    const Graph graph = placed(c.graph(), tested_device(), DType::bf16);
+    RunOptions options{.compile = c.options};
+    if (seed % 3 > 0) options.compile.chaining = Chaining::at_any_cost;
+    Bindings state = random_bindings(graph);
+    Bindings expected_state = state;
+    const std::vector<Array> expected = run_reference(graph, expected_state);
+    const std::vector<Array> actual = run_split(graph, state, options);
+    double worst = 0;
+    for (int i = 0; i < count_of(expected); ++i) {
+      check_close(actual[i], expected[i], 1e3);
+      worst = std::max(worst, distance(actual[i], expected[i]));
+    }
+    strays += worst > 0.03 ? 1 : 0;
+  }
+  CHECK(strays <= networks() / 8);
 }
 
 // tests/test_gpu.py and the GPU bundle start this under mpirun.

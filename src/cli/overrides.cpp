@@ -42,6 +42,7 @@ void load_experiment(const Options& options, Experiment& experiment) {
   if (root.has_data_reader()) override_readers(overrides, *root.mutable_data_reader());
   if (!root.has_model()) return;
   if (overrides.num_epochs) root.mutable_model()->set_num_epochs(*overrides.num_epochs);
+  if (options.device == Device::cpu) root.mutable_model()->set_disable_cuda(true);
   if (overrides.drop_strategies) {
     for (proto::Layer& layer : *root.mutable_model()->mutable_layer())
       layer.clear_parallel_strategy();
