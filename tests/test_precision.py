@@ -103,7 +103,8 @@ def test_master_weights_keep_steps_that_a_narrow_type_would_lose():
 
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_the_scale_backs_off_and_grows_and_overflowing_steps_are_skipped(ranks):
-    amp = "amp { enabled: true init_scale: 131072 growth_factor: 4 backoff_factor: 0.25 growth_interval: 3 }"
+    amp = "amp { enabled: true init_scale: 131072 growth_factor: 4 backoff_factor: 0.25"
+    amp += " growth_interval: 3 }"
     scale, streak, w, velocity, expected = 131072, 0, 1, 0, []
     for _ in range(12):
         expected.append(w)
