@@ -63,7 +63,8 @@ void append_level(Program& program, const Backend& backend, const Axes& level, A
       order.push_back(index);
       continue;
     }
-    if ((tensors += compute.call.tensors()) > most_tensors) {
+    tensors += compute.call.tensors();
+    if (tensors > most_tensors) {
       batches.emplace_back();
       tensors = compute.call.tensors();
     }

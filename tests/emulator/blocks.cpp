@@ -4,7 +4,6 @@
 #include <ucontext.h>
 
 #include <array>
-#include <deque>
 #include <memory>
 
 #include "emulator/machine.hpp"
@@ -23,7 +22,7 @@ struct Fiber {
   int number = 0;
 };
 
-thread_local std::deque<Fiber> fibers;
+thread_local std::vector<std::unique_ptr<Fiber>> fibers;
 thread_local jmp_buf scheduler;
 thread_local Fiber* running = nullptr;
 thread_local const std::function<void(int)>* work = nullptr;
@@ -58,12 +57,12 @@ void serve() {
 
 void run_block(int threads, bool backwards, const std::function<void(int)>& thread) {
   work = &thread;
-  while (count_of(fibers) < threads) fibers.emplace_back();
+  while (count_of(fibers) < threads) fibers.push_back(std::make_unique<Fiber>());
   for (int finished = 0; finished == 0;) {
     for (int i = 0; i < threads; ++i) {
-      fibers[i].number = backwards ? threads - 1 - i : i;
-      resume(fibers[i]);
-      finished += fibers[i].is_done ? 1 : 0;
+      fibers[i]->number = backwards ? threads - 1 - i : i;
+      resume(*fibers[i]);
+      finished += fibers[i]->is_done ? 1 : 0;
     }
     require(finished == 0 || finished == threads, "only some threads reach a barrier");
   }

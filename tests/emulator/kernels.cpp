@@ -29,7 +29,7 @@ Program& program_of(nvrtcProgram handle) { return *reinterpret_cast<Program*>(ha
 
 struct Function {
   void (*run)(const void* parameter, unsigned block, unsigned thread, void (*barrier)());
-  int parameter_bytes;
+  std::size_t addresses;
 };
 
 struct Library {
@@ -143,8 +143,9 @@ cudaError_t cudaLibraryGetKernel(cudaKernel_t* kernel, cudaLibrary_t handle, con
   void* run = dlsym(library.handle, fmt::format("{}_run", name).c_str());
   const void* bytes = dlsym(library.handle, fmt::format("{}_bytes", name).c_str());
   if (run == nullptr || bytes == nullptr) return cudaErrorSymbolNotFound;
-  library.functions.push_back(std::make_unique<Function>(
-      reinterpret_cast<decltype(Function::run)>(run), *static_cast<const int*>(bytes)));
+  library.functions.push_back(
+      std::make_unique<Function>(reinterpret_cast<decltype(Function::run)>(run),
+                                 *static_cast<const int*>(bytes) / sizeof(void*)));
   *kernel = reinterpret_cast<cudaKernel_t>(library.functions.back().get());
   return cudaSuccess;
 }
@@ -155,7 +156,7 @@ cudaError_t cudaLaunchKernel(const void* kernel, dim3 grid, dim3 threads, void**
   if (grid.x == 0) return cudaErrorInvalidConfiguration;
   const Function function = *static_cast<const Function*>(kernel);
   auto* const* given = static_cast<std::byte* const*>(parameters[0]);
-  std::vector<std::byte*> addresses(given, given + function.parameter_bytes / sizeof(void*));
+  std::vector<std::byte*> addresses(given, given + function.addresses);
   for (std::byte*& address : addresses) address = reveal(address);
   enqueue(stream, [=] {
     // A result that depends on the order of threads or blocks should not survive both.
