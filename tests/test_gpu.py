@@ -158,8 +158,8 @@ def test_a_step_allocates_nothing_and_waits_only_for_its_outputs(emulated):
     for epochs in (3, 5):
         train(network(epochs=epochs), "--device=gpu")
         counts.append(emulated())
-    # Six more steps, each with an objective and a metric.
-    assert counts[1] - counts[0] == {"replays": 6, "waits": 12}
+    # Each of six more steps is sent one buffer, takes two inputs from it and gives two outputs.
+    assert counts[1] - counts[0] == {"replays": 6, "copies": 30, "waits": 12}
 
 
 def test_the_plan_is_what_a_run_takes(emulated):

@@ -145,6 +145,7 @@ cudaError_t cudaMemGetInfo(size_t* available, size_t* total) {
 
 cudaError_t cudaMemcpyAsync(void* target, const void* source, size_t bytes, cudaMemcpyKind,
                             cudaStream_t stream) {
+  count("copies");
   const auto size = static_cast<Index>(bytes);
   enqueue(stream, [=] {
     std::memcpy(is_on_gpu(target) ? reveal(target, size) : target,
