@@ -8,13 +8,19 @@ import sys
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import pytest
 from driver import (
     ROOT,
     assert_same_run,
+    data_layer,
     error_of,
+    experiment,
     launch,
+    layer,
+    objective,
     objectives,
+    stored_weights,
     tilewise,
     train,
     written_values,
@@ -147,6 +153,19 @@ def test_micro_batches_keep_their_samples_while_the_next_are_read(gpu):
     assert_same_run(train(text, *flags, limit), whole)
 
 
+def test_threads_share_the_reading_of_a_large_tile(gpu):
+    x = np.random.default_rng(1).normal(size=(7, 3, 1001, 301)).astype(np.float32)
+    np.save("x.npy", x.reshape(7, -1))
+    layers = data_layer() + layer("image", "x", "reshape { dims: [3, 1001, 301] }")
+    layers += stored_weights("w", np.sign(x[0]).astype(float))
+    layers += layer("w", "", "weights: 'w' weights_layer { dims: [3, 1001, 301] }")
+    layers += layer("both", "image w", "hadamard {}") + layer("loss", "both", "reduction {}")
+    text = experiment(layers + objective("loss"), batch=1)
+    report = train(text, "--device=gpu", "--threads=3", "--split=width=2", ranks=2)
+    expected = (x.astype(float) * np.sign(x[0])).sum(axis=(1, 2, 3))
+    assert objectives(report) == pytest.approx(expected, rel=1e-6, abs=1e-2)
+
+
 def test_callbacks_see_the_gpus_weights(gpu):
     text = network("callback { check_gradients { execution_modes: 'test' } }", norm=False, epochs=1)
     report = train(text, "--device=gpu", "--gradient-check-limit=3", "--profile")
@@ -249,6 +268,15 @@ def test_a_host_without_a_gpu_is_told_so_and_can_still_plan(monkeypatch):
         tilewise("plan", "--prototext=net.prototext", "--ranks=4", "--split=auto").returncode == 0
     )
     assert tilewise("describe", "--prototext=net.prototext").stdout.count("device: GPU") == 2
+
+
+def test_the_bundles_check_carries_on_past_failures(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    flags = ["--only", "reference", "speed", "--networks", "lenet", "--precisions", "fp32"]
+    done = launch([sys.executable, "-B", ROOT / "bench/check.py", *flags])
+    assert done.returncode == 1, done.stderr
+    for part in ("primitives", "split networks on 2 ranks", "lenet fp32 tilewise"):
+        assert re.search(rf"^{part} +FAILED .*no GPU", done.stdout, re.MULTILINE), done.stdout
 
 
 def test_the_program_needs_no_cuda_library_to_start():

@@ -1,5 +1,7 @@
 #include "io/sampler.hpp"
 
+#include "base/tasks.hpp"
+
 namespace tilewise {
 
 void shuffle(std::vector<Index>& items, RandomStream stream, Index step) {
@@ -22,7 +24,7 @@ void Sampler::begin_pass(Index pass) {
 }
 
 void Sampler::read(const std::string& field, Index first, const Shape& shape, const Layout& box,
-                   std::byte* target) const {
+                   std::byte* target, bool on_all_threads) const {
   const Field& source = dataset_->fields.at(field);
   // Axes from `inner` on are whole, so a run covers them and the box's part of the axis before.
   int inner = count_of(shape);
@@ -33,20 +35,27 @@ void Sampler::read(const std::string& field, Index first, const Shape& shape, co
   Index runs = 1;
   for (int axis = 1; axis < inner - 1; ++axis) runs *= box.box[axis].size();
 
-  with_type(box.dtype, [&]<class T>() {
-    auto* out = reinterpret_cast<T*>(target);
-    for (Index place = box.box[0].begin; place < box.box[0].end; ++place) {
-      for (Index run = 0; run < runs; ++run, out += length) {
-        Index entry = cut.begin * block;
-        Index stride = shape[inner - 1] * block;
-        for (Index axis = inner - 2, rest = run; axis > 0; --axis) {
-          entry += (box.box[axis].begin + rest % box.box[axis].size()) * stride;
-          rest /= box.box[axis].size();
-          stride *= shape[axis];
-        }
-        source.read({order_[first + place], pass_}, entry, std::span(out, length));
+  const auto read_part = [&]<class T>(T* out, Interval part) {
+    for (Index at = part.begin; at < part.end;) {
+      Index entry = cut.begin * block + at % length;
+      Index stride = shape[inner - 1] * block;
+      for (Index axis = inner - 2, rest = at / length % runs; axis > 0; --axis) {
+        entry += (box.box[axis].begin + rest % box.box[axis].size()) * stride;
+        rest /= box.box[axis].size();
+        stride *= shape[axis];
       }
+      const Index sample = order_[first + box.box[0].begin + at / length / runs];
+      const Index count = std::min(length - at % length, part.end - at);
+      source.read({sample, pass_}, entry, std::span(out + at, count));
+      at += count;
     }
+  };
+  constexpr Index part_bytes = Index{1} << 20;
+  const Index parts = on_all_threads ? ceil_div(box.bytes(), part_bytes) : 1;
+  with_type(box.dtype, [&]<class T>() {
+    share_tasks(parts, [&](Index part) {
+      read_part(reinterpret_cast<T*>(target), even_piece(volume(box.box), parts, part));
+    });
   });
 }
 

@@ -25,9 +25,10 @@ class Sampler {
   void begin_pass(Index pass);
 
   /// Reads one box of the mini-batch that begins at place `first` of the pass, into dense row-major
-  /// memory. `shape` is the mini-batch's, with the field's samples in any shape.
+  /// memory. `shape` is the mini-batch's, with the field's samples in any shape. With
+  /// `on_all_threads`, a large box is shared among them.
   void read(const std::string& field, Index first, const Shape& shape, const Layout& box,
-            std::byte* target) const;
+            std::byte* target, bool on_all_threads) const;
 
  private:
   std::shared_ptr<const Dataset> dataset_;

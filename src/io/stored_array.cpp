@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <cstring>
+#include <mutex>
 
 #include <hwy/base.h>
 
@@ -103,6 +104,8 @@ void StoredArray::read(Index first, Entries target) const {
 
 void StoredArray::note_read(Interval run) const {
   if (held_bytes() == std::ssize(bytes_.data)) return;
+  static std::mutex counting;
+  const std::scoped_lock lock(counting);
   const Index gap = std::abs(run.begin - std::exchange(last_end_, run.end));
   const Index bytes = run.size() * encoding_.size + std::min(gap * encoding_.size, fault_bytes);
   paged_in_ += bytes;

@@ -40,7 +40,9 @@ void Learner::feed(const Turn& turn, const std::string& name, const Shape& shape
     const auto count = static_cast<double>(name == step_input ? turn.step : turn.first_sample);
     std::memcpy(target, &count, sizeof count);
   } else {
-    data.samplers.at(turn.mode).read(name, turn.place + turn.first_sample, shape, box, target);
+    // One thread cannot keep up with a GPU.
+    data.samplers.at(turn.mode).read(name, turn.place + turn.first_sample, shape, box, target,
+                                     runtime.gpu != nullptr);
   }
 }
 

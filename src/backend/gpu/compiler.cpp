@@ -2,12 +2,14 @@
 
 #include <zlib.h>
 
+#include <atomic>
 #include <fstream>
 #include <map>
 #include <mutex>
 #include <sstream>
 
 #include "base/file.hpp"
+#include "base/tasks.hpp"
 
 namespace tilewise::gpu {
 
@@ -107,25 +109,18 @@ std::pair<std::vector<Module>, std::vector<int>> Compiler::build(
                     entries.back().name, kernel->first);
   }
   counts_.kernels += std::ssize(known);
-  std::exception_ptr failure;
-#pragma omp parallel for schedule(dynamic)
-  for (std::size_t i = 0; i < modules.size(); ++i) {
-    try {
-      const std::string key = key_of(sources[i]);
-      if (std::optional<std::string> binary = recall(key)) {
-        modules[i].binary = std::move(*binary);
-        continue;
-      }
-      modules[i].binary = toolkit_.compile(key, architecture_);
-      keep(key, modules[i].binary);
-#pragma omp atomic
-      counts_.compiled += std::ssize(modules[i].entries);
-    } catch (...) {
-#pragma omp critical
-      failure = std::current_exception();
+  std::atomic<Index> compiled = 0;
+  share_tasks(std::ssize(modules), [&](Index i) {
+    const std::string key = key_of(sources[i]);
+    if (std::optional<std::string> binary = recall(key)) {
+      modules[i].binary = std::move(*binary);
+      return;
     }
-  }
-  if (failure) std::rethrow_exception(failure);
+    modules[i].binary = toolkit_.compile(key, architecture_);
+    keep(key, modules[i].binary);
+    compiled += std::ssize(modules[i].entries);
+  });
+  counts_.compiled += compiled;
   return {std::move(modules), std::move(numbers)};
 }
 

@@ -50,7 +50,8 @@ Recipe lower_direct_conv(const Call& call, const Settings& settings) {
                sweep.read(entry_of(views[role], at[role]), conditions[role]);
   }
   sweep.write(entry_of(views[conv.computes], at[conv.computes]), product, Sweep::Fold::sum);
-  Recipe recipe;
+  Recipe recipe{.caveat =
+                    "cuDNN has no kernel for some convolutions, so they run as plain sums, slowly"};
   sweep.append_to(recipe);
   return recipe;
 }

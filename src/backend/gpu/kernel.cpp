@@ -12,12 +12,6 @@ void list_routines(const Recipe& recipe, std::vector<const Action*>& routines) {
   }
 }
 
-bool calls_convolution(const Recipe& recipe) {
-  return std::ranges::any_of(recipe.actions, [](const Action& action) {
-    return std::holds_alternative<Convolution>(action.work);
-  });
-}
-
 }  // namespace
 
 RecipeKernel::RecipeKernel(Recipe recipe, const Chain& chain) : recipes_{std::move(recipe)} {
@@ -73,10 +67,9 @@ void RecipeKernel::load(std::span<Kernel* const> kernels, Driver& driver, Compil
     int recipe = 0;
     while (!kernel.choose(recipe, driver)) ++recipe;
     list_routines(kernel.recipes_[0], routines[0]);
-    if (recipe == 0) continue;
-    list_routines(kernel.recipes_[recipe], routines[1]);
-    if (!calls_convolution(kernel.recipes_[recipe]))
-      notices.add("cuDNN has no kernel for some convolutions, so they run as plain sums, slowly");
+    const Recipe& chosen = kernel.recipes_[recipe];
+    if (recipe > 0) list_routines(chosen, routines[1]);
+    if (!chosen.caveat.empty()) notices.add("{}", chosen.caveat);
   }
   std::map<const Action*, Launch> loaded;
   for (const std::vector<const Action*>& some : routines) {

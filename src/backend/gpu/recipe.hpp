@@ -41,6 +41,8 @@ struct Recipe {
 
   std::vector<Action> actions;
   Index workspace_bytes = 0;
+  /// What the user is told if this is the one that runs.
+  std::string_view caveat;
 };
 
 /// From the best on. The last needs no convolution of the library's, and so always works.
