@@ -48,10 +48,12 @@ file(GLOB program_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 list(FILTER program_sources EXCLUDE REGEX "_test\\.cpp$")
 
 set(warnings -Wall -Wextra -Wpedantic -Wshadow -Wno-missing-field-initializers)
-include(cmake/prelude.cmake)
+include(cmake/embed.cmake)
+embed(backend/gpu/prelude.inc tilewise::gpu prelude)
+embed(io/readers/python_worker.py tilewise python_worker)
 include(cmake/cuda.cmake)
 
-add_library(tilewise_core STATIC ${sources} ${prelude_source})
+add_library(tilewise_core STATIC ${sources})
 if(TARGET tilewise_cuda)
   add_dependencies(tilewise_core tilewise_cuda)
 endif()
@@ -61,7 +63,8 @@ target_compile_options(tilewise_core PUBLIC ${warnings})
 target_link_libraries(tilewise_core
   PUBLIC tilewise_schema fmt::fmt nlohmann_json::nlohmann_json
   PRIVATE DNNL::dnnl hwy::hwy PkgConfig::openblas OpenMP::OpenMP_CXX MPI::MPI_C
-          ZLIB::ZLIB PkgConfig::libzip Threads::Threads ${CMAKE_DL_LIBS})
+          ZLIB::ZLIB PkgConfig::libzip PkgConfig::formats Crc32c::crc32c
+          Threads::Threads ${CMAKE_DL_LIBS})
 
 add_executable(tilewise ${program_sources})
 target_link_libraries(tilewise PRIVATE tilewise_core CLI11::CLI11)

@@ -22,8 +22,20 @@ dependencies:
   - nlohmann_json >=3.11,<4
   - zlib
   - libzip >=1.10,<2
+  - hdf5 >=1.14 nompi*
+  - blosc >=1.21,<2
+  - zstd
+  - libcrc32c
+  - libjpeg-turbo >=3
+  - libpng >=1.6,<2
   - python >=3.11
   - numpy >=2
   - pytest
   - ruff
   - mypy
+  # The tests write and read each format with its own library.
+  - h5py
+  - nibabel
+  - zarr >=3
+  - pillow
+  - tensorboard

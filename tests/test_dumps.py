@@ -79,3 +79,26 @@ def test_outputs_are_dumped_whole(kind, load):
         f"sgd.training.epoch.{i}.step.{i}_y_output0.{kind}" for i in (0, 2)
     ]
     assert load(files[0]) == pytest.approx(Y, rel=1e-5)
+
+
+def test_weights_error_signals_indices_and_the_graph_are_dumped():
+    callbacks = [
+        "dump_weights { directory: 'out' }",
+        "dump_weights { directory: 'out' format: 'binary' epoch_interval: 2 }",
+        "dump_error_signals { basename: 'out/' }",
+        "dump_mb_indices { basename: 'out' }",
+        "dump_model_graph {}",
+    ]
+    train(dense_model(callbacks), "--split=filter=2", ranks=2)
+    before = Path("out/trainer0/sgd.shared.training_begin.epoch.0.step.0/model0")
+    assert np.loadtxt(before / "w.txt") == pytest.approx(W)
+    assert np.fromfile(before / "w.bin", "i8", 2).tolist() == [2, 3]
+    assert np.fromfile(before / "w.bin", offset=16) == pytest.approx(W.T.ravel())
+    after = Path("out/trainer0/sgd.shared.epoch_end.epoch.1.step.1/model0")
+    assert sorted(path.name for path in after.iterdir()) == ["b.txt", "w.txt"]
+    assert np.loadtxt(after / "w.txt") == pytest.approx(-GRADIENTS["w"])
+    assert np.loadtxt("out/model0-epoch0-step0-loss-ErrorSignals.txt") == pytest.approx(Y.T / 2)
+    assert np.loadtxt("out/model0-epoch0-step0-y-ErrorSignals.txt") == pytest.approx((Y @ W).T / 2)
+    indices = Path("out/trainer0/training_e0_s0_r0-MB_Sample_Indices.txt")
+    assert indices.read_text().split() == ["0", "1", "2", "3"]
+    assert Path("model.dot").read_text().count("->") == 2

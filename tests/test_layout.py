@@ -20,7 +20,7 @@ BUILDS_ON = {
     "schema": ["base", "proto"],
     "layers": ["ops", "schema"],
     "model": ["layers"],
-    "io": ["geometry", "scalar", "schema"],
+    "io": ["comm", "scalar", "schema"],
     "planner": ["model", "compiler"],
     "train": ["planner", "runtime", "io"],
     "cli": ["train"],
@@ -39,6 +39,7 @@ PRIVATE = {
     "comm/mpi_bulk": ("comm/mpi.cpp", "comm/mpi_bulk.cpp"),
     "oneapi/": ("backend/cpu/conv/onednn.cpp",),
     "omp.h": ("backend/cpu/",),
+    "hdf5.h": ("io/formats/hdf5.cpp",),
     "google/": ("schema/",),
 }
 

@@ -20,6 +20,12 @@ template <class... Args>
   throw InputError(fmt::format(format, std::forward<Args>(args)...));
 }
 
+/// For what stops a run through no fault of its input, such as a full disk.
+template <class... Args>
+[[noreturn]] void give_up(fmt::format_string<Args...> format, Args&&... args) {
+  throw std::runtime_error(fmt::format(format, std::forward<Args>(args)...));
+}
+
 [[noreturn]] void internal_error(std::string_view what,
                                  std::source_location where = std::source_location::current());
 

@@ -9,7 +9,7 @@
 #include <regex>
 #include <sstream>
 
-#include <fmt/format.h>
+#include "base/error.hpp"
 
 namespace tilewise {
 namespace {
@@ -45,6 +45,42 @@ std::optional<Index> parse_integer(std::string_view text) {
   const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
   if (error != std::errc() || end != text.end()) return std::nullopt;
   return value;
+}
+
+std::optional<double> parse_number(std::string_view text) {
+  if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);
+  double value = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
+  if (error != std::errc() || end != text.end()) return std::nullopt;
+  return value;
+}
+
+std::string_view trimmed(std::string_view text) {
+  constexpr std::string_view blanks = " \t\r\n";
+  text.remove_prefix(std::min(text.find_first_not_of(blanks), text.size()));
+  return text.substr(0, text.find_last_not_of(blanks) + 1);
+}
+
+std::string_view take_line(std::string_view& text) {
+  const std::string_view line = text.substr(0, text.find_first_of("\r\n"));
+  text.remove_prefix(line.size());
+  text.remove_prefix(text.starts_with("\r\n") ? 2 : std::min<std::size_t>(text.size(), 1));
+  return line;
+}
+
+std::string_view utf8_text(std::string_view contents, const std::string& path) {
+  if (contents.substr(0, 4096).find('\0') != std::string_view::npos)
+    reject("'{}' is not UTF-8 text. Save it as UTF-8.", path);
+  return contents.substr(contents.starts_with("\xEF\xBB\xBF") ? 3 : 0);
+}
+
+std::string escaped(std::string_view text, std::string_view special) {
+  std::string result;
+  for (const char letter : text) {
+    if (special.find(letter) != std::string_view::npos) result += '\\';
+    result += letter;
+  }
+  return result;
 }
 
 std::string suggestion(std::string_view word, const std::vector<std::string>& candidates) {

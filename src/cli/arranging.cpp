@@ -56,8 +56,9 @@ Placement placement_of(const Options& options, int job_ranks) {
   return placement;
 }
 
-Brief brief_of(const Options& options, const Job& job, int threads, Notices& notices) {
-  const Experiment& experiment = job.model.experiment();
+Brief brief_of(const Options& options, const Model& model, const Data& data, int threads,
+               Notices& notices) {
+  const Experiment& experiment = model.experiment();
   const bool has_strategies = std::ranges::any_of(experiment.root.model().layer(), has_strategy);
   if (options.memory_limit) {
     const auto note = [&](std::string_view what) {
@@ -65,17 +66,24 @@ Brief brief_of(const Options& options, const Job& job, int threads, Notices& not
     };
     if (options.write_experiment) note("--write-experiment");
     for_each_callback(experiment, [&](const proto::Callback& spec) {
-      if (spec.has_check_gradients() || spec.has_dump_gradients() || spec.has_dump_outputs())
+      if (options.command != "predict" &&
+          (spec.has_check_gradients() || spec.has_dump_gradients() || spec.has_dump_outputs() ||
+           spec.has_dump_weights() || spec.has_dump_error_signals() ||
+           spec.has_confusion_matrix() || spec.has_save_model()))
         note(choice_of(spec).name);
     });
   }
-  const Index on_host = program_bytes + job.model.operations() * operation_bytes +
+  const Index on_host = program_bytes + model.operations() * operation_bytes +
                         threads * thread_bytes + (options.trace ? trace_bytes : 0) +
-                        job.data.held_bytes + static_cast<Index>(experiment.root.SpaceUsedLong());
+                        data.held_bytes + static_cast<Index>(experiment.root.SpaceUsedLong());
   return {.chooses_split =
               options.split ? options.split == "auto" : options.memory_limit && !has_strategies,
           .memory_limit = options.memory_limit,
-          .overhead = job.model.uses(Device::gpu) ? gpu_library_bytes : on_host};
+          .overhead = model.uses(Device::gpu) ? gpu_library_bytes : on_host};
+}
+
+std::set<std::string> prefetched_fields(const Options& options, const Data& data) {
+  return options.io_threads == 0 ? std::set<std::string>() : data.slow_fields();
 }
 
 }  // namespace tilewise

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "cli/options.hpp"
+#include "io/data.hpp"
 #include "planner/planner.hpp"
-#include "train/job.hpp"
 
 namespace tilewise {
 
@@ -11,6 +11,10 @@ Placement placement_of(const Options& options, int job_ranks);
 
 /// What the flags leave to the planner, and what a rank of `threads` threads takes besides its
 /// plan.
-Brief brief_of(const Options& options, const Job& job, int threads, Notices& notices);
+Brief brief_of(const Options& options, const Model& model, const Data& data, int threads,
+               Notices& notices);
+
+/// Those of which a rank holds two runs' worth besides its plan's own.
+std::set<std::string> prefetched_fields(const Options& options, const Data& data);
 
 }  // namespace tilewise

@@ -16,11 +16,10 @@ constexpr const char* hidden = "";
 
 /// LBANN's flags that tune or trace its internals, and so cannot change a result here.
 constexpr std::array idle_flags = {"serialize_io",
+                                   "load_model_weights_dir_is_complete",
                                    "hydrogen_block_size",
                                    "trainer_grid_height",
-                                   "num_io_threads",
                                    "max_io_thread_rngs",
-                                   "disable_background_io_activity",
                                    "use_data_store",
                                    "preload_data_store",
                                    "node_sizes_vary",
@@ -39,16 +38,8 @@ constexpr std::array idle_flags = {"serialize_io",
                                    "caliper",
                                    "data_store_"};
 
-constexpr std::array unsupported_flags = {"generate_multi_proto",
-                                          "sample_list_",
-                                          "checkpoint_dir",
-                                          "ckpt_dir",
-                                          "restart_dir",
-                                          "load_model_weights_dir",
-                                          "load_model_weights_dir_is_complete",
-                                          "trainer_",
-                                          "hang",
-                                          "ltfb_allow_global_statistics"};
+constexpr std::array unsupported_flags = {"generate_multi_proto", "sample_list_", "trainer_",
+                                          "hang", "ltfb_allow_global_statistics"};
 
 /// Entries that end with an underscore are prefixes.
 template <class Flags> bool lists(const Flags& flags, const std::string& name) {
@@ -72,6 +63,15 @@ void handle_other(const std::string& argument, const CLI::App& app, Notices& not
   for (const CLI::Option* option : app.get_options()) known.push_back(option->get_name());
   reject("there is no flag --{}.{}", name,
          or_default(suggestion("--" + name, known), " See 'tilewise --help'."));
+}
+
+template <class Size> void add_size(CLI::App& app, const char* flag, Size& size, const char* help) {
+  const auto set = [flag, &size](const std::string& text) {
+    size = parse_bytes(text).value_or(0);
+    if (size < 1)
+      reject("cannot read {}={}. Write a size such as 8GiB, 1.5GB or 512MiB.", flag, text);
+  };
+  app.add_option_function<std::string>(flag, set, help)->type_name("SIZE");
 }
 
 void add_overrides(CLI::App& app, Overrides& overrides) {
@@ -105,16 +105,8 @@ void add_splitting(CLI::App& app, Options& options) {
                  "Ranks along sample, channel, filter, depth, height and width, as in "
                  "sample=2,depth=2; or auto")
       ->type_name("MESH");
-  const auto set_limit = [&](const std::string& text) {
-    options.memory_limit = parse_bytes(text);
-    if (options.memory_limit.value_or(0) < 1) {
-      reject("cannot read --memory-limit={}. Write a size such as 8GiB, 1.5GB or 512MiB.", text);
-    }
-  };
-  app.add_option_function<std::string>(
-         "--memory-limit", set_limit,
-         "Per rank, as in 8GiB. Recompute or use micro-batches to stay within it")
-      ->type_name("SIZE");
+  add_size(app, "--memory-limit", options.memory_limit,
+           "Per rank, as in 8GiB. Recompute or use micro-batches to stay within it");
   app.add_flag("--shard-weights", options.shards_weights,
                "Spread all weights, gradients and optimizer state over the ranks");
   app.add_option("--num-subgrids,--num-subgrids-block-order", options.subgrids,
@@ -171,7 +163,7 @@ void add_running(CLI::App& app, Options& options) {
   app.add_option("--procs_per_trainer", options.procs_per_trainer)
       ->envname("LBANN_PROCS_PER_TRAINER")
       ->group(hidden);
-  app.add_option("--gradient-check-limit", options.gradient_check_limit,
+  app.add_option("--gradient-check-limit", options.job.gradient_check_limit,
                  "Entries of each weights object that check_gradients probes")
       ->check(CLI::PositiveNumber.description(""));
   app.add_flag("--exact-convolution", options.exact_convolution,
@@ -181,9 +173,62 @@ void add_running(CLI::App& app, Options& options) {
   app.add_flag("--poison", options.poison, "For debugging: fill unused memory with NaN");
 }
 
+void add_data(CLI::App& app, Options& options) {
+  app.option_defaults()->group("Data");
+  auto* threads = app.add_option("--num_io_threads", options.io_threads,
+                                 "Per rank, to read samples ahead of time. 0 turns that off")
+                      ->check(CLI::Range(0, max_threads).description(""));
+  app.add_flag_callback("--disable_background_io_activity", [&] { options.io_threads = 0; })
+      ->excludes(threads)
+      ->group(hidden);
+  add_size(app, "--data-cache", options.job.cache_bytes,
+           "Per rank: keep this much of what it reads in memory");
+}
+
+void add_checkpoints(CLI::App& app, JobSettings& job) {
+  app.option_defaults()->group("Checkpoints");
+  app.add_option("--checkpoint_dir,--ckpt_dir", job.checkpoint_folder,
+                 "Save here after each epoch and on a signal. The same command then resumes")
+      ->type_name("DIR");
+  app.add_option("--keep-checkpoints", job.kept_checkpoints,
+                 "How many of the latest stay. Default: 3")
+      ->check(CLI::PositiveNumber.description(""));
+  app.add_option("--restart_dir", job.restart_folder,
+                 "Resume from here, until --checkpoint_dir has a checkpoint")
+      ->type_name("DIR");
+  app.add_option("--load_model_weights_dir", job.weights_folder,
+                 "Start from the weights of a checkpoint or of save_model")
+      ->type_name("DIR");
+}
+
+void add_predicting(CLI::App& app, PredictOptions& predict) {
+  app.option_defaults()->group("For predict");
+  app.add_option("--checkpoint", predict.checkpoint,
+                 "A checkpoint, or a folder of them for the latest")
+      ->type_name("DIR");
+  app.add_option("--input", predict.inputs, "Files, or patterns with *")
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
+      ->type_name("FILE");
+  app.add_option("--output", predict.output,
+                 ".npy, .h5, .zarr, .nii or .nii.gz. A * stands for each input's name")
+      ->type_name("FILE");
+  app.add_option("--input-key", predict.key, "The array in an input that holds several")
+      ->type_name("NAME");
+  app.add_option("--layer", predict.layer,
+                 "Default: the one that the objective compares with the labels")
+      ->type_name("NAME");
+  app.add_flag("--classes", predict.picks_classes, "Write the number of the greatest channel");
+}
+
 void add_output(CLI::App& app, Options& options) {
   app.option_defaults()->group("Output");
   app.add_option("--report", options.report, "Write steps, metrics and memory as JSON")
+      ->type_name("FILE");
+  app.add_option("--tensorboard", options.job.tensorboard,
+                 "Write scalars and slice images for TensorBoard")
+      ->type_name("DIR");
+  app.add_option("--metrics-csv", options.job.metrics_csv,
+                 "Write each pass's objective and metrics")
       ->type_name("FILE");
   app.add_option("--write-experiment", options.write_experiment,
                  "Write the experiment back in one piece; after training, with the trained weights")
@@ -211,7 +256,26 @@ void check_flags_of_command(const Options& options, const CLI::App& app, Notices
     reject("--ranks is for 'tilewise plan'. To run on {0} ranks, use 'mpirun -n {0} tilewise'.",
            *options.ranks);
   }
+  const bool predicts = options.command == "predict";
+  for (const CLI::Option* option : app.get_options()) {
+    const std::string flag = option->get_name();
+    const std::string& group = option->get_group();
+    if (option->count() == 0) continue;
+    if (group == "For predict" && !predicts)
+      reject("{} is for 'tilewise predict'. Training saves and resumes with --checkpoint_dir.",
+             flag);
+    if (predicts && group == "Experiment")
+      reject("predict takes its experiment from --checkpoint. Leave out {}.", flag);
+    const bool is_for_training =
+        group == "Checkpoints" || flag == "--tensorboard" || flag == "--metrics-csv";
+    const bool is_not_for_predict =
+        group == "Output" || (group.starts_with("Overrides") && flag != "--mini_batch_size");
+    if ((is_for_training && options.command != "train") || (is_not_for_predict && predicts))
+      notices.add("{} has no effect on {}", flag, options.command);
+  }
   const std::map<std::string, Names> idle = {
+      {"predict",
+       {"--compile-for", "--data-cache", "--gradient-check-limit", "--exit_after_setup"}},
       {"train", {"--dot", "--compile-for"}},
       {"plan",
        {"--write-experiment", "--trace", "--profile", "--poison", "--gpu-messages",
@@ -229,10 +293,8 @@ std::string take_command(std::vector<std::string>& arguments) {
   if (arguments.empty() || arguments[0].starts_with('-')) return "train";
   std::string command = arguments[0];
   arguments.erase(arguments.begin());
-  if (command == "predict") refuse("the command 'predict'", "Use train, plan or describe.");
-  if (command != "train" && command != "plan" && command != "describe") {
-    reject("there is no command '{}'. Use train, plan or describe, with --prototext=FILE.",
-           command);
+  if (command != "train" && command != "predict" && command != "plan" && command != "describe") {
+    reject("there is no command '{}'. Use train, predict, plan or describe.", command);
   }
   return command;
 }
@@ -245,7 +307,9 @@ Options parse_options(std::vector<std::string> arguments, Notices& notices) {
                "tilewise");
   app.usage(
       "Usage: tilewise [train|plan|describe] --prototext=FILE [FLAGS]\n"
+      "       tilewise predict --checkpoint=DIR --input=FILE --output=FILE [FLAGS]\n"
       "  train     Train, validate and test. For more ranks: mpirun -n N tilewise ...\n"
+      "  predict   Apply a trained model to files, on any number of ranks\n"
       "  plan      Show each layer's split and messages, and each rank's memory, without training\n"
       "  describe  Check the experiment, and list its layers, operators and weights");
   app.set_version_flag("--version", "Tilewise " TILEWISE_VERSION);
@@ -261,6 +325,9 @@ Options parse_options(std::vector<std::string> arguments, Notices& notices) {
   add_splitting(app, options);
   add_devices(app, options);
   add_running(app, options);
+  add_data(app, options);
+  add_checkpoints(app, options.job);
+  add_predicting(app, options.predict);
   add_output(app, options);
   add_overrides(app, options.overrides);
 
@@ -280,7 +347,13 @@ Options parse_options(std::vector<std::string> arguments, Notices& notices) {
   for (const auto& file : files) {
     if (file) options.files.push_back(*file);
   }
-  if (options.files.empty()) reject("there is no experiment. Pass --prototext=FILE.");
+  if (const PredictOptions& predict = options.predict; options.command == "predict") {
+    if (predict.checkpoint.empty() || predict.inputs.empty() || predict.output.empty())
+      reject("predict needs --checkpoint=DIR, --input=FILE and --output=FILE.");
+    options.split = options.split.value_or("auto");
+  } else if (options.files.empty()) {
+    reject("there is no experiment. Pass --prototext=FILE.");
+  }
   check_flags_of_command(options, app, notices);
   return options;
 }

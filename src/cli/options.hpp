@@ -1,6 +1,5 @@
 #pragma once
 
-#include <limits>
 #include <map>
 #include <optional>
 #include <string>
@@ -10,6 +9,7 @@
 #include "base/device.hpp"
 #include "base/shape.hpp"
 #include "train/console.hpp"
+#include "train/settings.hpp"
 
 namespace tilewise {
 
@@ -32,9 +32,19 @@ struct Overrides {
   bool drop_strategies = false;
 };
 
+struct PredictOptions {
+  std::string checkpoint;
+  /// Files or patterns.
+  std::vector<std::string> inputs;
+  std::string output;
+  std::string key;
+  std::string layer;
+  bool picks_classes = false;
+};
+
 /// The command line.
 struct Options {
-  /// "train", "plan" or "describe". It is empty if there is only `text` to print.
+  /// "train", "predict", "plan" or "describe". It is empty if there is only `text` to print.
   std::string command;
   std::string text;
   /// In the order in which they merge.
@@ -57,7 +67,9 @@ struct Options {
   std::vector<int> architectures;
   std::optional<int> threads;
   std::optional<int> procs_per_trainer;
-  Index gradient_check_limit = std::numeric_limits<Index>::max();
+  std::optional<int> io_threads;
+  JobSettings job;
+  PredictOptions predict;
   std::optional<std::string> report;
   std::optional<std::string> write_experiment;
   std::optional<std::string> trace;

@@ -34,6 +34,10 @@ void override_readers(const Overrides& overrides, proto::DataReader& data) {
 
 void load_experiment(const Options& options, Experiment& experiment) {
   for (const std::string& path : options.files) experiment.merge_file(path);
+  apply_overrides(options, experiment);
+}
+
+void apply_overrides(const Options& options, Experiment& experiment) {
   const Overrides& overrides = options.overrides;
   proto::LbannPB& root = experiment.root;
   if (overrides.mini_batch_size)

@@ -20,6 +20,40 @@ void Communicator::combine_all(std::span<double> values, Reduction reduction) {
       all_reduce(axis_range(0, size()), std::as_writable_bytes(values), DType::f64, reduction));
 }
 
+std::string Communicator::broadcast(std::string text, int root) {
+  const double length =
+      combine_all(rank() == root ? static_cast<double>(text.size()) : 0, Reduction::sum);
+  text.resize(static_cast<std::size_t>(length));
+  const std::span bytes = std::as_writable_bytes(std::span(text));
+  // The ranks that have it double in each round.
+  const int place = (rank() - root + size()) % size();
+  for (int informed = 1; informed < size() && !text.empty(); informed *= 2) {
+    if (place < informed && place + informed < size())
+      complete(exchange({{(rank() + informed) % size(), bytes}}, {}));
+    if (informed <= place && place < 2 * informed)
+      complete(exchange({}, {{(rank() - informed + size()) % size(), bytes}}));
+  }
+  return text;
+}
+
+void Communicator::together(const std::function<void()>& work) {
+  // Its first letter tells bad input from other faults.
+  std::string fault;
+  try {
+    work();
+  } catch (const InputError& error) {
+    fault = fmt::format("i{}", error.what());
+  } catch (const std::runtime_error& error) {
+    fault = fmt::format("r{}", error.what());
+  }
+  const int first =
+      size() - static_cast<int>(combine_all(fault.empty() ? 0 : size() - rank(), Reduction::max));
+  if (first == size()) return;
+  fault = broadcast(fault, first);
+  if (fault[0] == 'i') throw InputError(fault.substr(1));
+  throw std::runtime_error(fault.substr(1));
+}
+
 void Communicator::collect(std::string text, const std::function<void(std::string_view)>& take) {
   std::vector<double> lengths(size(), 0);
   lengths[rank()] = static_cast<double>(text.size());

@@ -84,17 +84,18 @@ void add_kernels(Program& program, const Backends& backends) {
   plan_arena(program);
 }
 
-void Footprint::add(const Program& program) {
+void Footprint::add(const Program& program, const std::set<std::string>& prefetched) {
   for (const Device device : all_devices)
     arenas_[device] = std::max(arenas_[device], program.arenas[device]);
   inbox_bytes_ = std::max(inbox_bytes_, program.inbox_bytes());
+  prefetch_bytes_ = std::max(prefetch_bytes_, 2 * program.fed_bytes(prefetched));
   for (const Buffer& buffer : program.buffers) {
     if (buffer.variable) add_variable(buffer.variable->name, buffer.bytes);
   }
 }
 
 Index Footprint::bytes() const {
-  Index total = arena_bytes() + inbox_bytes_;
+  Index total = arena_bytes() + inbox_bytes_ + prefetch_bytes_;
   for (const auto& [name, size] : variables_) total += size;
   return total;
 }

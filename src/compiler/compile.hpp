@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "compiler/chains.hpp"
 #include "compiler/format.hpp"
 #include "compiler/partition.hpp"
@@ -40,7 +42,8 @@ void add_kernels(Program& program, const Backends& backends);
 /// What some programs of one rank need together: the largest arenas, and each variable once.
 class Footprint {
  public:
-  void add(const Program& program);
+  /// The `prefetched` inputs also wait outside the arena: those of one run, and of the next.
+  void add(const Program& program, const std::set<std::string>& prefetched = {});
   void add_variable(const std::string& name, Index bytes) { variables_[name] = bytes; }
 
   Index arena_bytes() const { return arenas_.cpu + arenas_.gpu; }
@@ -49,6 +52,7 @@ class Footprint {
  private:
   PerDevice<Index> arenas_;
   Index inbox_bytes_ = 0;
+  Index prefetch_bytes_ = 0;
   std::map<std::string, Index> variables_;
 };
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 #include <variant>
 #include <vector>
@@ -129,7 +130,7 @@ struct Movement {
 struct Program {
   std::vector<Buffer> buffers;
   std::vector<Step> steps;
-  /// Whole and row-major.
+  /// Dense and row-major.
   std::vector<Tile> outputs;
   PerDevice<Index> arenas;
   /// All ranks list the same ones, with their own bytes.
@@ -162,6 +163,16 @@ struct Program {
     Index bytes = 0;
     for (const Step& step : steps) {
       if (feeds_gpu(step)) bytes += round_up(bytes_of(step.writes), memory_alignment);
+    }
+    return bytes;
+  }
+
+  /// What one run is fed of some inputs.
+  Index fed_bytes(const std::set<std::string>& names) const {
+    Index bytes = 0;
+    for (const Step& step : steps) {
+      const auto* feed = std::get_if<steps::Feed>(&step.action);
+      if (feed != nullptr && names.contains(feed->name)) bytes += bytes_of(step.writes);
     }
     return bytes;
   }

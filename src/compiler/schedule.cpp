@@ -61,9 +61,13 @@ class Scheduler {
     std::deque<Distribution> wholes;
     std::vector<Tile> outputs;
     for (const ValueId value : graph_.outputs) {
-      wholes.push_back(Distribution::replicated(graph_.shape(value), graph_.ranks()));
-      outputs.push_back(
-          snapshot(value, wholes.back(), {graph_.type(value).dtype, formats_.media[value].device}));
+      const Distribution& need = wholes.emplace_back(
+          graph_.gathers_outputs ? Distribution::replicated(graph_.shape(value), graph_.ranks())
+                                 : partition_.owned[value]);
+      Tile& tile = outputs.emplace_back(
+          snapshot(value, need, {graph_.type(value).dtype, formats_.media[value].device}));
+      if (!graph_.gathers_outputs && !need.has_first_copy(rank()))
+        tile = tile.part(Box(need.shape.size()));
     }
     std::vector<Tile> replacements;
     for (const auto [variable, value] : graph_.updates) {

@@ -1,4 +1,5 @@
 #include "geometry/box.hpp"
+#include <ranges>
 
 namespace tilewise {
 
@@ -50,6 +51,13 @@ bool contains(const Box& outer, const Box& inner) {
   return volume(intersect(outer, inner)) == volume(inner);
 }
 
+Box within(Box box, const Box& frame) {
+  std::ranges::transform(box, frame, box.begin(), [](Interval side, Interval outer) {
+    return Interval{side.begin - outer.begin, side.end - outer.begin};
+  });
+  return box;
+}
+
 void for_each_run(const Shape& shape, const Box& box, const std::function<void(Interval)>& visit) {
   if (volume(box) == 0) return;
   // A run covers the whole axes at the end, and the box's part of the axis before them.
@@ -63,6 +71,41 @@ void for_each_run(const Shape& shape, const Box& box, const std::function<void(I
   const Index corner = dot(corner_of(box), strides);
   for_each_position(runs, [&](const Position& at) {
     visit({corner + dot(at, strides), corner + dot(at, strides) + length});
+  });
+}
+
+void for_each_slab(const Box& box, const Axes& order, Index limit,
+                   const std::function<void(const Box&)>& visit) {
+  if (volume(box) == 0) return;
+  const Shape shape = select(shape_of(box), order);
+  Shape slab = shape;
+  for (Index& extent : std::views::reverse(slab)) {
+    extent = std::clamp<Index>(limit, 1, extent);
+    limit /= extent;
+  }
+  for_each_cell(whole_box(shape), slab, [&](const Position&, const Box& cell) {
+    Box part = box;
+    for (int i = 0; i < count_of(order); ++i) {
+      const Interval side = box[order[i]];
+      part[order[i]] = {side.begin + cell[i].begin, std::min(side.begin + cell[i].end, side.end)};
+    }
+    visit(part);
+  });
+}
+
+void for_each_cell(const Box& box, const Shape& cell,
+                   const std::function<void(const Position&, const Box&)>& visit) {
+  if (volume(box) == 0) return;
+  Box grid = box;
+  for (int axis = 0; axis < count_of(box); ++axis)
+    grid[axis] = {box[axis].begin / cell[axis], ceil_div(box[axis].end, cell[axis])};
+  Box covered = box;
+  for_each_position(shape_of(grid), [&](Position place) {
+    for (int axis = 0; axis < count_of(box); ++axis) {
+      place[axis] += grid[axis].begin;
+      covered[axis] = {place[axis] * cell[axis], (place[axis] + 1) * cell[axis]};
+    }
+    visit(place, covered);
   });
 }
 

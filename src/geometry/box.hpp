@@ -40,7 +40,19 @@ Box intersect(const Box& a, const Box& b);
 Box hull(const Box& a, const Box& b);
 bool contains(const Box& outer, const Box& inner);
 
+/// The same box, counted from the corner of `frame`.
+Box within(Box box, const Box& frame);
+
 /// Visits the runs of a box in row-major order, as ranges of the whole tensor's entries.
 void for_each_run(const Shape& shape, const Box& box, const std::function<void(Interval)>& visit);
+
+/// Visits a box in slabs of at most `limit` entries. `order` has the axes from the one that is cut
+/// first to the one that is cut last.
+void for_each_slab(const Box& box, const Axes& order, Index limit,
+                   const std::function<void(const Box&)>& visit);
+
+/// Visits the cells of a regular grid that a box touches, with each cell's place and its whole box.
+void for_each_cell(const Box& box, const Shape& cell,
+                   const std::function<void(const Position&, const Box&)>& visit);
 
 }  // namespace tilewise

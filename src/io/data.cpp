@@ -2,8 +2,9 @@
 
 #include <cmath>
 #include <numeric>
+#include <ranges>
 
-#include "io/readers.hpp"
+#include "io/readers/reader.hpp"
 
 namespace tilewise {
 namespace {
@@ -91,16 +92,16 @@ void narrow_fields(std::map<std::string, Shape>& fields, const Dataset& dataset)
 
 void add_reader(const proto::Reader& reader, Mode role, RandomStream stream, Data& data,
                 Notices& notices) {
-  const Index classes = data.fields.contains("labels") ? data.fields["labels"][0] : 0;
   const auto dataset = std::make_shared<const Dataset>(
-      open_dataset(reader, {stream.named("reader"), classes, notices}));
+      open_dataset(reader, {stream.named("reader"), data.classes, notices, data.cache.get()}));
+  data.classes = or_default(dataset->classes, data.classes);
   if (data.samplers.empty()) {
     for (const auto& [name, field] : dataset->fields) data.fields[name] = field.shape;
   }
   narrow_fields(data.fields, *dataset);
   for (const auto& [name, field] : dataset->fields) data.held_bytes += field.held_bytes;
-  // The samples' numbers, their order in a pass, and their labels.
-  data.held_bytes += 3 * dataset->size * Index{sizeof(Index)};
+  // The samples' numbers, their order in two passes, and their labels.
+  data.held_bytes += dataset->held_bytes + 4 * dataset->size * Index{sizeof(Index)};
 
   const RandomStream shuffler = stream.named("shuffle");
   std::map<Mode, std::vector<Index>> parts = {
@@ -113,22 +114,38 @@ void add_reader(const proto::Reader& reader, Mode role, RandomStream stream, Dat
   for (auto& [mode, samples] : parts) {
     data.samplers.insert_or_assign(
         mode, Sampler(dataset, std::move(samples),
-                      reader.shuffle() ? std::optional(shuffler) : std::nullopt));
+                      reader.shuffle() ? std::optional(shuffler) : std::nullopt, mode != role));
   }
 }
 
 }  // namespace
 
-Interval Data::batch(Mode mode, Index index) const {
+MiniBatch Data::batch(Mode mode, Index pass, Index index) const {
   const Index first = index * batch_size;
-  return {first, first + std::min(batch_size, samplers.at(mode).size() - first)};
+  return {mode, pass, {first, first + std::min(batch_size, samplers.at(mode).size() - first)}};
 }
 
 Index Data::batches(Mode mode) const {
   return samplers.contains(mode) ? 1 + (samplers.at(mode).size() - 1) / batch_size : 0;
 }
 
-Data load_data(const Experiment& experiment, RandomStream stream, Notices& notices) {
+std::set<std::string> Data::slow_fields() const {
+  const auto is_slow = [](const Sampler& sampler) { return sampler.dataset()->open != nullptr; };
+  if (std::ranges::none_of(std::views::values(samplers), is_slow)) return {};
+  const auto names = std::views::keys(fields);
+  return {names.begin(), names.end()};
+}
+
+void Data::check_samples(int rank, int ranks) const {
+  for (const auto& [mode, sampler] : samplers) {
+    if (!sampler.dataset()->opens_quickly) continue;
+    for (const Draw draw : sampler.draws(0, even_piece(sampler.size(), ranks, rank)))
+      open_sample(*sampler.dataset(), draw);
+  }
+}
+
+Data load_data(const Experiment& experiment, RandomStream stream, Index cache_bytes,
+               Notices& notices) {
   const proto::DataReader& spec = experiment.root.data_reader();
   note_idle_fields(spec, {"max_par_io_size", "requires_data_set_metadata"}, notices);
   if (spec.reader().empty()) {
@@ -147,7 +164,8 @@ Data load_data(const Experiment& experiment, RandomStream stream, Notices& notic
       }
     });
   }
-  Data data{.batch_size = experiment.root.trainer().mini_batch_size()};
+  Data data{.held_bytes = cache_bytes, .batch_size = experiment.root.trainer().mini_batch_size()};
+  if (cache_bytes > 0) data.cache = std::make_unique<SampleCache>(cache_bytes);
   for (const auto& [role, reader] : readers) {
     in_context(place_of(*reader),
                [&] { add_reader(*reader, role, stream.named(name_of(role)), data, notices); });

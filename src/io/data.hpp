@@ -1,15 +1,28 @@
 #pragma once
 
 #include <map>
+#include <set>
 
+#include "io/cache.hpp"
 #include "io/sampler.hpp"
 #include "schema/experiment.hpp"
 #include "schema/mode.hpp"
 
 namespace tilewise {
 
+/// Some places of one pass over the samples of a mode.
+struct MiniBatch {
+  Mode mode = Mode::train;
+  Index pass = 0;
+  Interval places;
+
+  bool operator==(const MiniBatch&) const = default;
+};
+
 /// An experiment's data.
 struct Data {
+  /// Null for none.
+  std::unique_ptr<SampleCache> cache;
   /// For the modes that have samples.
   std::map<Mode, Sampler> samplers;
   /// The sample shape of each field that every reader has.
@@ -17,13 +30,25 @@ struct Data {
   /// The memory that it takes on each rank.
   Index held_bytes = 0;
   Index batch_size = 1;
+  /// The last known number of classes, or 0.
+  Index classes = 0;
 
-  /// The places in a pass of each mini-batch. The last may be short.
-  Interval batch(Mode mode, Index index) const;
+  /// The last of a pass may be short.
+  MiniBatch batch(Mode mode, Index pass, Index index) const;
   Index batches(Mode mode) const;
+  std::vector<Draw> draws(const MiniBatch& some) const {
+    return samplers.at(some.mode).draws(some.pass, some.places);
+  }
+  /// The fields, if some reader's samples are read ahead of time.
+  std::set<std::string> slow_fields() const;
+
+  /// Looks at the headers of one rank's share of the samples, of the readers for which that is
+  /// quick.
+  void check_samples(int rank, int ranks) const;
 };
 
 /// Opens every reader, and picks the samples of each mode.
-Data load_data(const Experiment& experiment, RandomStream stream, Notices& notices);
+Data load_data(const Experiment& experiment, RandomStream stream, Index cache_bytes,
+               Notices& notices);
 
 }  // namespace tilewise

@@ -1,41 +1,40 @@
 #pragma once
 
 #include <memory>
-
-#include "geometry/layout.hpp"
+#include <scalar/philox.hpp>
 #include "io/dataset.hpp"
-#include "scalar/philox.hpp"
 
 namespace tilewise {
 
 /// A permutation that depends on the stream and the step alone, on every platform.
 void shuffle(std::vector<Index>& items, RandomStream stream, Index step);
 
-/// The samples of one mode, in the order of the current pass. It is the same on every rank.
+/// The samples of one mode, and their order in each pass. It is the same on every rank.
 class Sampler {
  public:
   /// With a `shuffler`, each pass after the first has a new order.
   Sampler(std::shared_ptr<const Dataset> dataset, std::vector<Index> samples,
-          std::optional<RandomStream> shuffler);
+          std::optional<RandomStream> shuffler, bool is_plain)
+      : dataset_(std::move(dataset)),
+        samples_(std::move(samples)),
+        shuffler_(shuffler),
+        is_plain_(is_plain) {}
 
-  Index size() const { return std::ssize(order_); }
-  const Dataset& dataset() const { return *dataset_; }
+  Index size() const { return std::ssize(samples_); }
+  const std::shared_ptr<const Dataset>& dataset() const { return dataset_; }
 
-  /// The order depends on the number alone, not on the passes before it.
-  void begin_pass(Index pass);
-
-  /// Reads one box of the mini-batch that begins at place `first` of the pass, into dense row-major
-  /// memory. `shape` is the mini-batch's, with the field's samples in any shape. With
-  /// `on_all_threads`, a large box is shared among them.
-  void read(const std::string& field, Index first, const Shape& shape, const Layout& box,
-            std::byte* target, bool on_all_threads) const;
+  /// Those at some places of a pass. They depend on its number alone, not on the passes before it.
+  std::vector<Draw> draws(Index pass, Interval places) const;
 
  private:
+  const std::vector<Index>& order_of(Index pass) const;
+
   std::shared_ptr<const Dataset> dataset_;
   std::vector<Index> samples_;
   std::optional<RandomStream> shuffler_;
-  std::vector<Index> order_;
-  Index pass_ = 0;
+  bool is_plain_;
+  /// The latest even and odd pass, since reading runs ahead into the next.
+  mutable std::array<std::pair<Index, std::vector<Index>>, 2> orders_;
 };
 
 }  // namespace tilewise

@@ -11,6 +11,7 @@ Graph::Graph(const Graph& other)
       current_origin(other.current_origin),
       current_phase(other.current_phase),
       outputs(other.outputs),
+      gathers_outputs(other.gathers_outputs),
       updates(other.updates),
       types_(other.types_) {}
 
@@ -21,6 +22,7 @@ Graph::Graph(Graph&& other) noexcept
       current_origin(other.current_origin),
       current_phase(other.current_phase),
       outputs(std::move(other.outputs)),
+      gathers_outputs(other.gathers_outputs),
       updates(std::move(other.updates)),
       types_(std::move(other.types_)),
       address_(std::move(other.address_)) {

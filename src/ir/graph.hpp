@@ -129,8 +129,9 @@ class Graph {
   std::vector<Origin> origins;
   int current_origin = 0;
   Phase current_phase = Phase::forward;
-  /// Every rank gets all of each output.
   std::vector<ValueId> outputs;
+  /// Every rank gets all of each output. Otherwise each entry is on one rank, where it was made.
+  bool gathers_outputs = true;
   std::vector<Update> updates;
 
  private:

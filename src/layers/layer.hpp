@@ -130,16 +130,4 @@ struct LayerKind {
 
 using LayerKinds = std::vector<LayerKind>;
 
-/// The name of a setting's value, and what it stands for.
-template <class T> using Spellings = std::vector<std::pair<std::string, T>>;
-
-template <class T>
-T parse_choice(const std::string& word, std::string_view field, const Spellings<T>& choices) {
-  const auto found = std::ranges::find(choices, word, &std::pair<std::string, T>::first);
-  if (found != choices.end()) return found->second;
-  reject("'{}' is not a {}. Use \"{}\" or \"{}\".", word, field,
-         fmt::join(choices | std::views::take(choices.size() - 1) | std::views::keys, "\", \""),
-         choices.back().first);
-}
-
 }  // namespace tilewise

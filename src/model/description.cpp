@@ -1,5 +1,7 @@
 #include "model/description.hpp"
 
+#include <regex>
+#include "base/text.hpp"
 #include "layers/registry.hpp"
 #include "model/devices.hpp"
 
@@ -79,6 +81,22 @@ std::string describe(const Model& model) {
   if (!spec.metric().empty()) text += "Metrics\n";
   for (const proto::Metric& metric : spec.metric()) text += fmt::format("  {}\n", one_line(metric));
   return text;
+}
+
+std::string dot_label(std::string_view text) {
+  return std::regex_replace(escaped(text, R"("\)"), std::regex("&"), "&amp;");
+}
+
+std::string as_dot(const Model& model) {
+  std::string text = "digraph model {\n  node [shape=box];\n";
+  for (int number = 0; const WiredLayer& layer : model.wiring().layers) {
+    text += fmt::format("  n{} [label=\"{}\\n{}\\n{}\"];\n", number, dot_label(layer.name),
+                        choice_of(*layer.spec).name,
+                        format_shape(model.facts(number).outputs[0].shape));
+    for (const int parent : layer.parents) text += fmt::format("  n{} -> n{};\n", parent, number);
+    ++number;
+  }
+  return text + "}\n";
 }
 
 proto::LbannPB to_experiment(const Model& model,

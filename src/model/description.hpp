@@ -11,6 +11,11 @@ namespace tilewise {
 /// metrics.
 std::string describe(const Model& model);
 
+/// Graphviz shows this as it is, between quotes.
+std::string dot_label(std::string_view text);
+/// The layers and their edges, for Graphviz.
+std::string as_dot(const Model& model);
+
 /// The model's experiment in one piece, with every name, edge and weights object spelled out. With
 /// `values`, which gives weights in row-major order, they start from those.
 proto::LbannPB to_experiment(const Model& model,

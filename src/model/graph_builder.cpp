@@ -10,6 +10,7 @@
 #include "ops/convert.hpp"
 #include "ops/gradients.hpp"
 #include "ops/parameter.hpp"
+#include "ops/slice.hpp"
 
 namespace tilewise {
 namespace {
@@ -121,6 +122,7 @@ GraphBuilder::GraphBuilder(Model& model, const GraphRequest& request, const Plac
       graph_(placement.default_mesh()),
       loss_scale_(LossScale::of(model.experiment_.root.model(), placement)),
       outputs_(model.wiring_.layers.size()),
+      inputs_(outputs_.size()),
       evaluations_(outputs_.size(), 0),
       evaluated_(outputs_.size(), 0) {}
 
@@ -130,6 +132,10 @@ Graph GraphBuilder::build() && {
   count_evaluations();
   for (const int number : model_.wiring_.order) {
     in_context(model_.wiring_.layers[number].place, [&] { lower_layer(number); });
+  }
+  if (model_.target_) {
+    output_target(*model_.target_);
+    return std::move(graph_);
   }
   graph_.current_origin = 0;
   const Value loss = layer_terms();
@@ -144,18 +150,51 @@ Graph GraphBuilder::build() && {
     Values totals;
     for (const Weights* weights : model_.trained_weights())
       totals.push_back(stored_gradient(*weights));
-    add_updates(totals, probe(totals));
+    add_updates(totals, probe(totals), {});
     for (const Value total : totals) graph_.update(total, constant(graph_, 0, total.type()));
   } else {
     for (const Value result : results) graph_.output(result);
-    if (request_.purpose != Purpose::evaluate) add_backward_pass(loss);
+    if (request_.purpose != Purpose::evaluate) add_backward_pass(loss, results[0]);
+  }
+  show_layers(loss);
+  return std::move(graph_);
+}
+
+void GraphBuilder::output_target(const Target& target) {
+  const Value value = outputs_[model_.wiring_.find(target.layer)][0];
+  graph_.gathers_outputs = false;
+  graph_.output(target.picks_classes ? argmax(value, {1}) : value);
+}
+
+void GraphBuilder::show_layers(Value objective) {
+  const Wiring& wiring = model_.wiring_;
+  graph_.current_phase = Phase::forward;
+  Values inputs;
+  for (const std::string& name : request_.layers) {
+    const int number = wiring.find(name);
+    // Origins are the objective's, and then the layers' in the order of running.
+    graph_.current_origin =
+        1 + static_cast<int>(std::ranges::find(wiring.order, number) - wiring.order.begin());
+    const Values& outputs = outputs_[number];
+    if (request_.look == Look::outputs) {
+      for (const Value output : outputs) graph_.output(output);
+    } else if (request_.look == Look::slice) {
+      Value shown = outputs[0];
+      for (int axis = 2; axis < shown.rank() - 2; ++axis)
+        shown = slice(shown, axis, {shown.extent(axis) / 2, shown.extent(axis) / 2 + 1});
+      graph_.output(shown);
+    } else if (request_.look == Look::health) {
+      Value total = constant(graph_, 0, {outputs[0].dtype(), {request_.batch, 1}});
+      for (const Value output : outputs)
+        total = total + reshape_samples(sum(output * 0, output.feature_axes()), {1});
+      graph_.output(total);
+    } else {
+      inputs = joined(std::move(inputs), inputs_[number]);
+    }
   }
   graph_.current_origin = 0;
-  graph_.current_phase = Phase::forward;
-  for (const std::string& name : request_.layers) {
-    for (const Value output : outputs_[model_.wiring_.find(name)]) graph_.output(output);
-  }
-  return std::move(graph_);
+  if (inputs.empty()) return;
+  for (const Value signal : gradients(objective * share_of_batch(), inputs)) graph_.output(signal);
 }
 
 void GraphBuilder::count_evaluations() {
@@ -190,10 +229,13 @@ void GraphBuilder::lower_layer(int number) {
   for (const int parent : layer.parents) {
     const std::vector<int>& siblings = layers[parent].children;
     const auto place = static_cast<int>(std::ranges::find(siblings, number) - siblings.begin());
-    scope.all_inputs.push_back(convert(output_of(parent, place), scope.dtype));
+    const Value input = convert(output_of(parent, place), scope.dtype);
+    // A copy has a gradient of its own, apart from those of the parent's other children.
+    scope.all_inputs.push_back(request_.look == Look::error_signals ? input * 1 : input);
     scope.input_names.push_back(layers[parent].name);
   }
 
+  inputs_[number] = scope.all_inputs;
   outputs_[number] = kind.lower(scope, *choice.settings);
   scope.require_all_weights_used();
   for (const Value output : outputs_[number]) {
@@ -273,15 +315,15 @@ Value GraphBuilder::variable_of(const Weights& weights) {
 
 Value GraphBuilder::stored_gradient(const Weights& weights) {
   work_on(weights);
-  return variable(graph_, weights.name() + " gradient", weights.type, 0, {.like = weights.name()});
+  return variable(graph_, weights.name() + std::string(gradient_suffix), weights.type, 0,
+                  {.like = weights.name()});
 }
 
-void GraphBuilder::add_backward_pass(Value objective) {
+void GraphBuilder::add_backward_pass(Value loss, Value objective) {
   const std::vector<const Weights*> trained = model_.trained_weights();
   Values targets;
   for (const Weights* weights : trained) targets.push_back(variable_of(*weights));
-  const Values scaled =
-      gradients(loss_scale_ ? objective * loss_scale_->factor(graph_) : objective, targets);
+  const Values scaled = gradients(loss_scale_ ? loss * loss_scale_->factor(graph_) : loss, targets);
   graph_.current_phase = Phase::update;
   Values found;
   for (int i = 0; i < count_of(trained); ++i) {
@@ -289,20 +331,23 @@ void GraphBuilder::add_backward_pass(Value objective) {
     found.push_back(unscaled(scaled[i]));
   }
   if (request_.purpose == Purpose::train) {
-    add_updates(found, probe(scaled));
+    add_updates(found, probe(scaled), objective);
     for (const auto& [name, next] : statistics_) graph_.update(variables_.at(name), next);
     return;
   }
-  const double share = static_cast<double>(request_.batch) /
-                       static_cast<double>(request_.whole_batch.value_or(request_.batch));
   for (int i = 0; i < count_of(trained); ++i) {
     if (request_.purpose == Purpose::differentiate) {
       graph_.output(with_penalty(*trained[i], found[i]));
     } else {
       const Value total = stored_gradient(*trained[i]);
-      graph_.update(total, multiply_add(found[i], share, total));
+      graph_.update(total, multiply_add(found[i], share_of_batch(), total));
     }
   }
+}
+
+double GraphBuilder::share_of_batch() const {
+  return static_cast<double>(request_.batch) /
+         static_cast<double>(request_.whole_batch.value_or(request_.batch));
 }
 
 Value GraphBuilder::with_penalty(const Weights& weights, Value gradient) {
@@ -331,18 +376,26 @@ Value GraphBuilder::probe(const Values& weight_gradients) {
   return total;
 }
 
-void GraphBuilder::add_updates(Values weight_gradients, Value overflow_probe) {
+void GraphBuilder::add_updates(Values weight_gradients, Value overflow_probe, Value objective) {
   const std::vector<const Weights*> trained = model_.trained_weights();
   std::vector<int> order = axis_range(0, count_of(trained));
   std::ranges::stable_sort(order, {}, [&](int i) { return weight_gradients[i].id(); });
   run_gradient_callbacks(model_, weight_gradients, [&](int i) { work_on(*trained[i]); });
   const int first = count_of(graph_.updates);
   std::vector<const Weights*> owners(first);
+  graph_.current_origin = 0;
+  const Value is_sound = objective ? map("IsFinite", {objective}) : Value();
+  const Value is_sound_float = objective ? convert(is_sound, DType::f32) : Value();
   // The gradients that set off first arrive first, and the rest can travel during their updates.
   for (const int i : order) {
     const Weights& weights = *trained[i];
     const Value gradient = with_penalty(weights, weight_gradients[i]);
-    add_update(*weights.optimizer, weights.name(), variable_of(weights), gradient);
+    const Value old = variable_of(weights);
+    const Value next = optimize(*weights.optimizer, weights.name(), old, gradient);
+    // The weights that gave a bad objective are needed to find its cause.
+    graph_.update(old, objective
+                           ? where(old.dtype() == DType::f32 ? is_sound_float : is_sound, next, old)
+                           : next);
     owners.resize(graph_.updates.size(), &weights);
   }
   if (overflow_probe && loss_scale_)

@@ -19,6 +19,9 @@ class GraphBuilder {
   void lower_layer(int number);
   /// What a layer gives to its child in this place among its children.
   Value output_of(int layer, int child) const;
+  void output_target(const Target& target);
+  /// Outputs what the request asks to see of its layers.
+  void show_layers(Value objective);
   /// The mini-batch mean of a layer of one entry, as a scalar double.
   Value evaluate(const std::string& layer);
   /// The objective's two parts.
@@ -31,13 +34,17 @@ class GraphBuilder {
   void work_on(const Weights& weights) { graph_.current_origin = origins_.at(weights.name()); }
   /// Where micro-batches add up their gradients.
   Value stored_gradient(const Weights& weights);
-  void add_backward_pass(Value objective);
+  /// `objective` is `loss` with the penalty.
+  void add_backward_pass(Value loss, Value objective);
+  /// Below 1 for a micro-batch.
+  double share_of_batch() const;
   Value with_penalty(const Weights& weights, Value gradient);
   /// Divides out the loss scale, if there is one.
   Value unscaled(Value gradient);
   /// A scalar double that is finite if all entries of the gradients are. None without a loss scale.
   Value probe(const Values& weight_gradients);
-  void add_updates(Values weight_gradients, Value overflow_probe);
+  /// Weights stay as they are unless `objective`, if there is one, is finite.
+  void add_updates(Values weight_gradients, Value overflow_probe, Value objective);
 
   Model& model_;
   const GraphRequest& request_;
@@ -49,6 +56,7 @@ class GraphBuilder {
   std::map<DType, Value> unscaling_;
   /// By layer number.
   std::vector<Values> outputs_;
+  std::vector<Values> inputs_;
   /// Objective terms and metrics count as further children. These are all of them, and those so
   /// far.
   std::vector<int> evaluations_;

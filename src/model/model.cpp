@@ -7,16 +7,22 @@
 namespace tilewise {
 
 Model::Model(const Experiment& experiment, FieldShapes fields, const Placement& placement,
-             Notices& notices)
+             Notices& notices, std::optional<Target> target)
     : experiment_(experiment),
       notices_(notices),
       fields_(std::move(fields)),
       placement_(placement),
+      target_(std::move(target)),
       wiring_(experiment),
       grids_(assign_grids(wiring_)),
       devices_(assign_devices(experiment, wiring_, placement, notices)),
       weights_(experiment, notices),
       facts_(wiring_.layers.size()) {
+  if (target_) {
+    wiring_.order = wiring_.leading_to({wiring_.find(target_->layer)});
+    operations_ = count_of(build({}).nodes);
+    return;
+  }
   in_context(experiment.where(experiment.root.model()), [&] { check_settings(); });
   collect_metrics();
   operations_ = count_of(build({.purpose = Purpose::train, .is_training = true}).nodes);
@@ -39,7 +45,7 @@ void Model::check_settings() const {
     notices_.add("amp's settings have no effect, since it is not enabled");
   note_idle_fields(
       spec,
-      {"data_layout", "num_batches", "super_steps", "evaluation_frequency", "summarizer",
+      {"data_layout", "num_batches", "super_steps", "evaluation_frequency",
        "subgraph_communication", "enable_subgraph_topology", "subgraph_parent_grid_resources"},
       notices_);
 }

@@ -17,6 +17,9 @@ inline constexpr std::string_view step_input = "step";
 /// The scalar input that says where a micro-batch begins within its mini-batch.
 inline constexpr std::string_view first_sample_input = "first sample";
 
+/// Ends the names of the variables in which micro-batches add up. They are 0 between steps.
+inline constexpr std::string_view gradient_suffix = " gradient";
+
 enum class Purpose : std::uint8_t {
   /// Outputs the objective, then each metric's mean over the mini-batch.
   evaluate,
@@ -31,15 +34,27 @@ enum class Purpose : std::uint8_t {
   apply,
 };
 
+/// What a graph shows of a layer.
+enum class Look : std::uint8_t {
+  outputs,
+  /// The first output, and of a volume just the middle along its depth.
+  slice,
+  /// For each sample, 0 if all outputs are finite, and else NaN.
+  health,
+  /// The objective's gradient with respect to each input.
+  error_signals,
+};
+
 struct GraphRequest {
   Purpose purpose = Purpose::evaluate;
   /// Whether layers such as dropout behave as in training.
   bool is_training = false;
   Index batch = 1;
-  /// Layers whose values are output too, after everything else.
+  /// Layers that are shown in further outputs, after everything else.
   Names layers;
   /// For a micro-batch, the size of its mini-batch.
   std::optional<Index> whole_batch;
+  Look look = Look::outputs;
 
   auto operator<=>(const GraphRequest&) const = default;
 };
@@ -56,12 +71,20 @@ struct LayerFacts {
   Names details;
 };
 
+/// The one output of a model that only predicts.
+struct Target {
+  std::string layer;
+  /// In place of the layer's channels, the number of the greatest.
+  bool picks_classes = false;
+};
+
 /// An experiment's model, which turns into a graph for any mode and mini-batch size.
 class Model {
  public:
-  /// Checks the whole model. It keeps references to `experiment` and `notices`.
+  /// Checks the whole model. It keeps references to `experiment` and `notices`. With a `target`, it
+  /// has just the layers that this needs, and every graph outputs just that, without gathering it.
   Model(const Experiment& experiment, FieldShapes fields, const Placement& placement,
-        Notices& notices);
+        Notices& notices, std::optional<Target> target = {});
 
   Graph build(const GraphRequest& request);
   /// The graph under another placement, which leaves no notice.
@@ -97,6 +120,7 @@ class Model {
   Notices& notices_;
   FieldShapes fields_;
   Placement placement_;
+  std::optional<Target> target_;
   Wiring wiring_;
   /// By layer number.
   std::vector<int> grids_;

@@ -31,7 +31,7 @@ class OptimizerState {
   Value weights_;
 };
 
-void sgd(const proto::Optimizer::SGD& config, const OptimizerState& state, Value w, Value g) {
+Value sgd(const proto::Optimizer::SGD& config, const OptimizerState& state, Value w, Value g) {
   const Value step = state.narrow(-state.scalar("learning_rate", config.learn_rate()));
   Value direction = g;
   if (config.momentum() != 0) {
@@ -41,10 +41,10 @@ void sgd(const proto::Optimizer::SGD& config, const OptimizerState& state, Value
     w.graph().update(velocity, direction);
     if (config.nesterov()) direction = multiply_add(momentum, direction, g);
   }
-  w.graph().update(w, multiply_add(step, direction, w));
+  return multiply_add(step, direction, w);
 }
 
-void adam(const proto::Optimizer::Adam& config, const OptimizerState& state, Value w, Value g) {
+Value adam(const proto::Optimizer::Adam& config, const OptimizerState& state, Value w, Value g) {
   Graph& graph = w.graph();
   const Value rate = state.scalar("learning_rate", config.learn_rate());
   const Value beta1 = state.scalar("beta1", config.beta1());
@@ -73,7 +73,7 @@ void adam(const proto::Optimizer::Adam& config, const OptimizerState& state, Val
   }
   const Value next =
       multiply_add(state.narrow(-(rate * correction)), m / (map("Sqrt", {v}) + eps), decayed);
-  graph.update(w, where(is_finite, next, w));
+  return where(is_finite, next, w);
 }
 
 }  // namespace
@@ -93,14 +93,11 @@ void check_optimizer(const proto::Optimizer& optimizer, Notices& notices) {
   }
 }
 
-void add_update(const proto::Optimizer& optimizer, const std::string& name, Value weights,
-                Value gradient) {
+Value optimize(const proto::Optimizer& optimizer, const std::string& name, Value weights,
+               Value gradient) {
   const OptimizerState state(name, weights);
-  if (optimizer.has_sgd()) {
-    sgd(optimizer.sgd(), state, weights, gradient);
-  } else {
-    adam(optimizer.adam(), state, weights, gradient);
-  }
+  if (optimizer.has_sgd()) return sgd(optimizer.sgd(), state, weights, gradient);
+  return adam(optimizer.adam(), state, weights, gradient);
 }
 
 }  // namespace tilewise

@@ -59,6 +59,17 @@ int Wiring::find(const std::string& name) const {
          or_default(hint, " Correct the name or add the layer."));
 }
 
+std::vector<int> Wiring::leading_to(const std::vector<int>& ends) const {
+  std::set<int> needed(ends.begin(), ends.end());
+  for (const int layer : std::views::reverse(order)) {
+    if (!needed.contains(layer)) continue;
+    for (const int before : predecessors(layers[layer])) needed.insert(before);
+  }
+  std::vector<int> kept = order;
+  std::erase_if(kept, [&](int layer) { return !needed.contains(layer); });
+  return kept;
+}
+
 void Wiring::name_layers(const Experiment& experiment) {
   for (const proto::Layer& spec : experiment.root.model().layer()) {
     const std::string name = or_default(spec.name(), fmt::format("layer{}", layers.size()));

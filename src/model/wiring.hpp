@@ -26,6 +26,8 @@ class Wiring {
   explicit Wiring(const Experiment& experiment);
 
   int find(const std::string& name) const;
+  /// These layers and all that they need, in the order of running.
+  std::vector<int> leading_to(const std::vector<int>& ends) const;
 
   std::vector<WiredLayer> layers;
   /// Parents and hint layers come first, and otherwise the file's order is kept.

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/text.hpp"
+#include "model/description.hpp"
 
 namespace tilewise {
 namespace {
@@ -70,16 +71,6 @@ std::string layer_table(const Forecast& forecast) {
   return text;
 }
 
-/// Graphviz shows this as it is, between quotes.
-std::string escaped(std::string_view text) {
-  std::string result;
-  for (const char letter : text) {
-    if (letter == '"' || letter == '\\') result += '\\';
-    result += letter == '&' ? std::string_view("&amp;") : std::string_view(&letter, 1);
-  }
-  return result;
-}
-
 }  // namespace
 
 std::string format_forecast(const Forecast& forecast, const Model& model, Index overhead) {
@@ -138,7 +129,7 @@ std::string forecast_as_dot(const Forecast& forecast, const Model& model) {
   for (const LayerForecast& row : forecast.layers) {
     if (!row.layer) continue;
     const int layer = *row.layer;
-    std::string label = escaped(row.name);
+    std::string label = dot_label(row.name);
     if (!row.shape.empty()) label += fmt::format("\\n{}\\n{}", format_shape(row.shape), row.split);
     if (row.bytes_sent() > 0) label += "\\nsends " + format_bytes(row.bytes_sent());
     const int colour = 1 + colours.emplace(row.split, count_of(colours)).first->second % 12;

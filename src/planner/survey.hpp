@@ -45,6 +45,8 @@ class Survey {
 
   Model& model;
   Backends backends;
+  /// The inputs that are read ahead of their run.
+  std::set<std::string> prefetched;
 
  private:
   std::map<int, Index> bytes_of(const Arrangement& arrangement, const std::vector<int>& ranks,

@@ -194,12 +194,21 @@ void Plan::poison_at_boundary(Index step) const {
 }
 
 Array Plan::output(int index) const {
+  Array array;
+  lend_output(index, [&](const Layout& layout, const std::byte* data) {
+    array = to_array(data, {layout.dtype, layout.shape()});
+  });
+  return array;
+}
+
+void Plan::lend_output(int index,
+                       const std::function<void(const Layout&, const std::byte*)>& use) const {
   const Tile& tile = program_.outputs[index];
-  const Type type{tile.layout.dtype, tile.layout.shape()};
-  if (program_.device(tile) == Device::cpu) return to_array(address(tile), type);
+  if (program_.device(tile) == Device::cpu || tile.layout.bytes() == 0)
+    return use(tile.layout, address(tile));
   std::vector<std::byte> copy(tile.layout.bytes());
   runtime_.gpu->driver.copy_now(copy.data(), address(tile), tile.layout.bytes());
-  return to_array(copy.data(), type);
+  use(tile.layout, copy.data());
 }
 
 }  // namespace tilewise

@@ -71,6 +71,9 @@ class Plan {
 
   /// Outputs last until any plan of this runtime runs, or a new one is made.
   Array output(int index) const;
+  /// Hands over this rank's entries of an output, on the host.
+  void lend_output(int index,
+                   const std::function<void(const Layout&, const std::byte*)>& use) const;
 
   const Program& program() const { return program_; }
 

@@ -1,5 +1,7 @@
 #include "runtime/variables.hpp"
 
+#include <ranges>
+
 #include "base/error.hpp"
 
 namespace tilewise {
@@ -43,6 +45,33 @@ std::byte* Variables::declare(const Declaration& variable) {
   ensure(slot.type == variable.type && slot.home == variable.home && slot.device == variable.device,
          "a variable is declared in two ways");
   return slot.memory.get();
+}
+
+std::vector<std::string> Variables::names() const {
+  const auto keys = std::views::keys(slots_);
+  return {keys.begin(), keys.end()};
+}
+
+void Variables::lend(const std::string& name,
+                     const std::function<void(const Box&, const std::byte*)>& use) const {
+  const Slot& slot = slots_.at(name);
+  const Box box = slot.home.box(rank_);
+  if (volume(box) == 0 || !slot.home.has_first_copy(rank_)) return;
+  if (slot.device == Device::cpu) return use(box, slot.memory.get());
+  std::vector<std::byte> copy(volume(box) * size_of(slot.type.dtype));
+  driver_->copy_now(copy.data(), slot.memory.get(), std::ssize(copy));
+  use(box, copy.data());
+}
+
+void Variables::replace(const std::string& name,
+                        const std::function<void(const Box&, std::byte*)>& write) {
+  const Slot& slot = slots_.at(name);
+  const Box box = slot.home.box(rank_);
+  if (volume(box) == 0) return;
+  if (slot.device == Device::cpu) return write(box, slot.memory.get());
+  std::vector<std::byte> copy(volume(box) * size_of(slot.type.dtype));
+  write(box, copy.data());
+  driver_->copy_now(slot.memory.get(), copy.data(), std::ssize(copy));
 }
 
 void Variables::fill(const std::string& name, const EntrySource& source) {

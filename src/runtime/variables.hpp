@@ -21,7 +21,16 @@ class Variables {
   /// Creates the variable if it is new, and returns its memory, which never moves.
   std::byte* declare(const Declaration& variable);
   bool has(const std::string& name) const { return slots_.contains(name); }
-  const Shape& shape(const std::string& name) const { return slots_.at(name).type.shape; }
+  const Type& type(const std::string& name) const { return slots_.at(name).type; }
+  const Shape& shape(const std::string& name) const { return type(name).shape; }
+  std::vector<std::string> names() const;
+
+  /// Hands over this rank's box and its entries, on the host. Of the ranks that store the same box,
+  /// one does so.
+  void lend(const std::string& name,
+            const std::function<void(const Box&, const std::byte*)>& use) const;
+  /// Has the entries of this rank's box written, on the host.
+  void replace(const std::string& name, const std::function<void(const Box&, std::byte*)>& write);
 
   /// Asks `source` for the entries that this rank stores.
   void fill(const std::string& name, const EntrySource& source);

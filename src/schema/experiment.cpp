@@ -157,14 +157,19 @@ void require_room_for_values(Index bytes, const std::string& path) {
   }
 }
 
-void write_experiment(const proto::LbannPB& experiment, const std::string& path) {
+std::string as_text(const proto::LbannPB& experiment) {
   pb::TextFormat::Printer printer;
   printer.SetExpandAny(true);
   printer.SetUseShortRepeatedPrimitives(true);
-  std::string contents;
-  const bool fits = is_binary(path) ? experiment.SerializeToString(&contents)
-                                    : printer.PrintToString(experiment, &contents);
-  if (!fits || contents.size() > max_file_bytes) {
+  std::string text;
+  ensure(printer.PrintToString(experiment, &text), "an experiment cannot be printed");
+  return text;
+}
+
+void write_experiment(const proto::LbannPB& experiment, const std::string& path) {
+  const std::string contents =
+      is_binary(path) ? experiment.SerializeAsString() : as_text(experiment);
+  if (contents.empty() || contents.size() > max_file_bytes) {
     reject("{}: the experiment passes the format's limit of 2 GiB.", path);
   }
   write_file(path, contents);

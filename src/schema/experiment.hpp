@@ -39,6 +39,8 @@ void for_each_callback(const Experiment& experiment,
 /// Rejects a file that might be too small for a list of this many bytes of floats or doubles.
 void require_room_for_values(Index bytes, const std::string& path);
 
+std::string as_text(const proto::LbannPB& experiment);
+
 /// Writes binary or text, by the same rule.
 void write_experiment(const proto::LbannPB& experiment, const std::string& path);
 

@@ -2,6 +2,7 @@
 
 #include <google/protobuf/descriptor.h>
 #include <google/protobuf/text_format.h>
+#include <google/protobuf/util/message_differencer.h>
 
 namespace tilewise {
 
@@ -50,6 +51,17 @@ std::string one_line(const ProtoMessage& message) {
   std::string text;
   ensure(printer.PrintToString(message, &text), "a message cannot be printed");
   return text.substr(0, text.find_last_not_of(' ') + 1);
+}
+
+std::string first_difference(const ProtoMessage& before, const ProtoMessage& now) {
+  std::string report;
+  {
+    pb::util::MessageDifferencer differencer;
+    differencer.set_message_field_comparison(pb::util::MessageDifferencer::EQUAL);
+    differencer.ReportDifferencesToString(&report);
+    if (differencer.Compare(before, now)) return "";
+  }
+  return report.substr(0, std::min<std::size_t>(report.find('\n'), 300));
 }
 
 void refuse(std::string_view feature, std::string_view remedy) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <ranges>
 #include <string>
 #include <vector>
 
@@ -53,5 +54,21 @@ proto::DataType to_proto(DType dtype);
 template <class T> T or_default(const T& value, const std::type_identity_t<T>& fallback) {
   return value == T{} ? fallback : value;
 }
+
+/// The name of a setting's value, and what it stands for.
+template <class T> using Spellings = std::vector<std::pair<std::string, T>>;
+
+template <class T>
+T parse_choice(const std::string& word, std::string_view field, const Spellings<T>& choices) {
+  const auto found = std::ranges::find(choices, word, &std::pair<std::string, T>::first);
+  if (found != choices.end()) return found->second;
+  reject("'{}' is not a {}. Use \"{}\" or \"{}\".", word, field,
+         fmt::join(choices | std::views::take(choices.size() - 1) | std::views::keys, "\", \""),
+         choices.back().first);
+}
+
+/// The first field in which two messages differ, as in "modified: optimizer.sgd.learn_rate: 0.1 ->
+/// 0.2". It is empty if they are equal.
+std::string first_difference(const ProtoMessage& before, const ProtoMessage& now);
 
 }  // namespace tilewise

@@ -16,8 +16,10 @@ struct Pass {
   Index samples = 0;
   /// The objective and then each metric, summed over samples.
   std::vector<double> sums;
-  /// Of each mini-batch, from the end of the one before or the start of the pass.
+  /// Of each mini-batch in this run, from the end of the one before or the start of the pass.
   std::vector<double> seconds;
+  /// The training steps up to its end.
+  Index step = 0;
 
   double objective() const { return sums[0] / static_cast<double>(samples); }
   double metric(int index) const { return sums[1 + index] / static_cast<double>(samples); }
@@ -26,11 +28,16 @@ struct Pass {
 struct StepRecord {
   double objective;
   double seconds;
+  /// The part of that which went into getting samples.
+  double data_seconds;
 };
 
 /// What a run has measured. Times aside, it is the same on every rank.
 struct History {
+  /// Of this run alone.
   std::vector<StepRecord> steps;
+  /// Since training began, without their times.
+  std::vector<Pass> finished;
   std::map<Mode, Pass> last_pass;
   Index gradient_entries = 0;
   Index gradient_failures = 0;

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "io/numpy.hpp"
+#include "io/formats/numpy.hpp"
 
 namespace tilewise {
 namespace {

@@ -39,12 +39,14 @@ Index check_outline(const Experiment& experiment, Notices& notices) {
 
 }  // namespace
 
-Job::Job(const Experiment& experiment, const Placement& placement, Index gradient_check_limit,
+Job::Job(const Experiment& experiment, const Placement& placement, const JobSettings& settings,
          Notices& notices)
     : epochs(check_outline(experiment, notices)),
-      data(load_data(experiment, trainer_stream(experiment.root.trainer()), notices)),
+      data(load_data(experiment, trainer_stream(experiment.root.trainer()), settings.cache_bytes,
+                     notices)),
       model(experiment, data.fields, placement, notices),
-      callbacks(make_callbacks({model, notices, gradient_check_limit})) {
+      checkpoints(checkpoint_policy(experiment, settings, notices)),
+      callbacks(make_callbacks({model, data, notices, settings})) {
   if (epochs > 0 && !data.samplers.contains(Mode::train)) {
     reject("{}: no reader has the role \"train\". Add one, or set num_epochs to 0.",
            experiment.where(experiment.root.data_reader()));
@@ -57,7 +59,8 @@ std::vector<GraphRequest> Job::workload() const {
   for (const Mode mode : {Mode::train, Mode::validation, Mode::test}) {
     if (data.batches(mode) == 0 || (epochs == 0 && mode != Mode::test)) continue;
     for (const Index index : {Index{0}, data.batches(mode) - 1}) {
-      requests.push_back({purpose_of(mode), mode == Mode::train, data.batch(mode, index).size()});
+      requests.push_back(
+          {purpose_of(mode), mode == Mode::train, data.batch(mode, 0, index).places.size()});
     }
   }
   if (requests.empty()) requests.emplace_back();

@@ -1,17 +1,14 @@
 #pragma once
 
 #include "train/callback.hpp"
+#include "train/checkpoint_policy.hpp"
 
 namespace tilewise {
-
-inline Purpose purpose_of(Mode mode) {
-  return mode == Mode::train ? Purpose::train : Purpose::evaluate;
-}
 
 /// An experiment that has passed every check, with its data open. Making one does not communicate
 /// and computes nothing. It keeps references to `experiment` and `notices`.
 struct Job {
-  Job(const Experiment& experiment, const Placement& placement, Index gradient_check_limit,
+  Job(const Experiment& experiment, const Placement& placement, const JobSettings& settings,
       Notices& notices);
 
   /// Each kind of mini-batch that the run has, with the heaviest first.
@@ -20,6 +17,7 @@ struct Job {
   Index epochs;
   Data data;
   Model model;
+  std::optional<CheckpointPolicy> checkpoints;
   Callbacks callbacks;
 };
 

@@ -1,23 +1,47 @@
 #include "train/learner.hpp"
 
+#include <chrono>
+#include <cmath>
 #include <cstring>
 
 #include "train/initializers.hpp"
 
 namespace tilewise {
 
-Learner::Learner(Model& definition, Data& samples, Runtime& engine, Arrangement arrangement)
-    : model(definition), data(samples), runtime(engine), arrangement_(std::move(arrangement)) {
+Learner::Learner(Model& definition, Data& samples, Runtime& engine, Arrangement arrangement,
+                 int io_threads)
+    : model(definition),
+      data(samples),
+      runtime(engine),
+      arrangement_(std::move(arrangement)),
+      loader_(io_threads) {
   model.place(arrangement_.placement);
+  for (const Declaration& variable : declare_weights(model, arrangement_))
+    in_context(model.weights().all().at(variable.name).place,
+               [&] { runtime.variables.declare(variable); });
 }
 
 void Learner::initialize_weights() {
-  for (const Declaration& variable : declare_weights(model, arrangement_)) {
-    const Weights& weights = model.weights().all().at(variable.name);
-    in_context(weights.place, [&] { runtime.variables.declare(variable); });
+  for (const auto& [name, weights] : model.weights().all())
     runtime.variables.fill(
-        variable.name, initial_values(weights, trainer_stream(model.experiment().root.trainer())));
-  }
+        name, initial_values(weights, trainer_stream(model.experiment().root.trainer())));
+}
+
+void Learner::load(const std::string& variable, const Volume& source) {
+  const Type& type = runtime.variables.type(variable);
+  ensure(entries(type.shape) == entries(source.shape), "a variable is loaded from another size");
+  runtime.variables.replace(variable, [&](const Box& box, std::byte* target) {
+    with_type(type.dtype, [&]<class T>() {
+      read_reshaped(source, type.shape, box, std::span(reinterpret_cast<T*>(target), volume(box)));
+    });
+  });
+}
+
+Index Learner::prefetch_bytes() const {
+  Index bytes = 0;
+  for (const auto& [request, own] : plans_)
+    bytes = std::max(bytes, own.program().fed_bytes(data.slow_fields()));
+  return loader_.reads_ahead() ? 2 * bytes : 0;
 }
 
 void Learner::prepare(const std::vector<GraphRequest>& workload) {
@@ -30,8 +54,13 @@ Plan& Learner::plan(const GraphRequest& request) {
       .first->second;
 }
 
-Learner::Turn Learner::turn_of(const Part& part, Mode mode, Interval places) {
-  return {&plan(part.request), mode, places.begin, part.samples.begin, step};
+std::vector<Learner::Turn> Learner::turns_of(const GraphRequest& request, const MiniBatch& batch) {
+  std::vector<Turn> turns;
+  for (const auto& [own, samples] : parts_of(request, arrangement_.micro_batch)) {
+    const Interval places = {batch.places.begin + samples.begin, batch.places.begin + samples.end};
+    turns.push_back({&plan(own), {batch.mode, batch.pass, places}, samples.begin, step});
+  }
+  return turns;
 }
 
 void Learner::feed(const Turn& turn, const std::string& name, const Shape& shape, const Layout& box,
@@ -39,17 +68,33 @@ void Learner::feed(const Turn& turn, const std::string& name, const Shape& shape
   if (name == step_input || name == first_sample_input) {
     const auto count = static_cast<double>(name == step_input ? turn.step : turn.first_sample);
     std::memcpy(target, &count, sizeof count);
-  } else {
-    // One thread cannot keep up with a GPU.
-    data.samplers.at(turn.mode).read(name, turn.place + turn.first_sample, shape, box, target,
-                                     runtime.gpu != nullptr);
+    return;
   }
+  const auto start = std::chrono::steady_clock::now();
+  // One thread cannot keep up with a GPU.
+  loader_.read(data.samplers.at(turn.samples.mode).dataset(), data.draws(turn.samples),
+               {name, shape, box}, target, runtime.gpu != nullptr);
+  data_seconds += std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
-const Plan& Learner::run_turn(const Turn& turn) {
+void Learner::prefetch(std::span<const Turn> turns) {
+  std::vector<Order> orders;
+  for (const Turn& turn : turns) {
+    const auto& dataset = data.samplers.at(turn.samples.mode).dataset();
+    if (!dataset->open || turn.samples.places.empty() || orders.size() == 2) continue;
+    Order& order = orders.emplace_back(dataset, data.draws(turn.samples));
+    for (const Step& action : turn.plan->program().steps) {
+      const auto* input = std::get_if<steps::Feed>(&action.action);
+      if (input != nullptr && dataset->fields.contains(input->name))
+        order.needs.push_back({input->name, input->shape, action.writes[0].layout});
+    }
+  }
+  loader_.expect(orders);
+}
+
+void Learner::run_turn(const Turn& turn) {
   const auto feeder = std::bind_front(&Learner::feed, this, turn);
   turn.plan->run(std::cref(feeder), std::exchange(ahead_, {}) == turn ? ticket_ : 0);
-  return *turn.plan;
 }
 
 void Learner::read_ahead(const Turn& turn) {
@@ -58,53 +103,76 @@ void Learner::read_ahead(const Turn& turn) {
   ahead_ = turn;
 }
 
-std::vector<Array> Learner::outputs_of(const Names& layers, Mode mode, Interval places) {
+void Learner::run_turns(Purpose purpose, const MiniBatch& batch,
+                        const std::optional<MiniBatch>& next,
+                        const std::function<bool(const Turn&)>& after) {
+  std::vector<Turn> turns =
+      turns_of({purpose, batch.mode == Mode::train, batch.places.size()}, batch);
+  const int own = count_of(turns);
+  if (next) {
+    turns.push_back(turns_of(
+        {purpose_of(next->mode), next->mode == Mode::train, next->places.size()}, *next)[0]);
+    turns.back().step += purpose == Purpose::train ? 1 : 0;
+  }
+  for (int number = 0; number < own; ++number) {
+    prefetch(std::span(turns).subspan(number));
+    run_turn(turns[number]);
+    if (runtime.gpu != nullptr && number + 1 < count_of(turns)) read_ahead(turns[number + 1]);
+    if (!after(turns[number])) return;
+  }
+}
+
+std::vector<Array> Learner::run(Purpose purpose, const MiniBatch& batch,
+                                const std::optional<MiniBatch>& next) {
+  std::vector<Array> outputs;
+  run_turns(purpose, batch, next, [&](const Turn& turn) {
+    // Each part's outputs are means over its own samples. Those of an update come after them.
+    const Index samples = turn.samples.places.size();
+    const double share = static_cast<double>(samples) / static_cast<double>(batch.places.size());
+    for (int i = 0; i < count_of(turn.plan->program().outputs); ++i) {
+      Array output = turn.plan->output(i);
+      if (turn.first_sample > 0) {
+        for (Index j = 0; j < std::ssize(output.values); ++j)
+          outputs[i].values[j] += share * output.values[j];
+        continue;
+      }
+      for (double& value : output.values) value *= samples == 0 ? 1 : share;
+      outputs.push_back(std::move(output));
+    }
+    return purpose != Purpose::train || std::isfinite(outputs[0].values[0]);
+  });
+  return outputs;
+}
+
+std::vector<Array> Learner::show(const Names& layers, Look look, const MiniBatch& batch,
+                                 bool is_training) {
   const int first = 1 + count_of(model.metrics());
   std::vector<Array> outputs;
-  for (const Part& part : parts_of({Purpose::evaluate, mode == Mode::train, places.size(), layers},
-                                   arrangement_.micro_batch)) {
-    const Plan& chosen = run_turn(turn_of(part, mode, places));
-    outputs.resize(chosen.program().outputs.size() - first);
+  for (const Turn& turn :
+       turns_of({Purpose::evaluate, is_training, batch.places.size(), layers, {}, look}, batch)) {
+    run_turn(turn);
+    outputs.resize(turn.plan->program().outputs.size() - first);
     for (int i = 0; i < count_of(outputs); ++i) {
-      const Array some = chosen.output(first + i);
-      outputs[i] = {joined({part.samples.end}, drop_front(some.shape)),
+      const Array some = turn.plan->output(first + i);
+      outputs[i] = {joined({turn.first_sample + some.shape[0]}, drop_front(some.shape)),
                     joined(std::move(outputs[i].values), some.values)};
     }
   }
   return outputs;
 }
 
-std::vector<Array> Learner::run(Purpose purpose, Mode mode, Interval places, Interval next) {
-  const auto parts_for = [&](Interval some) {
-    return parts_of({purpose, mode == Mode::train, some.size()}, arrangement_.micro_batch);
-  };
-  const std::vector<Part> parts = parts_for(places);
-  std::vector<Array> outputs;
-  for (int number = 0; number < count_of(parts); ++number) {
-    const Part& part = parts[number];
-    const Plan& chosen = run_turn(turn_of(part, mode, places));
-    if (runtime.gpu != nullptr && number + 1 < count_of(parts)) {
-      read_ahead(turn_of(parts[number + 1], mode, places));
-    } else if (runtime.gpu != nullptr && !next.empty()) {
-      Turn following = turn_of(parts_for(next)[0], mode, next);
-      following.step += purpose == Purpose::train ? 1 : 0;
-      read_ahead(following);
-    }
-    // Each part's outputs are means over its own samples. Those of an update come after them.
-    const double share =
-        static_cast<double>(part.samples.size()) / static_cast<double>(places.size());
-    for (int i = 0; i < count_of(chosen.program().outputs); ++i) {
-      Array output = chosen.output(i);
-      if (part.samples.begin > 0) {
-        for (Index j = 0; j < std::ssize(output.values); ++j)
-          outputs[i].values[j] += share * output.values[j];
-        continue;
-      }
-      for (double& value : output.values) value *= part.samples.empty() ? 1 : share;
-      outputs.push_back(std::move(output));
-    }
-  }
-  return outputs;
+void Learner::predict(const MiniBatch& batch, const std::optional<MiniBatch>& next,
+                      const std::function<void(const Volume&, const Box&)>& take) {
+  run_turns(Purpose::evaluate, batch, next, [&](const Turn& turn) {
+    turn.plan->lend_output(0, [&](const Layout& layout, const std::byte* entries) {
+      Box box = layout.box;
+      box[0] = {turn.samples.places.begin + box[0].begin, turn.samples.places.begin + box[0].end};
+      take(volume_in_memory("", layout.shape(), encoding_of(layout.dtype),
+                            {nullptr, {entries, static_cast<std::size_t>(layout.bytes())}}),
+           box);
+    });
+    return true;
+  });
 }
 
 }  // namespace tilewise

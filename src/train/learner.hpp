@@ -1,15 +1,22 @@
 #pragma once
 
 #include "io/data.hpp"
+#include "io/loader.hpp"
 #include "planner/arrangement.hpp"
 #include "runtime/runtime.hpp"
 
 namespace tilewise {
 
+inline Purpose purpose_of(Mode mode) {
+  return mode == Mode::train ? Purpose::train : Purpose::evaluate;
+}
+
 /// A model with its weights and data on one rank, ready to run any mini-batch.
 class Learner {
  public:
-  Learner(Model& definition, Data& samples, Runtime& engine, Arrangement arrangement);
+  /// It takes memory for the weights. `io_threads` read slow samples ahead of time.
+  Learner(Model& definition, Data& samples, Runtime& engine, Arrangement arrangement,
+          int io_threads);
 
   /// Gives every weights object its first values.
   void initialize_weights();
@@ -18,26 +25,39 @@ class Learner {
   /// for each purpose, mode and number of samples.
   void prepare(const std::vector<GraphRequest>& workload);
 
-  /// Runs the samples at some places of a pass, and returns the graph's outputs for all of them.
-  /// A GPU is sent the samples at `next` meanwhile.
-  std::vector<Array> run(Purpose purpose, Mode mode, Interval places, Interval next = {});
+  /// Returns the graph's outputs for the whole mini-batch. The samples of `next` are read, and sent
+  /// to a GPU, meanwhile. A micro-batch whose objective is not finite ends it before the update.
+  std::vector<Array> run(Purpose purpose, const MiniBatch& batch,
+                         const std::optional<MiniBatch>& next = {});
 
-  /// Each output of each of some layers, for those samples.
-  std::vector<Array> outputs_of(const Names& layers, Mode mode, Interval places);
+  /// What a look at some layers shows for each sample. It changes nothing.
+  std::vector<Array> show(const Names& layers, Look look, const MiniBatch& batch, bool is_training);
+
+  /// For a model with a target: hands over this rank's tiles of it, with their boxes among the
+  /// samples of the whole pass.
+  void predict(const MiniBatch& batch, const std::optional<MiniBatch>& next,
+               const std::function<void(const Volume&, const Box&)>& take);
+
+  /// The memory for samples that are read ahead of time.
+  Index prefetch_bytes() const;
+
+  /// Replaces a variable with a volume of as many entries.
+  void load(const std::string& variable, const Volume& source);
 
   Model& model;
   Data& data;
   Runtime& runtime;
   /// The training steps so far.
   Index step = 0;
+  /// Runs add the time that they spend on getting samples.
+  double data_seconds = 0;
 
  private:
-  /// Everything that the inputs of one run depend on, within a pass.
+  /// Everything that the inputs of one run depend on.
   struct Turn {
     Plan* plan = nullptr;
-    Mode mode = Mode::train;
-    /// The place of the mini-batch in the pass, and of this run's samples in the mini-batch.
-    Index place = 0;
+    /// This run's samples, and where they begin in their mini-batch.
+    MiniBatch samples;
     Index first_sample = 0;
     Index step = 0;
 
@@ -45,16 +65,21 @@ class Learner {
   };
 
   Plan& plan(const GraphRequest& request);
-  Turn turn_of(const Part& part, Mode mode, Interval places);
+  std::vector<Turn> turns_of(const GraphRequest& request, const MiniBatch& batch);
+  /// Runs each turn, and calls `after` with it, until that returns false.
+  void run_turns(Purpose purpose, const MiniBatch& batch, const std::optional<MiniBatch>& next,
+                 const std::function<bool(const Turn&)>& after);
+  void prefetch(std::span<const Turn> turns);
   void feed(const Turn& turn, const std::string& name, const Shape& shape, const Layout& box,
             std::byte* target);
-  const Plan& run_turn(const Turn& turn);
+  void run_turn(const Turn& turn);
   void read_ahead(const Turn& turn);
 
   Arrangement arrangement_;
   std::map<GraphRequest, Plan> plans_;
   Turn ahead_;
   Index ticket_ = 0;
+  Loader loader_;
 };
 
 }  // namespace tilewise

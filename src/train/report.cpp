@@ -8,8 +8,9 @@ std::string format_report(const History& history, const std::vector<Metric>& met
                           Index planned_bytes) {
   using Json = nlohmann::ordered_json;
   Json steps = Json::array();
-  for (const auto [objective, seconds] : history.steps) {
-    steps.push_back({{"objective", objective}, {"seconds", seconds}});
+  for (const auto [objective, seconds, data_seconds] : history.steps) {
+    steps.push_back(
+        {{"objective", objective}, {"seconds", seconds}, {"data_seconds", data_seconds}});
   }
   Json by_mode;
   for (const Mode mode : {Mode::train, Mode::validation, Mode::test}) {

@@ -1,0 +1,35 @@
+#pragma once
+
+#include "base/open_file.hpp"
+#include "io/formats/encoding.hpp"
+
+struct gzFile_s;
+
+namespace tilewise {
+
+/// The bytes of a file, or what they are once gzip is undone.
+struct ByteSource {
+  /// No more bytes than this can be read.
+  Index limit;
+  std::function<void(Index offset, std::span<std::byte> target)> read;
+  /// Rejects a stream that is cut short or fails its checksum. It takes time once per file.
+  std::function<void()> verify = [] {};
+};
+
+/// Rejects a stream in which zlib has met a fault.
+void require_sound(gzFile_s* stream, const std::string& path);
+
+ByteSource plain_bytes(const std::shared_ptr<const OpenFile>& file);
+/// A gzip stream is decoded in constant memory, and from its start for each step back.
+ByteSource unzipped_bytes(const std::string& path);
+
+/// Row-major entries from `offset` on. A read takes just the pages that its box lies on.
+Volume raw_volume(std::string name, Shape shape, Encoding encoding, ByteSource source,
+                  Index offset);
+
+/// The reverse: hands over each run of a `tile` that lies at `box`, with its place among the bytes
+/// of the whole.
+void encode_runs(const Volume& tile, const Box& box, const Shape& whole, Encoding encoding,
+                 const std::function<void(Index offset, std::string_view bytes)>& take);
+
+}  // namespace tilewise

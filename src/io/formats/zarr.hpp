@@ -1,0 +1,17 @@
+#pragma once
+
+#include "io/formats/encoding.hpp"
+
+namespace tilewise {
+
+/// An array of Zarr version 2 or 3 in a folder. A group's array has a `key`, unless it is the only
+/// one; `remedy` ends the message if that does not settle it.
+Volume open_zarr(const std::string& path, const std::string& key, std::string_view remedy);
+
+bool is_zarr_array(const std::string& path);
+
+/// Writes every `writers`-th chunk of a version 2 array into a folder. Writer 0 adds the metadata.
+void write_zarr(const std::string& folder, const Volume& source, Encoding encoding, int writer,
+                int writers);
+
+}  // namespace tilewise

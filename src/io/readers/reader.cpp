@@ -1,0 +1,95 @@
+#include "io/readers/reader.hpp"
+
+#include <ranges>
+#include "io/transforms/transform.hpp"
+
+namespace tilewise {
+
+namespace {
+
+struct ReaderKind {
+  Dataset (*open)(const proto::Reader&, const ReaderContext&);
+  /// The fields that it reads, besides those that all readers do.
+  Names fields;
+};
+
+const ReaderKind& reader_kind(const std::string& name) {
+  using namespace readers;
+  static const Names for_hdf5 = {"data_filedir",    "data_file_pattern",  "hdf5_key_data",
+                                 "hdf5_key_labels", "hdf5_key_responses", "hdf5_hyperslab_labels",
+                                 "num_responses",   "disable_labels",     "disable_responses"};
+  static const std::map<std::string, ReaderKind> kinds = {
+      {"cifar10", {cifar10, {"data_filedir"}}},
+      {"cosmoflow_hdf5", {hdf5, for_hdf5}},
+      {"csv",
+       {csv,
+        {"data_filedir", "data_filename", "separator", "decimal_mark", "skip_rows", "skip_cols",
+         "has_header", "label_col", "response_col", "disable_labels", "disable_responses"}}},
+      {"hdf5", {hdf5, for_hdf5}},
+      {"imagenet", {imagenet, {"data_filedir", "data_filename"}}},
+      {"mnist", {mnist, {"data_filedir", "data_filename", "label_filename"}}},
+      {"numpy", {numpy, {"data_filename", "disable_labels", "disable_responses"}}},
+      {"numpy_npz",
+       {numpy_npz,
+        {"data_filename", "disable_labels", "disable_responses", "scaling_factor_int16"}}},
+      {"python", {python, {"python"}}},
+      {"python_dataset", {python_dataset, {"python_dataset"}}},
+      {"synthetic", {synthetic, {"num_samples", "synth_dimensions", "synth_response_dimensions"}}},
+      {"volumes", {volumes, {"data_filedir", "data_filename", "label_filename", "volumes"}}},
+  };
+  if (!kinds.contains(name)) {
+    refuse(fmt::format("the reader '{}'", name),
+           fmt::format("Use one of {}. The python reader can serve any other format.",
+                       fmt::join(std::views::keys(kinds), ", ")));
+  }
+  return kinds.at(name);
+}
+
+}  // namespace
+
+std::string required(const std::string& value, std::string_view field) {
+  if (value.empty()) reject("it has no {}. Set it.", field);
+  return value;
+}
+
+void finish_dataset(const proto::Reader& reader, const ReaderContext& context, Dataset& dataset) {
+  if (dataset.pixels == Pixels::none)
+    guard_against_nan(dataset, reader.has_replace_nan()
+                                   ? std::optional(reader.replace_nan().value())
+                                   : std::nullopt);
+  if (context.cache != nullptr && dataset.open && dataset.is_stable) {
+    context.cache->serve(dataset);
+  } else if (context.cache != nullptr) {
+    context.notices.add("--data-cache has no effect on the {} reader", reader.name());
+  }
+  add_transforms(reader, context.stream.named("transforms"), dataset);
+  if (!dataset.open) return;
+  for (const auto& [name, part] : dataset.open({0})) {
+    require_sane_shape(part.shape, part.name);
+    dataset.fields[name].shape = part.shape;
+    dataset.fields[name].name = part.name;
+  }
+}
+
+Dataset open_dataset(const proto::Reader& reader, const ReaderContext& context) {
+  const ReaderKind& kind = reader_kind(reader.name());
+  const Names used =
+      joined(kind.fields, {"name", "role", "shuffle", "validation_fraction", "tournament_fraction",
+                           "absolute_sample_count", "first_n", "fraction_of_data_to_use",
+                           "num_labels", "transforms", "replace_nan"});
+  refuse_fields(reader, {"gan_labelling", "sample_list"});
+  for (const std::string& field : set_fields(reader)) {
+    if (std::ranges::count(used, field) == 0)
+      context.notices.add("{} has no effect on the {} reader", field, reader.name());
+  }
+  if (reader.num_labels() < 0)
+    reject("num_labels is {}. Use the number of classes.", reader.num_labels());
+  ReaderContext own = context;
+  own.classes = or_default<Index>(reader.num_labels(), context.classes);
+  Dataset dataset = kind.open(reader, own);
+  if (dataset.fields.contains("labels")) dataset.classes = dataset.fields["labels"].shape[0];
+  finish_dataset(reader, own, dataset);
+  return dataset;
+}
+
+}  // namespace tilewise

@@ -1,0 +1,48 @@
+#pragma once
+
+#include "io/cache.hpp"
+#include "proto/readers.pb.h"
+#include "scalar/philox.hpp"
+#include "schema/messages.hpp"
+
+namespace tilewise {
+
+/// What a reader needs besides its own settings.
+struct ReaderContext {
+  RandomStream stream;
+  /// The number of classes that an earlier reader had, or 0.
+  Index classes;
+  Notices& notices;
+  /// Null for none.
+  SampleCache* cache = nullptr;
+};
+
+/// Opens a reader's files, checks them, and applies its transforms.
+Dataset open_dataset(const proto::Reader& reader, const ReaderContext& context);
+
+/// Puts a data set of files as they are behind the reader's guard and transforms.
+void finish_dataset(const proto::Reader& reader, const ReaderContext& context, Dataset& dataset);
+
+/// Rejects a setting that is empty.
+std::string required(const std::string& value, std::string_view field);
+
+/// Gives a volume its channels first, and then `space` axes.
+Volume with_channels_first(Volume source, int space, bool has_channels_last);
+
+/// Each kind opens its files as they are.
+namespace readers {
+
+Dataset mnist(const proto::Reader& reader, const ReaderContext& context);
+Dataset numpy(const proto::Reader& reader, const ReaderContext& context);
+Dataset numpy_npz(const proto::Reader& reader, const ReaderContext& context);
+Dataset synthetic(const proto::Reader& reader, const ReaderContext& context);
+Dataset volumes(const proto::Reader& reader, const ReaderContext& context);
+Dataset hdf5(const proto::Reader& reader, const ReaderContext& context);
+Dataset csv(const proto::Reader& reader, const ReaderContext& context);
+Dataset cifar10(const proto::Reader& reader, const ReaderContext& context);
+Dataset imagenet(const proto::Reader& reader, const ReaderContext& context);
+Dataset python(const proto::Reader& reader, const ReaderContext& context);
+Dataset python_dataset(const proto::Reader& reader, const ReaderContext& context);
+
+}  // namespace readers
+}  // namespace tilewise

@@ -1,0 +1,263 @@
+#include "base/file.hpp"
+#include "io/dumps.hpp"
+#include "model/description.hpp"
+#include "train/callback.hpp"
+
+namespace tilewise {
+namespace {
+
+constexpr std::array lbann_modes = {"training", "validation", "testing", "tournament"};
+
+int digits_of(DType dtype) { return dtype == DType::f32 ? 9 : 17; }
+
+/// Writes each trained weights object's gradient as a matrix in text.
+class DumpGradients final : public Callback {
+ public:
+  DumpGradients(const proto::Callback::CallbackDumpGradients& config, const Model& model)
+      : basename_(config.basename()),
+        interval_(checked_interval(config.interval(), "interval")),
+        first_output_(1 + count_of(model.metrics())) {
+    for (const Weights* weights : model.trained_weights()) for_a_path(weights->name());
+    bool is_earlier = true;
+    for_each_callback(model.experiment(), [&](const proto::Callback& spec) {
+      is_earlier = is_earlier && &spec.dump_gradients() != &config;
+      if (is_earlier && spec.has_dump_gradients())
+        first_output_ += count_of(model.trained_weights());
+    });
+  }
+
+  void on_train_begin(Run& run) override { prepare_path(run, basename_ + "model0"); }
+
+  void on_step_end(Run& run, const Pass& pass, const std::vector<Array>& outputs) override {
+    const Learner& learner = run.learner;
+    if (learner.step % interval_ != 0 || !run.is_writer()) return;
+    int output = first_output_;
+    for (const Weights* weights : learner.model.trained_weights()) {
+      const std::string path = fmt::format("{}model0-epoch{}-step{}-{}-Gradient.txt", basename_,
+                                           pass.epoch, learner.step, weights->name());
+      write_table(path, outputs[output++], weights->width, " ", digits_of(weights->type.dtype));
+    }
+  }
+
+ private:
+  std::string basename_;
+  Index interval_;
+  int first_output_;
+};
+
+/// Writes the outputs of some layers. It runs their forward pass once more, so that steps without a
+/// dump lose no fusion and gather nothing.
+class DumpOutputs final : public Callback {
+ public:
+  DumpOutputs(const proto::Callback::CallbackDumpOutputs& config, const Model& model)
+      : layers_(known_layers(config.layers(), model)),
+        modes_(parse_modes(config.execution_modes())),
+        interval_(checked_interval(config.batch_interval(), "batch_interval")),
+        format_(or_default(config.format(), "csv")),
+        folder_(trainer_folder(config.directory(), model) / for_a_path(model.name())) {
+    parse_choice<bool>(format_, "format",
+                       {{"csv", true}, {"tsv", true}, {"npy", true}, {"npz", true}});
+    if (layers_.empty()) {
+      for (const WiredLayer& layer : model.wiring().layers)
+        layers_.push_back(for_a_path(layer.name));
+    }
+  }
+
+  void on_train_begin(Run& run) override { prepare_path(run, folder_ / "sgd"); }
+
+  void on_step_begin(Run& run, const MiniBatch& batch) override {
+    const Index step = step_of(run.learner.data, batch);
+    if (std::ranges::count(modes_, batch.mode) == 0 || step % interval_ != 0) return;
+    const std::vector<Array> outputs =
+        run.learner.show(layers_, Look::outputs, batch, batch.mode == Mode::train);
+    if (!run.is_writer()) return;
+    const Model& model = run.learner.model;
+    auto output = outputs.begin();
+    for (const std::string& layer : layers_) {
+      const std::vector<Type>& types = model.facts(model.wiring().find(layer)).outputs;
+      for (int i = 0; i < count_of(types); ++i) {
+        const std::string key = fmt::format("{}_output{}", layer, i);
+        write(folder_ / fmt::format("sgd.{}.epoch.{}.step.{}_{}.{}",
+                                    lbann_modes[static_cast<int>(batch.mode)], batch.pass, step,
+                                    key, format_),
+              key, *output++, types[i]);
+      }
+    }
+  }
+
+ private:
+  void write(const std::string& path, const std::string& key, const Array& batch,
+             const Type& sample) const {
+    if (format_ == "npy") {
+      write_npy(path, batch, sample.dtype);
+    } else if (format_ == "npz") {
+      write_npz(path, key, batch, sample.dtype);
+    } else {
+      write_table(path, batch, entries(sample.shape), format_ == "csv" ? "," : "\t", 6);
+    }
+  }
+
+  Names layers_;
+  std::vector<Mode> modes_;
+  Index interval_;
+  std::string format_;
+  std::filesystem::path folder_;
+};
+
+/// Writes the gradient that each layer sends to each parent. It runs the step's passes once more.
+class DumpErrorSignals final : public Callback {
+ public:
+  DumpErrorSignals(const proto::Callback::CallbackDumpErrorSignals& config, const Model& model)
+      : basename_(config.basename()) {
+    for (const WiredLayer& layer : model.wiring().layers) layers_.push_back(for_a_path(layer.name));
+  }
+
+  void on_train_begin(Run& run) override { prepare_path(run, basename_ + "model0"); }
+
+  void on_step_begin(Run& run, const MiniBatch& batch) override {
+    if (batch.mode != Mode::train) return;
+    const std::vector<Array> signals = run.learner.show(layers_, Look::error_signals, batch, true);
+    if (!run.is_writer()) return;
+    const Index samples = batch.places.size();
+    for (auto signal = signals.begin();
+         const WiredLayer& layer : run.learner.model.wiring().layers) {
+      for (int i = 0; i < count_of(layer.parents); ++i, ++signal) {
+        const Volume columns =
+            reversed(volume_of("", {samples, entries(signal->shape) / samples}, signal->values));
+        write_table(fmt::format("{}model0-epoch{}-step{}-{}-ErrorSignals{}.txt", basename_,
+                                batch.pass, run.learner.step, layer.name,
+                                layer.parents.size() > 1 ? std::to_string(i) : ""),
+                    {columns.shape, columns.values<double>(whole_box(columns.shape))}, samples, " ",
+                    digits_of(parse_dtype(layer.spec->datatype())));
+      }
+    }
+  }
+
+ private:
+  std::string basename_;
+  Names layers_;
+};
+
+class DumpWeights final : public Callback {
+ public:
+  DumpWeights(const proto::Callback::CallbackDumpWeights& config, const Model& model)
+      : folder_(trainer_folder(config.directory(), model)),
+        interval_(checked_interval(config.epoch_interval(), "epoch_interval")) {
+    if (config.format() == "distributed_binary")
+      refuse("the format 'distributed_binary'",
+             "Use \"binary\", or a checkpoint, which ranks write in parallel.");
+    is_binary_ = parse_choice<bool>(or_default(config.format(), "text"), "format",
+                                    {{"text", false}, {"binary", true}});
+    for_a_path(model.name());
+    for (const auto& [name, weights] : model.weights().all()) for_a_path(name);
+  }
+
+  void on_train_begin(Run& run) override { dump(run, "training_begin"); }
+  void on_pass_end(Run& run, const Pass& pass) override {
+    if (pass.mode == Mode::train && (pass.epoch + 1) % interval_ == 0) dump(run, "epoch_end");
+  }
+
+ private:
+  void dump(Run& run, std::string_view moment) const {
+    Learner& learner = run.learner;
+    const Index epoch = learner.step / std::max<Index>(learner.data.batches(Mode::train), 1);
+    const std::filesystem::path folder =
+        folder_ / fmt::format("sgd.shared.{}.epoch.{}.step.{}", moment, epoch, learner.step) /
+        learner.model.name();
+    prepare_path(run, folder / "weights");
+    for (const auto& [name, weights] : learner.model.weights().all()) {
+      const Array values = learner.runtime.read(name);
+      if (!run.is_writer()) continue;
+      if (is_binary_) {
+        write_matrix(folder / (name + ".bin"), values, weights.width, weights.type.dtype);
+      } else {
+        write_table(folder / (name + ".txt"), values, weights.width, " ",
+                    digits_of(weights.type.dtype));
+      }
+    }
+  }
+
+  std::filesystem::path folder_;
+  Index interval_;
+  bool is_binary_;
+};
+
+/// One file has the whole mini-batch, since ranks may share a sample.
+class DumpIndices final : public Callback {
+ public:
+  DumpIndices(const proto::Callback::CallbackDumpMBIndices& config, const Model& model)
+      : folder_(trainer_folder(config.basename(), model)),
+        interval_(checked_interval(config.interval(), "interval")) {}
+
+  void on_train_begin(Run& run) override { prepare_path(run, folder_ / "indices"); }
+
+  void on_step_begin(Run& run, const MiniBatch& batch) override {
+    const Index step = step_of(run.learner.data, batch);
+    if (step % interval_ != 0 || !run.is_writer()) return;
+    std::string lines;
+    for (const Draw draw : run.learner.data.draws(batch)) lines += fmt::format("{}\n", draw.sample);
+    write_file(folder_ / fmt::format("{}_e{}_s{}_r0-MB_Sample_Indices.txt",
+                                     lbann_modes[static_cast<int>(batch.mode)], batch.pass, step),
+               lines);
+  }
+
+ private:
+  std::filesystem::path folder_;
+  Index interval_;
+};
+
+class DumpModelGraph final : public Callback {
+ public:
+  explicit DumpModelGraph(const proto::Callback::CallbackDumpModelGraph& config)
+      : path_(or_default(config.basename(), "model.dot")), prints_(config.print()) {}
+
+  void on_train_begin(Run& run) override {
+    prepare_path(run, path_);
+    if (run.is_writer()) write_file(path_, as_dot(run.learner.model));
+    if (prints_) run.console.line(describe(run.learner.model));
+  }
+
+ private:
+  std::string path_;
+  bool prints_;
+};
+
+}  // namespace
+
+template <>
+std::unique_ptr<Callback> make_callback(const proto::Callback::CallbackDumpOutputs& config,
+                                        const CallbackSetup& setup) {
+  return std::make_unique<DumpOutputs>(config, setup.model);
+}
+
+template <>
+std::unique_ptr<Callback> make_callback(const proto::Callback::CallbackDumpGradients& config,
+                                        const CallbackSetup& setup) {
+  return std::make_unique<DumpGradients>(config, setup.model);
+}
+
+template <>
+std::unique_ptr<Callback> make_callback(const proto::Callback::CallbackDumpErrorSignals& config,
+                                        const CallbackSetup& setup) {
+  return std::make_unique<DumpErrorSignals>(config, setup.model);
+}
+
+template <>
+std::unique_ptr<Callback> make_callback(const proto::Callback::CallbackDumpWeights& config,
+                                        const CallbackSetup& setup) {
+  return std::make_unique<DumpWeights>(config, setup.model);
+}
+
+template <>
+std::unique_ptr<Callback> make_callback(const proto::Callback::CallbackDumpMBIndices& config,
+                                        const CallbackSetup& setup) {
+  return std::make_unique<DumpIndices>(config, setup.model);
+}
+
+template <>
+std::unique_ptr<Callback> make_callback(const proto::Callback::CallbackDumpModelGraph& config,
+                                        const CallbackSetup& /*setup*/) {
+  return std::make_unique<DumpModelGraph>(config);
+}
+
+}  // namespace tilewise

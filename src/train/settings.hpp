@@ -1,0 +1,23 @@
+#pragma once
+
+#include <limits>
+#include <optional>
+#include "base/shape.hpp"
+
+namespace tilewise {
+
+/// What flags add to an experiment.
+struct JobSettings {
+  /// How many entries of each weights object a gradient check probes.
+  Index gradient_check_limit = std::numeric_limits<Index>::max();
+  Index cache_bytes = 0;
+  std::optional<std::string> checkpoint_folder;
+  std::optional<std::string> restart_folder;
+  std::optional<Index> kept_checkpoints;
+  /// For the weights to start from.
+  std::optional<std::string> weights_folder;
+  std::optional<std::string> tensorboard;
+  std::optional<std::string> metrics_csv;
+};
+
+}  // namespace tilewise

@@ -1,0 +1,109 @@
+#include "train/snapshot.hpp"
+
+#include <cmath>
+#include "base/file.hpp"
+
+namespace tilewise {
+
+namespace {
+
+Json as_json(const Pass& pass) {
+  return {{"mode", name_of(pass.mode)},
+          {"epoch", pass.epoch},
+          {"step", pass.step},
+          {"samples", pass.samples},
+          {"sums", pass.sums}};
+}
+
+Pass pass_from(const Json& json) {
+  Pass pass{.mode = parse_mode(json.at("mode")),
+            .epoch = json.at("epoch"),
+            .samples = json.at("samples"),
+            .step = json.at("step")};
+  for (const Json& sum : json.at("sums"))
+    pass.sums.push_back(sum.is_null() ? NAN : sum.get<double>());
+  return pass;
+}
+
+Json outline_of(const Data& data) {
+  Json samples = Json::object();
+  for (const auto& [mode, sampler] : data.samplers)
+    samples[std::string(name_of(mode))] = sampler.size();
+  return {{"shapes", data.fields}, {"samples", samples}};
+}
+
+/// Frozen weights may hold infinities on purpose, as masks do.
+void require_sound(const Learner& learner, const std::string& name, const Box& box,
+                   const std::byte* data) {
+  const auto& all = learner.model.weights().all();
+  const bool is_trained = all.contains(name) && all.at(name).optimizer;
+  with_type(learner.runtime.variables.type(name).dtype, [&]<class T>() {
+    const auto is_bad = [&](T x) {
+      return is_trained || box.empty() ? !std::isfinite(x) : std::isnan(x);
+    };
+    if (std::ranges::none_of(std::span(reinterpret_cast<const T*>(data), volume(box)), is_bad))
+      return;
+    give_up("'{}'{} is not finite after {} steps. Try a lower learning rate.", name,
+            all.contains(name) ? fmt::format(" of layer '{}'", all.at(name).layers[0]) : "",
+            learner.step);
+  });
+}
+
+}  // namespace
+
+Snapshot snapshot_of(const Learner& learner, const History& history) {
+  Json finished = Json::array();
+  for (const Pass& pass : history.finished) finished.push_back(as_json(pass));
+  const Index batches = std::max<Index>(learner.data.batches(Mode::train), 1);
+  Snapshot snapshot{learner.step,
+                    as_text(learner.model.experiment().root),
+                    {{"epoch", learner.step / batches},
+                     {"batch", learner.step % batches},
+                     {"data", outline_of(learner.data)},
+                     {"passes", finished}}};
+  if (learner.step % batches > 0)
+    snapshot.state["open_pass"] = as_json(history.last_pass.at(Mode::train));
+  const Variables& variables = learner.runtime.variables;
+  for (const std::string& name : variables.names()) {
+    if (name.ends_with(gradient_suffix)) continue;
+    snapshot.arrays.push_back({name, variables.type(name).dtype, variables.shape(name),
+                               [&, name](const SharedArray::Use& use) {
+                                 variables.lend(name, [&](const Box& box, const std::byte* data) {
+                                   require_sound(learner, name, box, data);
+                                   use(box, data);
+                                 });
+                               }});
+  }
+  return snapshot;
+}
+
+void restore(const Checkpoint& checkpoint, Learner& learner, History& history) {
+  const Json& state = checkpoint.state();
+  if (const Json now = outline_of(learner.data); now != state.at("data")) {
+    reject(
+        "the data has changed since, from {} to {}. Bring the files back, or choose another "
+        "folder.",
+        state.at("data").dump(), now.dump());
+  }
+  learner.step = checkpoint.step();
+  for (const Json& pass : state.at("passes")) {
+    history.finished.push_back(pass_from(pass));
+    history.last_pass[history.finished.back().mode] = history.finished.back();
+  }
+  if (state.contains("open_pass")) history.last_pass[Mode::train] = pass_from(state["open_pass"]);
+  // What it lacks, such as the loss scale of another precision, starts afresh.
+  for (const std::string& name : learner.runtime.variables.names()) {
+    if (checkpoint.has(name)) learner.load(name, checkpoint.open(name));
+  }
+}
+
+void load_experiment(const Checkpoint& checkpoint, Experiment& experiment) {
+  experiment.merge_text(map_file(checkpoint.experiment_path()).text(),
+                        checkpoint.experiment_path());
+}
+
+FieldShapes fields_of(const Checkpoint& checkpoint) {
+  return checkpoint.state().at("data").at("shapes");
+}
+
+}  // namespace tilewise

@@ -1,0 +1,43 @@
+#pragma once
+
+#include "io/readers/input.hpp"
+#include "train/snapshot.hpp"
+
+namespace tilewise {
+
+/// A checkpoint's model, cut down to one output. It keeps references to the arguments.
+struct TrainedModel {
+  /// An empty `layer` stands for what the objective compares with the labels.
+  TrainedModel(const Checkpoint& stored, const Experiment& definition, const Placement& where,
+               const std::string& layer, bool picks_classes, Notices& notices);
+
+  /// The output's shape for samples of another. It rejects one that the layers or weights refuse.
+  Shape output_for(const Shape& sample) const;
+  FieldShapes fields_for(const Shape& sample) const;
+
+  const Checkpoint& checkpoint;
+  const Experiment& experiment;
+  const proto::Reader& reader;
+  Placement placement;
+  FieldShapes fields;
+  Target target;
+  /// As it was trained.
+  Model model;
+  /// Its output has the sample's axes of space.
+  bool is_dense = false;
+};
+
+/// One input, at a size that the model takes.
+struct Subject {
+  Subject(const TrainedModel& trained, const std::string& path, const std::string& key,
+          Notices& notices);
+
+  Input input;
+  std::shared_ptr<const Dataset> dataset;
+  /// The part of the model's output, for all samples, that answers to the input.
+  Box wanted;
+  /// The axes of that which the file gets, in its order.
+  Axes written_axes(bool picks_classes, bool is_dense, bool has_channels_last) const;
+};
+
+}  // namespace tilewise
