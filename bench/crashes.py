@@ -62,7 +62,7 @@ def start(folder: Path) -> "subprocess.Popen[str]":
 
 def kill(job: "subprocess.Popen[str]", victim: int) -> None:
     """Victim 0 or 1 is that rank alone, and 2 is the whole job."""
-    ranks = []
+    ranks: list[int] = []
     with suppress(OSError):
         for task in Path(f"/proc/{job.pid}/task").iterdir():
             ranks += map(int, (task / "children").read_text().split())

@@ -161,7 +161,6 @@ DATA_FAULTS = [
         "transform 'pad': it works on the bytes",
     ),
     (reader(role="trian"), None, "'trian' is not a mode"),
-    (reader(), lambda: np.save("x.npy", [1, np.nan]), "sample 1 of 'x.npy' has a NaN"),
     (reader(name="smiles"), None, "the reader 'smiles' is not supported yet"),
     (NPZ, lambda: cut("x.npz", 300), "'x.npz' is truncated"),
     (NPZ, lambda: flip_a_bit("x.npz", 250), "'data' in 'x.npz' is damaged"),

@@ -22,6 +22,7 @@ from driver import (
     layer,
     objective,
     objectives,
+    operator,
     run_files,
     tilewise,
 )
@@ -230,10 +231,6 @@ def test_a_signal_saves_and_stops(name, ranks):
     run_files(NET, epochs, ranks=ranks)
     run_files(NET, epochs, "--checkpoint_dir=whole", ranks=ranks)
     assert_same_state(stored("saved"), stored("whole"))
-
-
-def operator(name):
-    return f"operator_layer {{ ops {{ parameters {{ [type.googleapis.com/lbann_data.{name}Operator] {{}} }} }} }}"
 
 
 def write_fragile_model(samples, middle):

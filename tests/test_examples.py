@@ -6,11 +6,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from driver import ROOT, launch, objectives, run_files, write_idx
+from driver import ROOT, launch, objectives, run_files, tilewise, write_idx
 
 LENET = f"--prototext={ROOT}/examples/lenet/lenet.prototext"
 UNET = f"--prototext={ROOT}/examples/unet3d/unet3d.prototext"
 FASHION = Path("/usr/share/datasets/fashion-mnist")
+MRI = Path("/usr/share/mricron/templates/ch2.nii.gz")
 whole_run = pytest.mark.skipif("TILEWISE_SANITIZED" in os.environ, reason="too slow when sanitized")
 
 
@@ -48,3 +49,18 @@ def test_the_demo_learns():
     report = run_files(UNET, "--split=depth=2", ranks=2)
     assert objectives(report)[-1] < 0.25 * objectives(report)[0]
     assert report["metrics"]["test"]["overlap"] > 75
+
+
+@whole_run
+@pytest.mark.skipif(not MRI.exists(), reason="needs Debian's mricron-data")
+def test_the_tutorial_predicts_a_mask_of_the_scans_size():
+    brain = ROOT / "examples/brain"
+    flags = ["--split=depth=2", "--checkpoint_dir=saved", "--num_epochs=4"]
+    losses = objectives(run_files(f"--prototext={brain}/brain.prototext", *flags, ranks=2))
+    assert losses[-1] < 0.8 * losses[0]
+    files = ["--checkpoint=saved", f"--input={MRI}", "--output=brain.nii.gz"]
+    assert tilewise("predict", *files, "--classes", ranks=3).returncode == 0
+    assert launch([sys.executable, brain / "compare.py", "brain.nii.gz"]).stdout.startswith(
+        "Dice 0."
+    )
+    assert Path("overlay.png").exists()

@@ -98,7 +98,7 @@ def test_settings_without_effect_get_one_notice():
     Path("net.prototext").write_text(
         text.replace("l2_norm2", "parallel_strategy { replications: 2 } l2_norm2")
     )
-    done = tilewise("--prototext=net.prototext", "--num_io_threads=2", ranks=2)
+    done = tilewise("--prototext=net.prototext", "--max_io_thread_rngs=2", ranks=2)
     assert done.returncode == 0
-    for subject in ["super_steps", "--num_io_threads", "replications"]:
+    for subject in ["super_steps", "--max_io_thread_rngs", "replications"]:
         assert done.stderr.count(subject) == 1

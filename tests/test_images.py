@@ -71,6 +71,7 @@ def resized(planes, height, width):
     return planes
 
 
+SQUARE = "random_resized_crop { height: 6 width: 6 ar_min: 1 ar_max: 1 %s }"
 FORMULAS = {
     "resize { height: 7 width: 20 }": resized(BGR, 7, 20),
     "center_crop { height: 5 width: 8 }": BGR[:, 4:9, 4:12],
@@ -89,9 +90,7 @@ FORMULAS = {
     "color_jitter { min_saturation_factor: 2 max_saturation_factor: 2 }": 2 * BGR - GREY,
     "random_affine { rotate_min: 180 rotate_max: 180 }": BGR[:, ::-1, ::-1],
     "random_affine { scale_min: 2 scale_max: 2 }": resized(BGR, 24, 32)[:, 6:18, 8:24],
-    "random_resized_crop { height: 6 width: 6 scale_min: 2 scale_max: 2 ar_min: 1 ar_max: 1 }": resized(
-        BGR[:, :, 2:14], 6, 6
-    ),
+    SQUARE % "scale_min: 2 scale_max: 2": resized(BGR[:, :, 2:14], 6, 6),
 }
 
 
@@ -117,8 +116,9 @@ def is_shifted(image):
 
 RANDOM_STEPS = {
     "random_crop { height: 5 width: 6 }": is_a_crop,
-    "random_resized_crop_with_fixed_aspect_ratio { height: 12 width: 12 crop_height: 5 crop_width: 6 }": is_a_crop,
-    "random_resized_crop { height: 6 width: 6 scale_min: 0.19 scale_max: 0.2 ar_min: 1 ar_max: 1 }": is_a_crop,
+    "random_resized_crop_with_fixed_aspect_ratio "
+    "{ height: 12 width: 12 crop_height: 5 crop_width: 6 }": is_a_crop,
+    SQUARE % "scale_min: 0.19 scale_max: 0.2": is_a_crop,
     "horizontal_flip { p: 0.5 }": lambda image: (
         (image == BGR).all() or (image == BGR[..., ::-1]).all()
     ),

@@ -14,6 +14,7 @@ from driver import (
     train,
     write_idx,
 )
+from samples import fault
 
 
 def fingerprint(field, size):
@@ -51,6 +52,12 @@ def test_npy_of_any_type_and_order(dtype, order):
     array = DATA.astype(dtype, order=order)
     np.save("x.npy", array)
     assert read(reader(), "samples", 24) == fingerprints(array)
+
+
+def test_a_nan_is_refused_or_replaced():
+    np.save("x.npy", [1, np.nan])
+    assert "sample 1 of 'x.npy' has a NaN" in fault(reader())
+    assert read(reader(settings=f"{PLAIN} replace_nan {{ value: 7 }}"), "samples", 1) == [1, 7]
 
 
 def test_each_rank_reads_its_box():

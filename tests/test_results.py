@@ -48,7 +48,7 @@ def test_a_resumed_run_replaces_the_events_that_were_lost():
     shutil.rmtree("saved/step-00000009")
     train(organs(), *flags)
     assert [event.step for event in board().Scalars("step/objective")] == list(range(1, 10))
-    assert [event.step for event in board().Scalars("validation/loss")] == [3, 6, 9]
+    assert [event.step for event in board().Scalars("train/loss")] == [3, 6, 9]
 
 
 @pytest.mark.parametrize(

@@ -71,6 +71,8 @@ def test_settings_settle_what_is_missing_or_ambiguous():
         (CLEAN.replace("1.5", '"1,5"'), "has both decimal marks"),
         ("id;a;class\nx;1,234;0\n", "may mark decimals or thousands"),
         ("Title\n,0,1,2\nx,1,2,0\n", "could be the header, or a title"),
+        (CLEAN + "Total,1235.875,305,2", 't.csv:5: the row "Total" looks like a sum'),
+        ("id,a,b,class\nx,1,0,\ny,2,1,\n", "the header has 4 columns"),
         ("id,a,b\n", "has no row of numbers"),
         (CLEAN.encode("utf-16"), "is not UTF-8 text"),
     ],

@@ -16,6 +16,7 @@ from driver import (
     metric,
     objective,
     objectives,
+    operator,
     reader,
     stored_weights,
     tilewise,
@@ -89,11 +90,13 @@ def test_steps_follow_the_formulas_and_the_last_batch_is_short(optimizer, ranks)
 
 
 def test_adam_skips_entries_whose_gradient_is_not_finite():
-    model = distance_model()
-    np.save("x.npy", np.array([[np.inf, 0, 0]]))
-    report = train(experiment(model, optimizer=adam(0)[0]), "--write-experiment=out.prototext")
-    assert objectives(report) == [None]
-    assert list(written_values("out.prototext", "w") == W) == [True, False, False]
+    np.save("x.npy", X[:1])
+    start = np.array([0.0, 1, 4])
+    model = stored_weights("w", start) + layer("y", "", "weights: 'w' weights_layer { dims: 3 }")
+    model += layer("root", "y", operator("Sqrt")) + layer("loss", "root", "reduction {}")
+    text = experiment(model + objective("loss"), optimizer=adam(0)[0])
+    assert objectives(train(text, "--write-experiment=out.prototext")) == [3]
+    assert list(written_values("out.prototext", "w") == start) == [True, False, False]
 
 
 def test_frozen_weights_stay():

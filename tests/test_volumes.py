@@ -165,8 +165,9 @@ def test_lbann_hdf5(name):
         ]:
             save_hdf5(f"{i}.hdf5", array, key)
     settings = (
-        "data_filedir: '.' data_file_pattern: '*.hdf5' hdf5_key_data: 'full' hdf5_key_labels: 'mask' "
-        "hdf5_hyperslab_labels: true hdf5_key_responses: 'par' num_responses: 2"
+        "data_filedir: '.' data_file_pattern: '*.hdf5' hdf5_key_data: 'full' "
+        "hdf5_key_labels: 'mask' hdf5_hyperslab_labels: true "
+        "hdf5_key_responses: 'par' num_responses: 2"
     )
     fields = "samples label_reconstruction responses"
     scans, masks, responses = seen(files_reader(name, settings), fields, "--split=depth=2", ranks=2)

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 #include <set>
 
 namespace tilewise {
@@ -61,7 +62,8 @@ void make_openable(Dataset& dataset) {
 
 Sample open_sample(const Dataset& dataset, Draw draw) {
   Sample sample = dataset.open(draw);
-  for (const auto& [name, field] : dataset.fields) {
+  // In this order, samples come before their labels.
+  for (const auto& [name, field] : std::views::reverse(dataset.fields)) {
     if (const Volume& found = sample.at(name); found.shape != field.shape) {
       reject(
           "sample {} of {} has the shape {}, but the first, of {}, has {}. Make them equal, for "

@@ -68,6 +68,11 @@ def data_layer(name="x", field="samples", settings=""):
     return layer(name, "", f'{settings} input {{ data_field: "{field}" }}')
 
 
+def operator(name):
+    parameters = f"[type.googleapis.com/lbann_data.{name}Operator] {{}}"
+    return f"operator_layer {{ ops {{ parameters {{ {parameters} }} }} }}"
+
+
 def metric(name):
     return f'metric {{ layer_metric {{ layer: "{name}" }} }}\n'
 

@@ -89,7 +89,9 @@ class Scanner {
 
 /// NaN for a missing value. The other mark may group digits in threes.
 std::optional<double> parse_cell(std::string cell, char decimal_mark) {
-  if (cell.empty() || cell == "NA" || cell == "N/A" || cell == "#N/A" || cell == "null") return NAN;
+  if (cell.empty() || cell == "NA" || cell == "N/A" || cell == "n/a" || cell == "#N/A" ||
+      cell == "null")
+    return NAN;
   const char group_mark = decimal_mark == ',' ? '.' : ',';
   if (cell.find(group_mark) != std::string::npos) {
     static const std::regex by_commas(R"([-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?)");
@@ -133,7 +135,7 @@ Index find_data(Scanner& scanner, const CsvSettings& settings, const std::string
         row.cells_from(settings.skipped_columns),
         [](const std::string& cell) { return !cell.empty() && is_number(cell); });
   };
-  const auto first = std::ranges::find_if_not(rows, is_text);
+  auto first = std::ranges::find_if_not(rows, is_text);
   if (first == rows.end())
     reject("'{}' has no row of numbers{}. Check separator, skip_rows and skip_cols.", path,
            count_of(rows) == probed_rows ? " among its first 200" : "");
@@ -143,6 +145,10 @@ Index find_data(Scanner& scanner, const CsvSettings& settings, const std::string
                           return std::pair(entry.second, entry.first);
                         })->first;
 
+  // Short rows above a row of text belong to the title, even with a number in them.
+  for (auto row = first; row != rows.end() && (is_text(*row) || row->width() < columns); ++row) {
+    if (is_text(*row) && row->width() == columns && row + 1 != rows.end()) first = row + 1;
+  }
   Index titles = first - rows.begin();
   if (settings.has_header && titles > 0 && 2 * std::prev(first)->width() > columns) {
     --titles;
@@ -153,8 +159,14 @@ Index find_data(Scanner& scanner, const CsvSettings& settings, const std::string
         "skip_rows, or name every column.",
         path, std::prev(first)->line);
   }
+  if (settings.has_header && rows[titles].width() > columns) {
+    reject(
+        "{}:{}: the header has {} columns, but most rows have values in {}. Fill in the last "
+        "column, or remove it.",
+        path, rows[titles].line, rows[titles].width(), columns);
+  }
   if (titles > 0)
-    notices.add("'{}' has text and no numbers down to line {}, which is skipped", path,
+    notices.add("'{}' has a title or header down to line {}, which is skipped", path,
                 rows[titles - 1].line);
   for (Index skipped = 0; skipped < titles + (settings.has_header ? 1 : 0); ++skipped)
     scanner.next();
@@ -196,6 +208,11 @@ std::vector<double> numbers_of(const Row& row, Index columns, const CsvSettings&
         "skip_rows.",
         path, row.line, row.width(), columns);
   }
+  static const std::regex total("(grand |sub)?(totals?|sum):?", std::regex::icase);
+  if (settings.skipped_columns > 0 && row.cells[0].size() < 16 &&
+      std::regex_match(row.cells[0], total))
+    reject("{}:{}: the row \"{}\" looks like a sum and not a sample. Remove or rename it.", path,
+           row.line, row.cells[0]);
   std::vector<double> numbers(columns);
   for (Index column = settings.skipped_columns; column < columns; ++column) {
     const std::optional<double> number = parse_cell(row.cells[column], settings.decimal_mark);
