@@ -40,11 +40,13 @@ VolumeWriter::VolumeWriter(Communicator& ranks, std::string path, Shape shape, E
   offset_ = static_cast<Index>(ranks_.combine_all(static_cast<double>(offset_), Reduction::max));
 }
 
-VolumeWriter::~VolumeWriter() { remove_drafts(); }
+VolumeWriter::~VolumeWriter() {
+  // A rank that fails alone ends the others without their tidying up.
+  if (ranks_.rank() == 0 || std::uncaught_exceptions() > 0) remove_drafts();
+}
 
 void VolumeWriter::remove_drafts() const {
   std::error_code ignored;
-  if (ranks_.rank() > 0) return;
   for (const std::string& path : {draft_, packed_}) fs::remove_all(path, ignored);
 }
 
