@@ -1,5 +1,6 @@
 """Saving, resuming, stopping, and the weights that one run hands to another."""
 
+import fcntl
 import json
 import os
 import resource
@@ -179,6 +180,14 @@ def test_a_folder_with_no_usable_checkpoint_is_left_alone():
     assert steps_in("saved") == [3]
     assert "no checkpoint in 'data'" in error_of(tilewise(NET, "--restart_dir=data"))
     assert "is one checkpoint" in error_of(tilewise(NET, f"--checkpoint_dir={manifest.parent}"))
+
+
+def test_two_jobs_cannot_share_a_folder():
+    organs()
+    Path("saved").mkdir()
+    with open("saved/.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        assert "another job is saving into 'saved'" in error_of(tilewise(NET, SAVING))
 
 
 def test_a_checkpoint_that_cannot_be_written_costs_none():

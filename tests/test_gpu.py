@@ -26,6 +26,7 @@ from driver import (
     written_values,
 )
 from gpus import EMULATOR, needs_toolkit, network
+from organs import assert_same_state, organs, stored
 
 
 @pytest.fixture(autouse=True)
@@ -307,3 +308,16 @@ def test_an_architecture_that_the_toolkit_lacks_is_refused():
     Path("net.prototext").write_text(network())
     done = tilewise("plan", "--prototext=net.prototext", "--device=gpu", "--compile-for=sm_11")
     assert re.search("cannot compile for sm_11, only for .*sm_90", error_of(done))
+
+
+@pytest.mark.usefixtures("gpu")
+def test_checkpoints_pass_between_devices_and_predict_on_both():
+    text = organs()
+    train(text, "--checkpoint_dir=whole")
+    train(text, "--checkpoint_dir=saved", "--num_epochs=1")
+    train(text, "--checkpoint_dir=saved", "--device=gpu", "--split=depth=2", ranks=2)
+    assert_same_state(stored("saved"), stored("whole"), 1e-3)
+    for device in ("cpu", "gpu"):
+        files = ["--checkpoint=saved", "--input=data/0.npy", f"--output={device}.npy"]
+        assert tilewise("predict", *files, f"--device={device}", ranks=2).returncode == 0
+    np.testing.assert_allclose(np.load("gpu.npy"), np.load("cpu.npy"), atol=1e-4)

@@ -132,9 +132,11 @@ class TestVolumes:
 
 def test_it_gives_what_validation_saw():
     dump = "dump_outputs { layers: 'x logits' format: 'npy' execution_modes: 'validate' }"
-    train(organs(f"callback {{ {dump} }}", steps=[], epochs=1), "--checkpoint_dir=saved")
+    text = organs(f"callback {{ {dump} }}", steps=[], epochs=1)
+    text = text.replace('name: "down"', 'name: "down" grid_tag { value: 2 }')
+    train(text, "--checkpoint_dir=saved", "--num-subgrids=2", ranks=2)
     prefix = "trainer0/model0/sgd.validation.epoch.0.step.0"
-    found = predict(f"{prefix}_x_output0.npy", "out.npy")
+    found = predict(f"{prefix}_x_output0.npy", "out.npy", ranks=3)
     np.testing.assert_allclose(found, np.load(f"{prefix}_logits_output0.npy"), atol=1e-5)
 
 

@@ -150,6 +150,10 @@ void predict(const Invocation& call, const Placement& placement) {
   Experiment experiment;
   load_experiment(*checkpoint, experiment);
   apply_overrides(call.options, experiment);
+  if (placement.subgrids == 0) {
+    for (proto::Layer& layer : *experiment.root.mutable_model()->mutable_layer())
+      layer.clear_grid_tag();
+  }
   const Index batch_size = experiment.root.trainer().mini_batch_size();
   if (batch_size < 1) reject("--mini_batch_size is {}. Use 1 or more.", batch_size);
   const TrainedModel trained(*checkpoint, experiment, placement, options.layer,

@@ -74,7 +74,7 @@ std::string name_in_file(const std::string& key, const std::string& path);
 void require_sane_shape(const Shape& shape, const std::string& name);
 
 /// Each entry x becomes `rule(x)`.
-template <class Rule> Volume changed(Volume source, Rule rule) {
+template <class Rule> Volume changed(Volume source, const Rule& rule) {
   source.read = [read = std::move(source.read), rule](const Box& box, const Landing& landing) {
     read(box, landing);
     landing.change(shape_of(box), rule);

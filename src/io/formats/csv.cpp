@@ -15,7 +15,8 @@ constexpr int probed_rows = 200;
 
 struct Row {
   Index line = 0;
-  const char* start = nullptr;
+  /// The bytes from its start to the end of the file.
+  Index rest = 0;
   std::vector<std::string> cells;
 
   /// Without the empty cells at its end.
@@ -36,7 +37,7 @@ class Scanner {
   /// Passes over rows that have nothing in them.
   std::optional<Row> next() {
     while (!rest_.empty()) {
-      Row row{line_, rest_.data()};
+      Row row{line_, std::ssize(rest_)};
       do {
         row.cells.push_back(take_cell());
       } while (take(separator_));
@@ -247,7 +248,7 @@ CsvTable::CsvTable(const std::string& path, CsvSettings settings, Notices& notic
   if (settings.decimal_mark == 0)
     settings_.decimal_mark = choose_decimal_mark(scanner, settings.skipped_columns, path, release);
   for (auto after_row = release; const std::optional<Row> row = scanner.next(); after_row()) {
-    starts_.push_back(row->start - file.text().data());
+    starts_.push_back(std::ssize(file.data) - row->rest);
     visit(row->line, numbers_of(*row, columns_, settings_, path));
   }
   if (starts_.empty())

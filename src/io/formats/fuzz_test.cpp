@@ -32,9 +32,10 @@ class Fuzzer {
            const std::function<void(const std::string&)>& read) {
     CAPTURE(name);
     const std::string path = folder / name;
+    std::mt19937 random(sound.size());
     int rejected = 0;
     for (int round = 0; round < 1000; ++round) {
-      write_file(path, damaged(sound));
+      write_file(path, damaged(sound, random));
       try {
         read(path);
       } catch (const InputError&) {
@@ -49,27 +50,25 @@ class Fuzzer {
   const fs::path folder = fs::temp_directory_path() / fmt::format("tilewise-fuzz-{}", getpid());
 
  private:
-  std::string damaged(std::string bytes) {
+  static std::string damaged(std::string bytes, std::mt19937& random) {
     static const Names pieces = {
         "0",  "-1", "9999999999", "99999999999999999999", "1e300", "[", "]", "{}", "\"", ",", ";",
         "\n", "\r", "null",       "\xff\xff\xff\x7f"};
-    for (auto changes = 1 + random_() % 3; changes > 0 && !bytes.empty(); --changes) {
-      const std::size_t at = random_() % bytes.size();
-      const std::string& piece = pieces[random_() % pieces.size()];
-      switch (random_() % 6) {
+    for (auto changes = 1 + random() % 3; changes > 0 && !bytes.empty(); --changes) {
+      const std::size_t at = random() % bytes.size();
+      const std::string& piece = pieces[random() % pieces.size()];
+      switch (random() % 6) {
         case 0: bytes.resize(at); break;
-        case 1: bytes.erase(at, random_() % 4); break;
+        case 1: bytes.erase(at, random() % 4); break;
         case 2: bytes.replace(at, piece.size(), piece); break;
         case 3:
           bytes.replace(std::min(bytes.find_first_of("0123456789", at), bytes.size()), 1, piece);
           break;
-        default: bytes[at] = static_cast<char>(random_());
+        default: bytes[at] = static_cast<char>(random());
       }
     }
     return bytes;
   }
-
-  std::mt19937 random_{1};
 };
 
 void read_corners(const Volume& source) {

@@ -51,7 +51,7 @@ class GzipStream {
 
 }  // namespace
 
-void require_sound(gzFile_s* stream, const std::string& path) {
+void require_sound(gzFile stream, const std::string& path) {
   int status = Z_OK;
   gzerror(stream, &status);
   if (status != Z_OK)

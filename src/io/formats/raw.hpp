@@ -1,9 +1,9 @@
 #pragma once
 
+#include <zlib.h>
+
 #include "base/open_file.hpp"
 #include "io/formats/encoding.hpp"
-
-struct gzFile_s;
 
 namespace tilewise {
 
@@ -17,7 +17,7 @@ struct ByteSource {
 };
 
 /// Rejects a stream in which zlib has met a fault.
-void require_sound(gzFile_s* stream, const std::string& path);
+void require_sound(gzFile stream, const std::string& path);
 
 ByteSource plain_bytes(const std::shared_ptr<const OpenFile>& file);
 /// A gzip stream is decoded in constant memory, and from its start for each step back.

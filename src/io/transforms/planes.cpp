@@ -7,8 +7,8 @@ namespace tilewise {
 namespace {
 
 float as_byte(double value) {
-  return static_cast<float>(static_cast<int>(std::clamp(value, 0.0, 255.0) + 0.5));
-}  // NOLINT(bugprone-incorrect-roundings)
+  return static_cast<float>(std::round(std::clamp(value, 0.0, 255.0)));
+}
 
 struct Tap {
   Index low;
