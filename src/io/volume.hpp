@@ -50,7 +50,8 @@ struct Landing {
   }
 };
 
-/// An array with one or more axes, of which any box can be read. One thread uses it at a time.
+/// An array with one or more axes, of which any box can be read. Threads may share a file's, but
+/// not a transform's.
 struct Volume {
   /// For messages: the file, and the array in it.
   std::string name;

@@ -22,6 +22,7 @@ class GzipStream {
   }
 
   void read(Index offset, std::span<std::byte> target) {
+    const std::scoped_lock turn(turns_);
     gzseek(file_.get(), offset, SEEK_SET);
     if (read_some(target) < std::ssize(target))
       reject("'{}' is truncated. Copy or write it again.", path_);
@@ -31,6 +32,7 @@ class GzipStream {
     static std::mutex guard;
     static std::set<std::string> sound;
     if (const std::scoped_lock lock(guard); sound.contains(path_)) return;
+    const std::scoped_lock turn(turns_);
     std::vector<std::byte> rest(slab_bytes);
     while (read_some(rest) > 0) {
     }
@@ -45,6 +47,7 @@ class GzipStream {
     return got;
   }
 
+  std::mutex turns_;
   std::string path_;
   std::unique_ptr<gzFile_s, int (*)(gzFile)> file_;
 };
