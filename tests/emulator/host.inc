@@ -14,22 +14,35 @@
   template <class... Rest> double name(double x, Rest... rest) { \
     return __builtin_##name(x, rest...);                         \
   }
-TW_MATH(fabs)
-TW_MATH(sqrt)
-TW_MATH(fma)
-TW_MATH(fmod)
-TW_MATH(pow)
-TW_MATH(round)
-TW_MATH(ceil)
-TW_MATH(floor)
-TW_MATH(copysign) TW_MATH(exp) TW_MATH(expm1) TW_MATH(log) TW_MATH(log1p) TW_MATH(cos) TW_MATH(sin)
-    TW_MATH(tan) TW_MATH(acos) TW_MATH(asin) TW_MATH(atan) TW_MATH(cosh) TW_MATH(sinh) TW_MATH(tanh)
-        TW_MATH(acosh) TW_MATH(asinh) TW_MATH(atanh) TW_MATH(erf) TW_MATH(erfc)
+TW_MATH(fabs);
+TW_MATH(sqrt);
+TW_MATH(fma);
+TW_MATH(fmod);
+TW_MATH(pow);
+TW_MATH(round);
+TW_MATH(ceil);
+TW_MATH(floor);
+TW_MATH(copysign);
+TW_MATH(exp);
+TW_MATH(expm1);
+TW_MATH(log);
+TW_MATH(log1p);
+TW_MATH(cos);
+TW_MATH(sin);
+TW_MATH(tan);
+TW_MATH(acos);
+TW_MATH(asin);
+TW_MATH(atan);
+TW_MATH(cosh);
+TW_MATH(sinh);
+TW_MATH(tanh);
+TW_MATH(acosh);
+TW_MATH(asinh);
+TW_MATH(atanh);
+TW_MATH(erf);
+TW_MATH(erfc);
 
-            template <class T>
-            T abs(T x) {
-  return fabs(x);
-}
+template <class T> T abs(T x) { return fabs(x); }
 template <class T> bool isfinite(T x) { return __builtin_isfinite(x); }
 
 inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
