@@ -32,16 +32,17 @@ if(TILEWISE_SANITIZE)
 endif()
 
 file(GLOB schema_files CONFIGURE_DEPENDS proto/*.proto)
-add_library(tilewise_schema STATIC ${schema_files})
+add_library(tilewise_schema OBJECT ${schema_files})
 set(generated ${PROJECT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${generated})
 protobuf_generate(TARGET tilewise_schema IMPORT_DIRS ${PROJECT_SOURCE_DIR}
                   PROTOC_OUT_DIR ${generated})
-target_include_directories(tilewise_schema SYSTEM PUBLIC ${generated})
+target_include_directories(tilewise_schema SYSTEM PUBLIC $<BUILD_INTERFACE:${generated}>)
 target_link_libraries(tilewise_schema PUBLIC protobuf::libprotobuf)
 # Generated code runs once, at start-up: build it quickly.
 target_compile_options(tilewise_schema PRIVATE -O1)
-set_target_properties(tilewise_schema PROPERTIES COMPILE_WARNING_AS_ERROR OFF)
+set_target_properties(tilewise_schema PROPERTIES COMPILE_WARNING_AS_ERROR OFF
+                      POSITION_INDEPENDENT_CODE ON)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
 set(unit_tests ${sources})
@@ -56,7 +57,11 @@ embed(backend/gpu/prelude.inc tilewise::gpu prelude)
 embed(io/readers/python_worker.py tilewise python_worker)
 include(cmake/cuda.cmake)
 
-add_library(tilewise_core STATIC ${sources})
+# Users' extensions link to the same library as the program.
+add_library(tilewise_core SHARED ${sources})
+set_target_properties(tilewise_core PROPERTIES OUTPUT_NAME tilewise VISIBILITY_INLINES_HIDDEN ON)
+target_compile_options(tilewise_core PRIVATE -fno-semantic-interposition)
+target_link_options(tilewise_core PRIVATE LINKER:-Bsymbolic-functions)
 if(TARGET tilewise_cuda)
   add_dependencies(tilewise_core tilewise_cuda)
 endif()
@@ -96,3 +101,5 @@ if(TILEWISE_BUILD_TESTS)
     add_dependencies(tilewise_tests tilewise_emulator)
   endif()
 endif()
+
+include(cmake/install.cmake)

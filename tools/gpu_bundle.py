@@ -9,7 +9,13 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 LIMIT = 48 << 20
-PROGRAMS = ["bin/tilewise", "bin/tilewise_tests", "bin/tilewise_bench", "lib/libtilewise_cuda.so"]
+PROGRAMS = [
+    "bin/tilewise",
+    "bin/tilewise_tests",
+    "bin/tilewise_bench",
+    "lib/libtilewise.so",
+    "lib/libtilewise_cuda.so",
+]
 # They are in the environment.
 LAUNCHERS = ["bin/mpirun", "bin/prterun", "bin/prte"]
 MPI_FOLDERS = ["share/openmpi", "share/prte", "share/pmix"]

@@ -48,6 +48,12 @@ Formats dense_row_major(const FormatQuery& query) {
           {count_of(query.operands)}};
 }
 
+Formats all_dense_row_major(const FormatQuery& query) {
+  Formats formats = all_in(row_major_order(count_of(query.types.result())), query.types);
+  formats.dense = axis_range(0, count_of(query.operands) + 1);
+  return formats;
+}
+
 Formats channels_last(const FormatQuery& query) {
   return all_in(channels_last_order(count_of(query.types.result())), query.types);
 }

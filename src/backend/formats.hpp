@@ -10,6 +10,8 @@ namespace tilewise {
 Formats follow_operands(const FormatQuery& query);
 /// For the result. The operands stay as they are.
 Formats dense_row_major(const FormatQuery& query);
+/// For all tensors.
+Formats all_dense_row_major(const FormatQuery& query);
 Formats channels_last(const FormatQuery& query);
 
 }  // namespace tilewise

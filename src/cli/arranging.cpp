@@ -19,6 +19,14 @@ constexpr Index trace_bytes = Index{128} << 20;
 
 }  // namespace
 
+int ranks_per_trainer(const Options& options, int job_ranks) {
+  const int each = or_default(options.procs_per_trainer.value_or(0), job_ranks);
+  if (each < 1 || job_ranks % each != 0)
+    reject("--procs_per_trainer is {}, but the job has {} rank(s). Use a number that divides them.",
+           each, job_ranks);
+  return each;
+}
+
 Placement placement_of(const Options& options, int job_ranks) {
   const char* tasks = std::getenv("SLURM_STEP_NUM_TASKS");
   if (job_ranks == 1 && tasks != nullptr && parse_integer(tasks) > 1 &&
@@ -35,18 +43,20 @@ Placement placement_of(const Options& options, int job_ranks) {
   if (options.precision == "bf16") placement.storage = DType::bf16;
   if (options.split && options.split != "auto") placement.split = parse_split(*options.split);
   const bool only_plans = options.command == "plan";
-  if (only_plans) placement.ranks = options.ranks.value_or(placement.default_mesh().ranks());
+  if (only_plans)
+    placement.ranks = options.ranks.value_or(
+        placement.split ? placement.split->ranks() : options.procs_per_trainer.value_or(job_ranks));
+  if (only_plans || options.command == "train")
+    placement.ranks = ranks_per_trainer(options, placement.ranks);
   const int ranks = placement.ranks;
   if (options.split == "auto") placement.split = Mesh{.sample = ranks};
   if (const int needed = placement.default_mesh().ranks(); needed != ranks) {
-    reject("--split={} needs {} ranks, but the job has {}. {}, or make the sizes multiply to {}.",
-           options.split.value_or(""), needed, ranks,
+    reject("--split={} needs {} ranks, but {} has {}. {}, or make the sizes multiply to {}.",
+           options.split.value_or(""), needed, options.procs_per_trainer ? "a trainer" : "the job",
+           ranks,
            only_plans ? fmt::format("Pass --ranks={}", needed)
                       : fmt::format("Start it with 'mpirun -n {}'", needed),
            ranks);
-  }
-  if (options.procs_per_trainer.value_or(ranks) != ranks) {
-    refuse(fmt::format("--procs_per_trainer other than the job's {} rank(s)", ranks));
   }
   if (ranks % std::max(options.subgrids, 1) != 0) {
     reject(
@@ -64,12 +74,16 @@ Brief brief_of(const Options& options, const Model& model, const Data& data, int
     const auto note = [&](std::string_view what) {
       notices.add("{} holds whole tensors on each rank, which --memory-limit does not cover", what);
     };
+    if (model.algorithm().kfac) note("K-FAC");
+    if (model.algorithm().ltfb) note("a tournament");
     if (options.write_experiment) note("--write-experiment");
     for_each_callback(experiment, [&](const proto::Callback& spec) {
       if (options.command != "predict" &&
           (spec.has_check_gradients() || spec.has_dump_gradients() || spec.has_dump_outputs() ||
            spec.has_dump_weights() || spec.has_dump_error_signals() ||
-           spec.has_confusion_matrix() || spec.has_save_model()))
+           spec.has_confusion_matrix() || spec.has_save_model() || spec.has_save_topk_models() ||
+           spec.has_check_nan() || spec.has_check_small() || spec.has_ltfb() ||
+           spec.has_replace_weights()))
         note(choice_of(spec).name);
     });
   }

@@ -6,7 +6,11 @@
 
 namespace tilewise {
 
-/// Where the flags put a model, in a job of `job_ranks`. `--split=auto` starts from the samples.
+/// How many ranks each trainer has, in a job of `job_ranks`.
+int ranks_per_trainer(const Options& options, int job_ranks);
+
+/// Where the flags put a model, for a trainer in a job of `job_ranks`. `--split=auto` starts from
+/// the samples.
 Placement placement_of(const Options& options, int job_ranks);
 
 /// What the flags leave to the planner, and what a rank of `threads` threads takes besides its

@@ -45,7 +45,7 @@ void write_trace(const Invocation& call, const Trace& trace, const std::string& 
 }
 
 void train(const Invocation& call, Job& job) {
-  const auto& [options, communicator, console, notices, neighbours, place] = call;
+  const auto& [options, communicator, console, notices, neighbours, place, population] = call;
   const int threads =
       set_up_threads(neighbours, place, options.threads, job.model.uses(Device::gpu));
   call.require_outputs({options.report, options.write_experiment, options.trace});
@@ -63,45 +63,50 @@ void train(const Invocation& call, Job& job) {
 
   Runtime runtime(devices.backends(), communicator, devices.gpu());
   runtime.poison = options.poison;
-  Trainer trainer(job, arrangement, runtime, call.io_threads(job.model, threads), console, notices);
+  Trainer trainer(job, arrangement, runtime, call.io_threads(job.model, threads), console, notices,
+                  population);
   malloc_trim(0);  // What compiling has freed should not count beside the arena.
   // No rank gets past this unless all have set up.
   const Index planned_bytes = call.greatest(runtime.bytes() + trainer.prefetch_bytes());
-  call.print_notices();
-  console.line(fmt::format(
-      "Tilewise {}  Trainers: 1  Ranks: {} ({})  Threads per rank: {}  Memory per rank: {}{}",
-      TILEWISE_VERSION, communicator.size(), summarize(arrangement, job.model), threads,
-      format_bytes(planned_bytes), devices.summary()));
-  if (options.verbose) console.line(describe(job.model));
+  call.print_notices(options.has_file_per_trainer);
+  const int job_ranks = population.size() * communicator.size();
+  const bool leads = population.index() == 0;
+  if (leads) {
+    console.line(fmt::format(
+        "Tilewise {}  Trainers: {}  Ranks: {} ({})  Threads per rank: {}  Memory per rank: {}{}",
+        TILEWISE_VERSION, population.size(), job_ranks, summarize(arrangement, job.model), threads,
+        format_bytes(planned_bytes), devices.summary()));
+    if (options.verbose) console.line(describe(job.model));
+  }
   trainer.resume();
-  call.print_notices();
+  call.print_notices(true);
   std::optional<Trace> trace;
-  if (options.trace) runtime.trace = &trace.emplace(communicator);
+  if (options.trace && leads) runtime.trace = &trace.emplace(communicator);
   Profile profile;
-  if (options.profile) runtime.profile = &profile;
-  const auto write_report = [&] {
-    if (options.report && call.is_first())
-      write_file(*options.report, format_report(trainer.history(), job.model.metrics(),
-                                                communicator.size(), planned_bytes));
-  };
+  if (options.profile && leads) runtime.profile = &profile;
+  std::optional<Stopped> stop;
   try {
     if (!options.exit_after_setup) trainer.run();
-  } catch (const Stopped& stop) {
-    try {
-      write_report();
-    } catch (const InputError& error) {
-      give_up("{} There is no report: {}", stop.what(), error.what());
-    }
-    throw;
+  } catch (const Stopped& cause) {
+    stop.emplace(cause);
   }
   if (runtime.gpu != nullptr) runtime.gpu->driver.finish();
-  call.print_notices();
-  if (options.profile) console.line(profile.table(communicator));
-
-  if (options.write_experiment)
-    write_trained_experiment(call, job.model, runtime, *options.write_experiment);
-  if (options.trace && trace) write_trace(call, *trace, *options.trace);
-  write_report();
+  call.print_notices(true);
+  if (leads && !stop) {
+    if (options.profile) console.line(profile.table(communicator));
+    if (options.write_experiment)
+      write_trained_experiment(call, job.model, runtime, *options.write_experiment);
+    if (options.trace && trace) write_trace(call, *trace, *options.trace);
+  }
+  try {
+    if (options.report && call.is_first())
+      write_file(*options.report,
+                 format_report(trainer.history(), job.model.metrics(), job_ranks, planned_bytes));
+  } catch (const InputError& error) {
+    if (stop) give_up("{} There is no report: {}", stop->what(), error.what());
+    throw;
+  }
+  population.end(stop);
 }
 
 /// For each architecture that the flags name, and each rank that the forecast looked at.
@@ -123,7 +128,7 @@ void compile_kernels(const Invocation& call, const Job& job, const Survey& surve
 }
 
 void plan(const Invocation& call, Job& job) {
-  const auto& [options, communicator, console, notices, neighbours, place] = call;
+  const auto& [options, communicator, console, notices, neighbours, place, population] = call;
   const int threads =
       threads_if_run_here(neighbours[place], job.model.placement().ranks, options.threads);
   call.require_outputs({options.report, options.dot});
@@ -158,20 +163,27 @@ void run_command(const std::vector<std::string>& arguments, Communicator& commun
                  const std::vector<std::vector<int>>& neighbours, int place) {
   Notices notices;
   const Options options = parse_options(arguments, notices);
-  Console console(
-      communicator.rank() == 0 ? &std::cout : nullptr,
-      options.progress.value_or(output_is_terminal() ? ProgressStyle::bar : ProgressStyle::lines));
+  const bool trains = options.command == "train";
+  Population population(
+      communicator, trains ? ranks_per_trainer(options, communicator.size()) : communicator.size());
+  const ProgressStyle style = options.progress.value_or(
+      output_is_terminal() && population.size() == 1 ? ProgressStyle::bar : ProgressStyle::lines);
+  Console console(population.own().rank() == 0 ? &std::cout : nullptr,
+                  population.index() == 0 ? style : ProgressStyle::none);
   if (options.command.empty()) {
     console.line(options.text);
     return;
   }
   const Placement placement = placement_of(options, communicator.size());
-  const Invocation call{options, communicator, console, notices, neighbours, place};
+  const Invocation call{options, population.own(), console, notices, neighbours, place, population};
   if (options.command == "predict") return predict(call, placement);
   Experiment experiment;
+  experiment.trainer = population.index();
+  experiment.trainers =
+      trains ? population.size() : options.ranks.value_or(placement.ranks) / placement.ranks;
   load_experiment(options, experiment);
   Job job(experiment, placement, options.job, notices);
-  if (options.command == "train") {
+  if (trains) {
     train(call, job);
   } else if (options.command == "plan") {
     plan(call, job);

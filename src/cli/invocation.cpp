@@ -29,9 +29,13 @@ void Invocation::require_outputs(std::initializer_list<std::optional<std::string
   }
 }
 
-void Invocation::print_notices() const {
-  if (!is_first()) return;
-  for (const std::string& line : notices.take_new()) std::cerr << "notice: " + line + "\n";
+void Invocation::print_notices(bool own) const {
+  const int trainer = population.index();
+  for (const std::string& line : notices.take_new()) {
+    if (is_first()) std::cerr << "notice: " + line + "\n";
+    if (trainer > 0 && communicator.rank() == 0 && own)
+      std::cerr << fmt::format("notice: trainer {}: {}\n", trainer, line);
+  }
 }
 
 Index Invocation::greatest(Index own) const {

@@ -4,6 +4,7 @@
 #include "cli/options.hpp"
 #include "io/data.hpp"
 #include "planner/planner.hpp"
+#include "train/population.hpp"
 
 namespace tilewise {
 
@@ -16,10 +17,14 @@ struct Invocation {
   /// The processors of each rank on this host, among which this one is at `place`.
   const std::vector<std::vector<int>>& neighbours;
   int place;
+  /// `communicator` has the ranks of one of these.
+  Population& population;
 
-  bool is_first() const { return communicator.rank() == 0; }
+  /// Of the whole job.
+  bool is_first() const { return communicator.rank() == 0 && population.index() == 0; }
   void require_outputs(std::initializer_list<std::optional<std::string>> paths) const;
-  void print_notices() const;
+  /// The first trainer speaks for all, unless the notices are each one's `own`.
+  void print_notices(bool own = false) const;
   Index greatest(Index own) const;
 
   /// All ranks plan from the same figures, though their hosts may differ.

@@ -36,10 +36,11 @@ constexpr std::array idle_flags = {"serialize_io",
                                    "init_shmem",
                                    "init_nvshmem",
                                    "caliper",
-                                   "data_store_"};
+                                   "data_store_",
+                                   "trainer_",
+                                   "hang"};
 
-constexpr std::array unsupported_flags = {"generate_multi_proto", "sample_list_", "trainer_",
-                                          "hang", "ltfb_allow_global_statistics"};
+constexpr std::array unsupported_flags = {"sample_list_"};
 
 /// Entries that end with an underscore are prefixes.
 template <class Flags> bool lists(const Flags& flags, const std::string& name) {
@@ -160,9 +161,6 @@ void add_running(CLI::App& app, Options& options) {
   app.add_option("--threads,--omp_num_threads", options.threads,
                  "Per rank. Default: its share of its cores")
       ->check(CLI::Range(1, max_threads));
-  app.add_option("--procs_per_trainer", options.procs_per_trainer)
-      ->envname("LBANN_PROCS_PER_TRAINER")
-      ->group(hidden);
   app.add_option("--gradient-check-limit", options.job.gradient_check_limit,
                  "Entries of each weights object that check_gradients probes")
       ->check(CLI::PositiveNumber.description(""));
@@ -171,6 +169,17 @@ void add_running(CLI::App& app, Options& options) {
   app.add_flag("--exit_after_setup", options.exit_after_setup,
                "Check and compile, but do not train");
   app.add_flag("--poison", options.poison, "For debugging: fill unused memory with NaN");
+}
+
+void add_trainers(CLI::App& app, Options& options) {
+  app.option_defaults()->group("Several trainers");
+  app.add_option("--procs_per_trainer", options.procs_per_trainer,
+                 "Ranks for each model. Default: all")
+      ->envname("LBANN_PROCS_PER_TRAINER");
+  app.add_flag("--generate_multi_proto", options.has_file_per_trainer,
+               "Trainer N reads 'trainerN' where a file's name has 'trainer0'");
+  app.add_flag("--ltfb_allow_global_statistics", options.job.global_statistics,
+               "The print callback adds figures over all trainers");
 }
 
 void add_data(CLI::App& app, Options& options) {
@@ -275,7 +284,8 @@ void check_flags_of_command(const Options& options, const CLI::App& app, Notices
   }
   const std::map<std::string, Names> idle = {
       {"predict",
-       {"--compile-for", "--data-cache", "--gradient-check-limit", "--exit_after_setup"}},
+       {"--procs_per_trainer", "--generate_multi_proto", "--compile-for", "--data-cache",
+        "--gradient-check-limit", "--exit_after_setup"}},
       {"train", {"--dot", "--compile-for"}},
       {"plan",
        {"--write-experiment", "--trace", "--profile", "--poison", "--gpu-messages",
@@ -325,6 +335,7 @@ Options parse_options(std::vector<std::string> arguments, Notices& notices) {
   add_splitting(app, options);
   add_devices(app, options);
   add_running(app, options);
+  add_trainers(app, options);
   add_data(app, options);
   add_checkpoints(app, options.job);
   add_predicting(app, options.predict);

@@ -67,6 +67,8 @@ struct Options {
   std::vector<int> architectures;
   std::optional<int> threads;
   std::optional<int> procs_per_trainer;
+  /// Each trainer has files of its own.
+  bool has_file_per_trainer = false;
   std::optional<int> io_threads;
   JobSettings job;
   PredictOptions predict;

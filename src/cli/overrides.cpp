@@ -1,5 +1,7 @@
 #include "cli/overrides.hpp"
 
+#include <regex>
+#include "schema/algorithm.hpp"
 #include "schema/mode.hpp"
 
 namespace tilewise {
@@ -33,7 +35,19 @@ void override_readers(const Overrides& overrides, proto::DataReader& data) {
 }  // namespace
 
 void load_experiment(const Options& options, Experiment& experiment) {
-  for (const std::string& path : options.files) experiment.merge_file(path);
+  bool has_own_file = false;
+  for (const std::string& path : options.files) {
+    static const std::regex numbered(R"((.*trainer)\d*([^/]*))");
+    std::smatch parts;
+    const bool is_own = options.has_file_per_trainer && std::regex_match(path, parts, numbered);
+    experiment.merge_file(
+        is_own ? fmt::format("{}{}{}", parts.str(1), experiment.trainer, parts.str(2)) : path);
+    has_own_file = has_own_file || is_own;
+  }
+  if (options.has_file_per_trainer && !has_own_file)
+    reject(
+        "--generate_multi_proto needs a file with 'trainer0' in its name, and another for each "
+        "further trainer.");
   apply_overrides(options, experiment);
 }
 
@@ -46,6 +60,13 @@ void apply_overrides(const Options& options, Experiment& experiment) {
   if (root.has_data_reader()) override_readers(overrides, *root.mutable_data_reader());
   if (!root.has_model()) return;
   if (overrides.num_epochs) root.mutable_model()->set_num_epochs(*overrides.num_epochs);
+  if (overrides.num_epochs && root.trainer().has_training_algorithm()) {
+    edit_algorithm(*root.mutable_trainer()->mutable_training_algorithm(),
+                   [epochs = std::max<Index>(*overrides.num_epochs, 0)](ProtoMessage& config) {
+                     if (auto* sgd = settings_as<proto::SGD>(&config))
+                       sgd->mutable_stopping_criteria()->set_max_epochs(epochs);
+                   });
+  }
   if (options.device == Device::cpu) root.mutable_model()->set_disable_cuda(true);
   if (overrides.drop_strategies) {
     for (proto::Layer& layer : *root.mutable_model()->mutable_layer())

@@ -103,8 +103,7 @@ class Engine {
 };
 
 Encoding encoding_for(const TrainedModel& trained) {
-  const Type& output =
-      trained.model.facts(trained.model.wiring().find(trained.target.layer)).outputs[0];
+  const Type& output = trained.model.facts(trained.target.layer).outputs[0];
   if (!trained.target.picks_classes) return encoding_of(output.dtype);
   return output.shape[0] <= 256 ? Encoding{'u', 1} : Encoding{'i', 4};
 }

@@ -41,7 +41,8 @@ Homes choose_homes(const Graph& graph) {
       for (int i = 0; i < count_of(node.operands); ++i) {
         wanted[node.operands[i]] = trial.tilings[n].operands[i].split;
         // A batch of one sample is no reason to keep weights on one rank.
-        wanted[node.operands[i]].axes[sample_axis] = Split::uncut;
+        int& cut = wanted[node.operands[i]].axes[sample_axis];
+        if (cut != Split::uncut && graph.shape(node.operands[i])[cut] == 1) cut = Split::uncut;
       }
     }
   }

@@ -5,6 +5,7 @@
 
 #include "ops/contract.hpp"
 #include "ops/conv.hpp"
+#include "ops/convert.hpp"
 #include "ops/fused.hpp"
 #include "ops/generate.hpp"
 #include "ops/parameter.hpp"
@@ -32,7 +33,8 @@ std::vector<std::optional<DType>> wanted_types(const Graph& graph) {
   for (const Node& node : std::views::reverse(graph.nodes)) {
     const std::optional<DType> type =
         rearranges(graph, node) ? wanted[node.results[0]] : factor_type(graph, node);
-    if (!type || !is_narrow(*type)) continue;
+    // What becomes a double, such as an index, must stay exact on the way.
+    if (!type || !is_narrow(*type) || graph.type(node.results[0]).dtype != DType::f32) continue;
     for (const ValueId operand : node.operands) wanted[operand] = type;
   }
   return wanted;
@@ -104,6 +106,10 @@ std::vector<Medium> choose_media(const Graph& graph, const Partition& partition)
     is_input[node.results[0]] = op_as<Input>(node) != nullptr;
     if (op_as<ViewOp>(node) != nullptr && !is_input[node.operands[0]]) {
       media[node.results[0]] = media[node.operands[0]];
+      continue;
+    }
+    if (const auto* copy = op_as<Copy>(node); copy != nullptr && copy->rounding) {
+      media[node.results[0]] = {*copy->rounding, graph.device(node)};
       continue;
     }
     const auto* fused = op_as<Fused>(node);

@@ -233,11 +233,12 @@ Checkpoint::Checkpoint(Communicator& ranks, std::string path) : path_(std::move(
 }
 
 std::optional<Checkpoint> Checkpoint::find(Communicator& ranks, const std::string& path,
-                                           Damaged damaged, Notices& notices) {
+                                           Damaged damaged, Notices& notices, Index last_step) {
   std::vector<std::string> candidates;
   ranks.together([&] {
-    for (const Index step : steps_in(path))
-      candidates.push_back(fs::path(path) / folder_name(step));
+    for (const Index step : steps_in(path)) {
+      if (step <= last_step) candidates.push_back(fs::path(path) / folder_name(step));
+    }
     if (fs::exists(fs::path(path) / manifest_file)) candidates = {path};
   });
   const double count = count_of(candidates);
@@ -275,13 +276,22 @@ std::optional<Checkpoint> Checkpoint::find(Communicator& ranks, const std::strin
 
 std::string Checkpoint::experiment_path() const { return fs::path(path_) / experiment_file; }
 
+std::vector<std::string> Checkpoint::names() const {
+  std::vector<std::string> all;
+  for (const char* kind : {"arrays", "scalars"}) {
+    for (const auto& item : manifest_.at(kind).items()) all.push_back(item.key());
+  }
+  return all;
+}
+
 bool Checkpoint::has(const std::string& name) const {
   return manifest_.at("arrays").contains(name) || manifest_.at("scalars").contains(name);
 }
 
 Volume Checkpoint::open(const std::string& name) const {
   if (const Json& scalars = manifest_.at("scalars"); scalars.contains(name))
-    return volume_of(name_in_file(name, path_), {1}, {scalars[name].get<double>()});
+    return volume_of(name_in_file(name, path_), {1},
+                     {scalars[name].is_null() ? NAN : scalars[name].get<double>()});
   return open_npy_volume(fs::path(path_) / manifest_.at("arrays").at(name).get<std::string>());
 }
 

@@ -41,16 +41,18 @@ class Checkpoint {
   /// What to do with damaged checkpoints that come after the one that is taken.
   enum class Damaged : std::uint8_t { leave, set_aside };
 
-  /// The one at `path`, or else the latest good one in that folder. It rejects a folder whose
-  /// checkpoints are all damaged.
+  /// The one at `path`, or else the latest good one up to `last_step` in that folder. It rejects a
+  /// folder whose checkpoints are all damaged.
   static std::optional<Checkpoint> find(Communicator& ranks, const std::string& path,
-                                        Damaged damaged, Notices& notices);
+                                        Damaged damaged, Notices& notices,
+                                        Index last_step = std::numeric_limits<Index>::max());
 
   const std::string& path() const { return path_; }
   Index step() const { return manifest_.at("step"); }
   const Json& state() const { return manifest_.at("state"); }
   std::string experiment_path() const;
 
+  std::vector<std::string> names() const;
   bool has(const std::string& name) const;
   /// A scalar has the shape 1.
   Volume open(const std::string& name) const;

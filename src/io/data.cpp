@@ -121,12 +121,16 @@ void add_reader(const proto::Reader& reader, Mode role, RandomStream stream, Dat
 }  // namespace
 
 MiniBatch Data::batch(Mode mode, Index pass, Index index) const {
-  const Index first = index * batch_size;
-  return {mode, pass, {first, first + std::min(batch_size, samplers.at(mode).size() - first)}};
+  return batch_from(mode, pass, index * batch_size_of(mode));
+}
+
+MiniBatch Data::batch_from(Mode mode, Index pass, Index place) const {
+  return {
+      mode, pass, {place, place + std::min(batch_size_of(mode), samplers.at(mode).size() - place)}};
 }
 
 Index Data::batches(Mode mode) const {
-  return samplers.contains(mode) ? 1 + (samplers.at(mode).size() - 1) / batch_size : 0;
+  return samplers.contains(mode) ? 1 + (samplers.at(mode).size() - 1) / batch_size_of(mode) : 0;
 }
 
 std::set<std::string> Data::slow_fields() const {
@@ -170,7 +174,6 @@ Data load_data(const Experiment& experiment, RandomStream stream, Index cache_by
     in_context(place_of(*reader),
                [&] { add_reader(*reader, role, stream.named(name_of(role)), data, notices); });
   }
-  if (data.samplers.contains(Mode::tournament)) notices.add("nothing reads the tournament data");
   return data;
 }
 

@@ -32,10 +32,17 @@ struct Data {
   Index batch_size = 1;
   /// The last known number of classes, or 0.
   Index classes = 0;
+  /// Unless it is 0, it replaces `batch_size` in training.
+  Index training_batch_size = 0;
 
   /// The last of a pass may be short.
   MiniBatch batch(Mode mode, Index pass, Index index) const;
+  /// The one that begins at a place of the pass.
+  MiniBatch batch_from(Mode mode, Index pass, Index place) const;
   Index batches(Mode mode) const;
+  Index batch_size_of(Mode mode) const {
+    return mode == Mode::train ? or_default(training_batch_size, batch_size) : batch_size;
+  }
   std::vector<Draw> draws(const MiniBatch& some) const {
     return samplers.at(some.mode).draws(some.pass, some.places);
   }

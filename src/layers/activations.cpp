@@ -71,7 +71,7 @@ LayerKinds activation_layers() {
       {softmax_layer, "softmax over the sample, or over channels"},
       {log_softmax_layer, "logarithm of the softmax over the sample"},
       {channelwise_softmax, "softmax along one axis, or over all the others"},
-      {dropout, "zeroes entries at random in training, and scales up the rest"},
+      {dropout, "zeroes entries at random in training, and scales up the rest", Numbers::linear},
   };
 }
 

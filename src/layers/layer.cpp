@@ -1,4 +1,5 @@
 #include "layers/layer.hpp"
+#include "ops/convert.hpp"
 
 namespace tilewise {
 
@@ -10,6 +11,7 @@ void LayerScope::require_inputs(std::size_t count) {
     });
     if (firsts.size() == count) {
       all_inputs = select(all_inputs, firsts);
+      imaginary_inputs = select(imaginary_inputs, firsts);
       input_names = select(input_names, firsts);
     }
   }
@@ -17,6 +19,38 @@ void LayerScope::require_inputs(std::size_t count) {
   reject("it takes {} parent(s), but has {}{}. Correct 'parents' here or 'children' elsewhere.",
          count, all_inputs.size(),
          all_inputs.empty() ? "" : fmt::format(" ('{}')", fmt::join(input_names, "', '")));
+}
+
+std::vector<Complex> LayerScope::complex_inputs() {
+  std::vector<Complex> all;
+  for (int i = 0; i < count_of(all_inputs); ++i)
+    all.push_back(cast({all_inputs[i], imaginary_inputs[i]}, type));
+  return all;
+}
+
+Complex LayerScope::cast(Complex z, NumberType wanted) {
+  if (z.im && !wanted.is_complex) {
+    notices().add("layer '{}' is real, so it drops the imaginary part of what it reads", name);
+    z.im = {};
+  }
+  // The edges between layers have done the rounding for the layer's own type.
+  const bool rounds = is_narrow(wanted.stored) && wanted.stored != type.stored;
+  z = each_part(z, [&](Value part) {
+    return rounds ? rounded(part, wanted.stored) : convert(part, wanted.arithmetic());
+  });
+  return {z.re, wanted.is_complex ? imaginary_part(z) : Value()};
+}
+
+Value LayerScope::noise(const Shape& sample, Variate variate) {
+  const Value like = constant(*graph, 0, batch_of(sample));
+  graph->hints[like.id()].is_batch = true;
+  return random(like, variate);
+}
+
+std::vector<Complex> LayerKind::as_outputs(const Values& values) {
+  std::vector<Complex> outputs;
+  for (const Value value : values) outputs.push_back({value});
+  return outputs;
 }
 
 const Values& LayerScope::some_inputs() const {

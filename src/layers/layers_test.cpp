@@ -1,5 +1,7 @@
 #include <set>
 
+#include <google/protobuf/text_format.h>
+#include "layers/complex_operators.hpp"
 #include "layers/registry.hpp"
 #include "support/network.hpp"
 
@@ -14,6 +16,8 @@ struct Row {
   Gradient gradient = Gradient::is_derivative;
   /// A layer that each input passes through first.
   std::string before = "identity {}";
+  /// A layer that takes the last input instead, and is the hint.
+  std::string hint;
 };
 
 const std::vector<Row>& rows() {
@@ -23,6 +27,11 @@ const std::vector<Row>& rows() {
         "ops {{ parameters {{ [type.googleapis.com/lbann_data.{}Operator] {{ {} }} }} }}", name,
         settings);
   };
+  const auto operator_layer = [&](std::string_view name, std::string_view settings = "") {
+    return fmt::format("operator_layer {{ {} }}", op(name, settings));
+  };
+  // Gives indices, of which some lie outside.
+  const std::string stretch = operator_layer("Scale", "constant: 8");
   // clang-format off
   static const std::vector<Row> all = {
       {{{5, 4}}, "channelwise_fully_connected { output_channel_dims: 3 }"},
@@ -113,27 +122,93 @@ const std::vector<Row>& rows() {
       {{}, "constant { value: 2.5 num_neurons: [3, 5] }"},
       {{}, "mini_batch_index {}"},
       {{}, "mini_batch_size {}"},
+      {{image}, "identity_zero {}"},
+      {{image}, "channelwise_scale_bias {}"},
+      {{image}, "entrywise_scale_bias {}"},
+      {{image}, "entrywise_batch_normalization { decay: 0.7 epsilon: 0.01 }"},
+      {{{6, 3, 2}}, "local_response_normalization { window_width: 3 lrn_alpha: 2 lrn_beta: 0.75 lrn_k: 1 }"},
+      {{{5, 3}, {2, 4}}, "gru { hidden_size: 4 num_layers { value: 2 } }"},
+      {{{7}, {9}}, "gather {}", Gradient::is_derivative, stretch},
+      {{{5, 4}, {6}}, "gather { axis { value: 0 } }", Gradient::is_derivative, stretch},
+      {{{5, 4}, {3}}, "gather { axis { value: 1 } }", Gradient::is_derivative, stretch},
+      {{{7}, {7}}, "scatter { dims: 4 }", Gradient::is_derivative, stretch},
+      {{image, {3, 1, 1}}, "scatter { dims: [6, 5, 4] axis {} }", Gradient::is_derivative, stretch},
+      {{{4, 6}, {6}}, "scatter { dims: [4, 5] axis { value: 1 } }", Gradient::is_derivative, stretch},
+      {{image, {3}}, "crop { dims: [2, 3, 4] }", Gradient::is_derivative, operator_layer("Abs")},
+      {{{4, 3}}, "embedding { num_embeddings: 5 embedding_dim: 3 }", Gradient::is_derivative, stretch},
+      {{{6}}, "embedding { num_embeddings: 5 embedding_dim: 3 padding_idx { value: 1 } }", Gradient::is_by_definition, stretch},
+      {{{4, 3}}, "dist_embedding { num_embeddings: 5 embedding_dim: 3 }", Gradient::is_derivative, stretch},
+      {{{3, 3, 2}, image}, "unpooling {}", Gradient::is_derivative, "identity {}", "pooling { pool_mode: 'max' pool_dims_i: 3 pool_strides_i: 2 pool_pads_i: 1 }"},
+      {{{3, 2, 2}, image}, "unpooling {}", Gradient::is_derivative, "identity {}", "pooling { pool_mode: 'max' pool_dims_i: 2 pool_strides_i: 2 }"},
+      {{{5}}, "rowwise_weights_norms {} weights: 'shared'", Gradient::is_derivative, "identity {}", "weights: 'shared' fully_connected { num_neurons: 7 }"},
+      {{image}, "sort { descending: true }"},
+      {{image}, "in_top_k { k: 7 }"},
+      {{{6}, {6}}, "top_k_categorical_accuracy { k: 3 }"},
+      {{{9}}, "argmax {}"},
+      {{image}, "argmin {}"},
+      {{{1}}, "one_hot { size: 4 }", Gradient::is_derivative, stretch},
+      {{image}, "variance {}"},
+      {{image, image}, "covariance { biased: true }"},
+      {{image}, "multidim_reduction { axes: [2, 0] }"},
+      {{image}, "multidim_reduction { mode: 'product' axes: [1, 0] }"},
+      {{image}, "multidim_reduction { mode: 'min' axes: 1 }"},
+      {{image}, "batchwise_reduce_sum {}"},
+      {{image}, "bilinear_resize { height: 3 width: 7 }", Gradient::is_by_definition},
+      {{image, {1}}, "rotation {}", Gradient::is_by_definition, operator_layer("Scale", "constant: 128")},
+      {{image, {1}, {2}, {2}}, "composite_image_transformation {}", Gradient::is_by_definition},
+      {{image, {1}}, "cutout {}", Gradient::is_by_definition, stretch},
+      {{}, "gaussian { mean: 1 stdev: 2 neuron_dims: [3, 5, 4] }"},
+      {{}, "uniform { min: -1 max: 3 neuron_dims: [3, 5] }"},
+      {{}, "bernoulli { prob: 0.25 neuron_dims: [3, 5] }"},
+      {{image}, "selu_dropout { keep_prob: 0.75 }"},
+      {{{2, 5}}, "categorical_random {}", Gradient::is_derivative, "softmax {}"},
+      {{{3}}, "discrete_random { values: [4, -1, 9] dims: [5, 4] }", Gradient::is_derivative, "softmax {}"},
+      {{image}, "uniform_hash {}", Gradient::is_by_definition},
+      {{image}, "dft_abs {}"},
+      {{image}, "fft { modes: [3, 4] norm: 'ortho' }"},
+      {{{1, 130}}, "fft { norm: 'forward' }"},
+      {{{2, 3, 2}}, "ifft { dims: [5, 6] }", Gradient::is_derivative, "fft {}"},
+      {{{2, 3, 4}, {2, 3, 5}}, "complex_matmul { transpose_a: true conjugate_a: true }", Gradient::is_derivative, "fft {}"},
   };
   // clang-format on
   return all;
 }
 
-Network network_of(const Row& row, DType dtype) {
+/// With `is_complex`, each input gets an imaginary part.
+Network network_of(const Row& row, DType dtype, bool is_complex = false) {
   Network net(dtype);
   Names parents;
   for (const Shape& shape : row.inputs) parents.push_back(net.add({net.input(shape)}, row.before));
-  net.add(parents, row.layer);
+  if (is_complex) {
+    for (int i = 0; i < count_of(parents); ++i) {
+      parents[i] = net.add({parents[i], net.input(row.inputs[i])},
+                           "operator_layer { ops { parameters { "
+                           "[type.googleapis.com/lbann_data.ComplexOperator] {} } } }");
+    }
+    net.turn_complex();
+  }
+  std::string hint;
+  if (!row.hint.empty()) {
+    net.declare_weights("shared");
+    hint = net.add({parents.back()}, row.hint);
+    parents.pop_back();
+  }
+  net.add(parents, fmt::format("{} hint_layer: '{}'", row.layer, hint));
   return net;
 }
 
-void check_under_splits(const Network& net, DType dtype) {
-  const std::vector<Mesh> meshes = {{},
-                                    {.sample = 4},
-                                    {.channel = 2},
-                                    {.sample = 2, .height = 3},
-                                    {.depth = 2, .width = 2},
-                                    {.filter = 3},
-                                    {.channel = 2, .filter = 2}};
+std::vector<Mesh> all_meshes() {
+  return {{},
+          {.sample = 4},
+          {.channel = 2},
+          {.sample = 2, .height = 3},
+          {.depth = 2, .width = 2},
+          {.filter = 3},
+          {.channel = 2, .filter = 2}};
+}
+
+void check_under_splits(const Network& net, DType dtype,
+                        const std::vector<Mesh>& meshes = all_meshes()) {
   for (const Mesh& mesh : meshes) {
     INFO(format_mesh(mesh), " in ", std::string(name_of(dtype)));
     Graph graph = net.graph(3, mesh.ranks(), mesh);
@@ -164,8 +239,56 @@ TEST_CASE("every layer's gradients match finite differences") {
   }
 }
 
+TEST_CASE("complex layers match the reference and finite differences") {
+  for (const Row& row : rows()) {
+    INFO(row.layer);
+    proto::Layer spec;
+    REQUIRE(google::protobuf::TextFormat::ParseFromString(row.layer, &spec));
+    const Choice choice = choice_of(spec);
+    const bool is_real_only = layer_kind(choice).numbers == Numbers::real ||
+                              spec.has_operator_layer() || spec.pooling().pool_mode() == "max" ||
+                              !spec.multidim_reduction().mode().empty();
+    if (is_real_only) continue;
+    const Network net = network_of(row, DType::f64, true);
+    check_under_splits(net, DType::f64, {{.sample = 2, .height = 2}, {.channel = 2, .filter = 2}});
+    if (row.gradient == Gradient::is_derivative) check_derivatives(net);
+  }
+}
+
+TEST_CASE("complex operators' gradients match finite differences") {
+  for (const char* name :
+       {"Abs",      "Angle",    "Real",     "Imag",       "Conj", "Complex",
+        "Negative", "Square",   "Sqrt",     "Reciprocal", "Exp",  "Log",
+        "Sinh",     "Cosh",     "Tanh",     "Sin",        "Cos",  "Tan",
+        "Add",      "Subtract", "Multiply", "Divide",     "Pow",  "SquaredDifference"}) {
+    INFO(std::string(name));
+    const Row row{std::vector<Shape>(find_complex_operator(name)->inputs, {3, 4}),
+                  fmt::format("operator_layer {{ ops {{ parameters {{ "
+                              "[type.googleapis.com/lbann_data.{}Operator] {{}} }} }} }}",
+                              name)};
+    const Network net = network_of(row, DType::f64, true);
+    check_under_splits(net, DType::f64, {{.sample = 2, .width = 2}});
+    check_derivatives(net);
+  }
+}
+
+TEST_CASE("a spread table is never whole on a rank, and a sparse step changes it in place") {
+  Network net;
+  net.add({net.input({6})},
+          "dist_embedding { num_embeddings: 4000 embedding_dim: 8 sparse_sgd: true learning_rate: "
+          "0.5 }");
+  for (const Mesh& mesh : {Mesh{.sample = 4}, {.channel = 2, .filter = 2}}) {
+    const Graph graph = net.training_step(4, {4, mesh});
+    check_against_reference(graph, DType::f32);
+    const Program program = program_of(graph);
+    constexpr Index share = Index{1000} * 8 * sizeof(float);
+    CHECK(std::ranges::max(program.buffers, {}, &Buffer::bytes).bytes == share);
+    CHECK(program.arena_bytes() < share / 4);
+  }
+}
+
 TEST_CASE("every registered layer has a test row") {
-  std::set<std::string> tested = {"input"};
+  std::set<std::string> tested = {"input", "external"};  // See tests/test_extension.py.
   for (const Row& row : rows()) tested.insert(row.layer.substr(0, row.layer.find(' ')));
   CHECK(tested.size() == all_layer_kinds().size());
 }

@@ -2,6 +2,7 @@
 
 #include "layers/registry.hpp"
 #include "ops/contract.hpp"
+#include "ops/slice.hpp"
 
 namespace tilewise {
 namespace {
@@ -24,11 +25,20 @@ Value affine(LayerScope& layer, Value x, int kept, const Shape& features, bool t
   PerMeshAxis named = batch_axes(x.rank());
   named[filter_axis] =
       std::ranges::max(out, {}, [&](int label) { return features[label - x.rank()] > 1; });
-  const Value y =
+  Value y =
       contract(x, axis_range(0, x.rank()), matrix, transposed ? joined(in, out) : joined(out, in),
                joined(axis_range(0, kept), out), named);
-  if (!has_bias) return y;
-  return y + reshape(layer.weights({"bias_weights", features}), joined(Shape(kept, 1), features));
+  const Value bias = has_bias ? layer.weights({"bias_weights", features}) : Value();
+  if (has_bias) y = y + reshape(bias, joined(Shape(kept, 1), features));
+  const Index positions = x.sample_size() / fans.in;
+  layer.note_use({.factor = matrix,
+                  .bias = bias,
+                  .outputs = fans.out,
+                  .is_transposed = transposed,
+                  .result = y,
+                  .inputs = [=] { return reshape_samples(x, {positions, fans.in}); },
+                  .errors = [=](Value dy) { return reshape_samples(dy, {positions, fans.out}); }});
+  return y;
 }
 
 Value fully_connected(LayerScope& layer, const Layer::FullyConnected& config) {
@@ -50,7 +60,28 @@ Value channelwise_fully_connected(LayerScope& layer,
                 !config.has_bias() || config.bias().value());
 }
 
-Value matmul(LayerScope& layer, const Layer::MatMul& config) {
+/// Scales and shifts by the two columns of a matrix, whose rows have the given shape.
+Value scale_and_shift(LayerScope& layer, const Shape& rows) {
+  const Value x = layer.input();
+  proto::Initializer start;
+  for (const double value : {1, 0}) start.mutable_columns_initializer()->add_values(value);
+  const WeightsSlot slot{
+      .suffix = "weights", .shape = joined({2}, rows), .is_by_columns = true, .initializer = start};
+  const Value columns =
+      reshape(layer.weights(slot), joined(slot.shape, Shape(x.rank() - count_of(slot.shape), 1)));
+  return multiply_add(x, slice(columns, 0, {0, 1}), slice(columns, 0, {1, 2}));
+}
+
+Value channelwise_scale_bias(LayerScope& layer, const Layer::ChannelwiseScaleBias&) {
+  return scale_and_shift(layer, {layer.input().extent(1)});
+}
+
+Value entrywise_scale_bias(LayerScope& layer, const Layer::EntrywiseScaleBias&) {
+  return scale_and_shift(layer, layer.input().sample_shape());
+}
+
+template <class Config>
+Complex matrix_product(LayerScope& layer, const Config& config, std::array<bool, 2> conjugates) {
   const auto [a, b] = layer.inputs<2>();
   layer.require_rank(2, 3, "matrices or stacks of matrices");
   const int row = a.rank() - 2;
@@ -74,17 +105,34 @@ Value matmul(LayerScope& layer, const Layer::MatMul& config) {
   };
   std::optional<PerMeshAxis> named;
   if (layer.cuts_contraction) named.emplace(batch_axes(a.rank()))[filter_axis] = inner;
-  return contract(a, labels(row, inner, config.transpose_a()), b,
-                  labels(inner, column, config.transpose_b()), labels(row, column, false), named);
+  std::vector<Complex> factors = layer.complex_inputs();
+  for (const int i : {0, 1}) factors[i] = conjugates[i] ? conjugate(factors[i]) : factors[i];
+  return multiply(factors[0], factors[1], [&](Value left, Value right) {
+    return contract(left, labels(row, inner, config.transpose_a()), right,
+                    labels(inner, column, config.transpose_b()), labels(row, column, false), named);
+  });
+}
+
+Complex matmul(LayerScope& layer, const Layer::MatMul& config) {
+  return matrix_product(layer, config, {});
+}
+
+Complex complex_matmul(LayerScope& layer, const Layer::ComplexMatMul& config) {
+  return matrix_product(layer, config, {config.conjugate_a(), config.conjugate_b()});
 }
 
 }  // namespace
 
 LayerKinds linear_layers() {
   return {
-      {fully_connected, "a learned matrix times the whole sample, plus a bias"},
-      {channelwise_fully_connected, "one learned matrix times each channel, plus a bias"},
-      {matmul, "product of two matrices, or of two stacks of them"},
+      {fully_connected, "a learned matrix times the whole sample, plus a bias", Numbers::bilinear},
+      {channelwise_fully_connected, "one learned matrix times each channel, plus a bias",
+       Numbers::bilinear},
+      {channelwise_scale_bias, "a learned scale and bias for each channel"},
+      {entrywise_scale_bias, "a learned scale and bias for each entry"},
+      {complex_matmul, "product of two complex matrices, or of two stacks of them",
+       Numbers::always_complex},
+      {matmul, "product of two matrices, or of two stacks of them", Numbers::complex},
   };
 }
 

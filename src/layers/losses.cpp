@@ -8,9 +8,6 @@ namespace {
 
 using proto::Layer;
 
-Value sample_sum(Value x) { return reshape_samples(sum(x, x.feature_axes()), {1}); }
-Value sample_mean(Value x) { return reshape_samples(mean(x, x.feature_axes()), {1}); }
-
 /// The prediction and the target.
 std::array<Value, 2> compared(LayerScope& layer) {
   layer.require_inputs(2);
@@ -61,22 +58,36 @@ Value dice_loss(LayerScope& layer, const Layer::DiceLoss& config) {
   return 1 - sample_mean(slice(dice, 1, classes));
 }
 
+/// The prediction minus the target.
+Complex miss_of(LayerScope& layer) {
+  compared(layer);
+  const std::vector<Complex> both = layer.complex_inputs();
+  return both[0] - both[1];
+}
+
+Complex only_input(LayerScope& layer) {
+  layer.require_inputs(1);
+  return layer.complex_inputs()[0];
+}
+
 Value mean_squared_error(LayerScope& layer, const Layer::MeanSquaredError&) {
-  const auto [prediction, target] = compared(layer);
-  return sample_mean(map("SquaredDifference", {prediction, target}));
+  const Complex miss = miss_of(layer);
+  // One formula keeps no difference for the gradient.
+  return sample_mean(miss.im
+                         ? squared_magnitude(miss)
+                         : map("SquaredDifference", {layer.all_inputs[0], layer.all_inputs[1]}));
 }
 
 Value mean_absolute_error(LayerScope& layer, const Layer::MeanAbsoluteError&) {
-  const auto [prediction, target] = compared(layer);
-  return sample_mean(map("Abs", {prediction - target}));
+  return sample_mean(magnitude(miss_of(layer)));
 }
 
 Value l2_norm2(LayerScope& layer, const Layer::L2Norm2&) {
-  return sample_sum(square(layer.input()));
+  return sample_sum(squared_magnitude(only_input(layer)));
 }
 
 Value l1_norm(LayerScope& layer, const Layer::L1Norm&) {
-  return sample_sum(map("Abs", {layer.input()}));
+  return sample_sum(magnitude(only_input(layer)));
 }
 
 Value categorical_accuracy(LayerScope& layer, const Layer::CategoricalAccuracy&) {
@@ -106,13 +117,13 @@ LayerKinds loss_layers() {
   return {
       {cross_entropy, "-sum(target * log(probability))"},
       {dice_loss, "1 minus the mean over classes of the Dice overlap"},
-      {mean_squared_error, "mean((prediction - target)^2)"},
-      {mean_absolute_error, "mean(abs(prediction - target))"},
-      {l2_norm2, "sum(x^2)"},
-      {l1_norm, "sum(abs(x))"},
+      {mean_squared_error, "mean((prediction - target)^2)", Numbers::complex},
+      {mean_absolute_error, "mean(abs(prediction - target))", Numbers::complex},
+      {l2_norm2, "sum(x^2)", Numbers::complex},
+      {l1_norm, "sum(abs(x))", Numbers::complex},
       {categorical_accuracy, "1 if both inputs are greatest at the same entry"},
-      {reduction, "sum or mean of the sample"},
-      {channelwise_mean, "mean of each channel"},
+      {reduction, "sum or mean of the sample", Numbers::linear},
+      {channelwise_mean, "mean of each channel", Numbers::linear},
   };
 }
 

@@ -1,7 +1,9 @@
 #include "layers/registry.hpp"
+#include "ops/concat.hpp"
 #include "ops/contract.hpp"
 #include "ops/convert.hpp"
 #include "ops/normalize.hpp"
+#include "ops/slice.hpp"
 
 namespace tilewise {
 namespace {
@@ -56,8 +58,10 @@ Value batch_normalization(LayerScope& layer, const Layer::BatchNormalization& co
   const double epsilon = checked_epsilon(or_default(config.epsilon(), default_epsilon));
   const Index group_size = statistics_group_size(config);
   const Shape channels = {x.extent(1)};
-  const Value scale = per_channel(layer.weights({"scale", channels, 1}), x);
-  const Value bias = per_channel(layer.weights({"bias", channels}), x);
+  const Value scales = layer.weights({"scale", channels, 1});
+  const Value scale = per_channel(scales, x);
+  const Value biases = layer.weights({"bias", channels});
+  const Value bias = per_channel(biases, x);
   const Value running_mean =
       layer.weights({.suffix = "running_mean", .shape = channels, .is_learned = false});
   const Value running_variance = layer.weights(
@@ -72,6 +76,16 @@ Value batch_normalization(LayerScope& layer, const Layer::BatchNormalization& co
   population.epsilon = population.floor = epsilon;
   if (!config.no_bessel_correction()) population.divisor = map("Max", {population.count - 1, 1});
   const auto [y, mean, variance] = normalize(x, population, scale, bias);
+  const auto errors = [x, epsilon, centre = mean, spread = variance](Value dy) {
+    const Axes space = axis_range(2, x.rank());
+    const Value for_scale = sum(dy * (x - centre), space) * map("Rsqrt", {spread + epsilon});
+    return reshape_samples(concat({for_scale, sum(dy, space)}, 1), {1, 2 * x.extent(1)});
+  };
+  layer.note_use({.factor = scales,
+                  .bias = biases,
+                  .outputs = 2 * x.extent(1),
+                  .result = y,
+                  .errors = errors});
 
   // Every sample's statistics count alike, but a population of one entry has none.
   const Value counts = map("Greater", {population.count, 1});
@@ -83,6 +97,48 @@ Value batch_normalization(LayerScope& layer, const Layer::BatchNormalization& co
     layer.update(running, running + reshape(change, channels));
   }
   return y;
+}
+
+Value entrywise_batch_normalization(LayerScope& layer,
+                                    const Layer::EntrywiseBatchNormalization& config) {
+  const Value x = layer.input();
+  const double epsilon = checked_epsilon(config.epsilon());
+  const Shape shape = x.sample_shape();
+  const Value running_mean =
+      layer.weights({.suffix = "running_mean", .shape = shape, .is_learned = false});
+  const Value running_variance =
+      layer.weights({.suffix = "running_variance", .shape = shape, .fill = 1, .is_learned = false});
+  const auto for_all = [&](Value running) { return reshape(running, joined({1}, shape)); };
+  if (!layer.is_training)
+    return (x - for_all(running_mean)) * map("Rsqrt", {for_all(running_variance) + epsilon});
+  if (layer.batch == 1) return x * 0;
+
+  Population population = population_along(x, {0}, epsilon);
+  population.divisor = static_cast<double>(layer.batch - 1);
+  const auto [y, mean, variance] = normalize(x, population);
+  for (const auto& [running, latest] :
+       {std::pair(running_mean, mean), {running_variance, variance}}) {
+    layer.update(running, multiply_add(running, config.decay(),
+                                       reshape(latest, shape) * (1 - config.decay())));
+  }
+  return y;
+}
+
+Value local_response_normalization(LayerScope& layer,
+                                   const Layer::LocalResponseNormalization& config) {
+  const Value x = layer.input();
+  const Index width = config.window_width();
+  if (width < 1) reject("window_width is {}. Use 1 or more channels.", width);
+  const Index channels = x.extent(1);
+  const Index below = std::min((width - 1) / 2, channels - 1);
+  const Index reach = below + std::min(width / 2, channels - 1);
+  const Value squares = pad(square(x), 1, below, channels + reach);
+  Value total = slice(squares, 1, {0, channels});
+  for (Index shift = 1; shift <= reach; ++shift)
+    total = total + slice(squares, 1, {shift, shift + channels});
+  const Value base =
+      multiply_add(total, config.lrn_alpha() / static_cast<double>(width), config.lrn_k());
+  return x * map("Pow", {base, -config.lrn_beta()});
 }
 
 Value layer_norm(LayerScope& layer, const Layer::LayerNorm& config) {
@@ -142,6 +198,8 @@ Value group_norm(LayerScope& layer, const Layer::GroupNorm& config) {
 LayerKinds normalization_layers() {
   return {
       {batch_normalization, "normalizes each channel over the mini-batch, then scales and shifts"},
+      {entrywise_batch_normalization, "normalizes each entry over the mini-batch"},
+      {local_response_normalization, "divides by the size of the neighbouring channels"},
       {layer_norm, "normalizes over a sample's last axes"},
       {instance_norm, "normalizes each channel of each sample"},
       {group_norm, "normalizes each group of channels of each sample"},

@@ -1,3 +1,5 @@
+#include "layers/complex_operators.hpp"
+#include "layers/extension.hpp"
 #include "layers/registry.hpp"
 #include "ops/convert.hpp"
 #include "ops/softmax.hpp"
@@ -72,54 +74,112 @@ std::string describe_saved(unsigned saved) {
   return kept.empty() ? "nothing" : fmt::to_string(fmt::join(kept, " and "));
 }
 
-Operator load_operator(LayerScope& layer, const proto::Operator& spec) {
-  const auto config = unpack(spec.parameters());
-  std::string name(config->GetDescriptor()->name());
-  constexpr std::string_view suffix = "Operator";
-  if (!name.ends_with(suffix) || name == suffix) {
-    reject("'{}' is not an operator. Use a type such as lbann_data.TanhOperator.", name);
+/// One link of a layer's chain.
+class Link {
+ public:
+  Link(LayerScope& layer, const proto::Operator& spec) : layer_(layer), spec_(spec) {
+    const auto config = unpack(spec.parameters());
+    name_ = config->GetDescriptor()->name();
+    constexpr std::string_view suffix = "Operator";
+    if (!name_.ends_with(suffix) || name_ == suffix)
+      reject("'{}' is not an operator. Use a type such as lbann_data.TanhOperator.", name_);
+    name_.resize(name_.size() - suffix.size());
+    complex_ = find_complex_operator(name_);
+    const auto* field = config->GetDescriptor()->FindFieldByName("constant");
+    constant_ = field == nullptr ? 0 : config->GetReflection()->GetDouble(*config, field);
+    title_ = fmt::format("{}({})", name_, one_line(*config));
+    if (const auto* own = settings_as<proto::ExternalOperator>(config.get())) {
+      const BoundOperator bound = bind_operator(*own);
+      real_ = {bound.inputs, bound.apply};
+      title_ = bound.description;
+    } else if (complex_ != nullptr && field == nullptr && !Formula::find(name_)) {
+      real_.inputs = complex_->inputs;
+    } else {
+      real_ = make_operator(name_, *config);
+      needs_ = ", gradient needs " + describe_saved(real_.saved);
+    }
   }
-  name.resize(name.size() - suffix.size());
-  Operator op = make_operator(name, *config);
-  const DType from = parse_dtype(spec.input_datatype(), layer.dtype);
-  const DType to = parse_dtype(spec.output_datatype(), layer.dtype);
-  layer.describe(fmt::format("operator {}({}): {} input(s), {} to {}, gradient needs {}", name,
-                             one_line(*config), op.inputs, name_of(from), name_of(to),
-                             describe_saved(op.saved)));
-  op.apply = [=, inner = op.apply](Values x) {
-    for (Value& value : x) value = convert(value, from);
-    return convert(inner(x), to);
-  };
-  return op;
-}
+
+  int inputs() const { return real_.inputs; }
+
+  /// A parent takes the layer's type, unless the operator has another in mind.
+  Complex from_parent(Complex z) const {
+    const bool stays = spec_.input_datatype() != proto::DEFAULT_DATATYPE ||
+                       (complex_ != nullptr && complex_->takes_apart);
+    return stays ? z : layer_.cast(z, layer_.type);
+  }
+
+  Complex apply(std::vector<Complex> arguments) const {
+    Values real_parts;
+    bool is_complex = false;
+    for (Complex& z : arguments) {
+      z = layer_.cast(z, type_of(z, spec_.input_datatype()));
+      real_parts.push_back(z.re);
+      is_complex = is_complex || z.im;
+    }
+    if (is_complex && complex_ == nullptr)
+      reject(
+          "the operator {} has no meaning for complex numbers. Take Real or Abs first, or use a "
+          "real type.",
+          name_);
+    const Complex y = is_complex || !real_.apply ? complex_->apply(arguments, constant_)
+                                                 : Complex{real_.apply(real_parts)};
+    const NumberType result = type_of(y, spec_.output_datatype());
+    layer_.describe(fmt::format("operator {}: {} input(s), {} to {}{}", title_, inputs(),
+                                name_of(type_of(arguments[0], spec_.input_datatype())),
+                                name_of(result), is_complex ? "" : needs_));
+    return layer_.cast(y, result);
+  }
+
+ private:
+  /// Where no type is set, a value stays real or complex, in the layer's precision.
+  NumberType type_of(Complex z, proto::DataType set) const {
+    return parse_type(set, {layer_.type.stored, static_cast<bool>(z.im)});
+  }
+
+  LayerScope& layer_;
+  const proto::Operator& spec_;
+  std::string name_;
+  std::string title_;
+  std::string needs_;
+  Operator real_{};
+  const ComplexOperator* complex_;
+  double constant_;
+};
 
 /// Each operator takes the result so far, then as many further parents as it needs.
-Value operator_layer(LayerScope& layer, const proto::Layer::OperatorLayer& config) {
+Complex operator_layer(LayerScope& layer, const proto::Layer::OperatorLayer& config) {
   if (config.ops().empty()) reject("it has no operator. Add an 'ops' entry.");
-  std::vector<Operator> chain;
+  std::vector<Link> chain;
   std::size_t inputs = 1;
-  for (const proto::Operator& spec : config.ops()) {
-    inputs += chain.emplace_back(load_operator(layer, spec)).inputs - 1;
-  }
+  for (const proto::Operator& spec : config.ops())
+    inputs += chain.emplace_back(layer, spec).inputs() - 1;
   layer.require_inputs(inputs);
-  Value y = layer.all_inputs[0];
-  int next = 1;
-  for (const Operator& op : chain) {
-    Values x = {y};
-    for (; count_of(x) < op.inputs; ++next) {
-      if (layer.all_inputs[next].sample_size() != y.sample_size()) {
-        reject("{} and {} differ in size. Make them equal, with a tessellate if need be.",
-               layer.show_input(0), layer.show_input(next));
-      }
-      x.push_back(reshape(layer.all_inputs[next], y.shape()));
+
+  const Shape shape = layer.all_inputs[0].shape();
+  int next = 0;
+  const auto next_parent = [&](const Link& link) {
+    const Complex parent{layer.all_inputs[next], layer.imaginary_inputs[next]};
+    if (entries(parent.re.shape()) != entries(shape)) {
+      reject("{} and {} differ in size. Make them equal, with a tessellate if need be.",
+             layer.show_input(0), layer.show_input(next));
     }
-    y = op.apply(x);
+    ++next;
+    return link.from_parent(each_part(parent, [&](Value part) { return reshape(part, shape); }));
+  };
+  Complex y = next_parent(chain[0]);
+  for (const Link& link : chain) {
+    std::vector<Complex> arguments = {y};
+    while (count_of(arguments) < link.inputs()) arguments.push_back(next_parent(link));
+    y = link.apply(arguments);
   }
   return y;
 }
 
 }  // namespace
 
-LayerKinds operator_layers() { return {{operator_layer, "a chain of entry-wise operators"}}; }
+LayerKinds operator_layers() {
+  return {{operator_layer, "a chain of entry-wise operators", Numbers::complex}};
+}
 
 }  // namespace tilewise

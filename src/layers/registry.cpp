@@ -6,8 +6,10 @@ const LayerKinds& all_layer_kinds() {
   static const LayerKinds kinds = [] {
     LayerKinds all;
     for (const auto family :
-         {activation_layers, linear_layers, loss_layers, normalization_layers, operator_layers,
-          resizing_layers, routing_layers, shape_layers, source_layers, window_layers}) {
+         {activation_layers, chance_layers, extension_layers, image_layers, indexing_layers,
+          linear_layers, loss_layers, normalization_layers, operator_layers, ranking_layers,
+          recurrent_layers, resizing_layers, routing_layers, shape_layers, source_layers,
+          spectral_layers, statistics_layers, window_layers}) {
       all = joined(all, family());
     }
     return all;
@@ -20,9 +22,7 @@ const LayerKind& layer_kind(const Choice& choice) {
   const LayerKinds& kinds = all_layer_kinds();
   const auto found =
       std::ranges::find(kinds, choice.settings->GetDescriptor(), &LayerKind::settings);
-  if (found == kinds.end()) {
-    refuse(fmt::format("the layer '{}'", choice.name), "docs/layers.md lists those that are.");
-  }
+  ensure(found != kinds.end(), "a layer of the schema has no definition");
   return *found;
 }
 

@@ -84,8 +84,10 @@ Value padding(LayerScope& layer, const Layer::Padding& config) {
 
 LayerKinds resizing_layers() {
   return {
-      {upsample, "enlarges the spatial axes by whole factors, by repetition or linearly"},
-      {padding, "extends the spatial axes with zeros, or with entries of the input"},
+      {upsample, "enlarges the spatial axes by whole factors, by repetition or linearly",
+       Numbers::linear},
+      {padding, "extends the spatial axes with zeros, or with entries of the input",
+       Numbers::linear},
   };
 }
 

@@ -17,6 +17,10 @@ Value stop_gradient_layer(LayerScope& layer, const Layer::StopGradient&) {
   return stop_gradient(layer.input());
 }
 
+Value identity_zero(LayerScope& layer, const Layer::IdentityZero&) {
+  return layer.is_frozen ? constant(*layer.graph, 0, layer.input().type()) : layer.input();
+}
+
 Value evaluation(LayerScope& layer, const Layer::Evaluation&) {
   if (layer.input().sample_size() != 1) {
     reject("{} has more than one entry. Put a reduction before it.", layer.show_input());
@@ -56,8 +60,10 @@ Values cross_grid_sum_slice(LayerScope& layer, const Layer::Cross_Grid_Sum_Slice
   return pieces;
 }
 
-Value hadamard(LayerScope& layer, const Layer::Hadamard&) {
-  return fold(layer.matching_inputs(), operator*);
+Complex hadamard(LayerScope& layer, const Layer::Hadamard&) {
+  layer.matching_inputs();
+  const std::vector<Complex> factors = layer.complex_inputs();
+  return std::accumulate(factors.begin() + 1, factors.end(), factors[0], std::multiplies());
 }
 
 Value weighted_sum(LayerScope& layer, const Layer::WeightedSum& config) {
@@ -74,16 +80,18 @@ Value weighted_sum(LayerScope& layer, const Layer::WeightedSum& config) {
 
 LayerKinds routing_layers() {
   return {
-      {identity, "passes its input on"},
-      {split, "passes its whole input to each child"},
-      {dummy, "a sink"},
-      {stop_gradient_layer, "passes its input on, and no gradient back"},
+      {identity, "passes its input on", Numbers::linear},
+      {split, "passes its whole input to each child", Numbers::linear},
+      {dummy, "a sink", Numbers::linear},
+      {stop_gradient_layer, "passes its input on, and no gradient back", Numbers::linear},
+      {identity_zero, "passes its input on, or zeros while it is frozen", Numbers::linear},
       {evaluation, "passes on one number per sample"},
-      {sum_layer, "entry-wise sum of its inputs"},
-      {cross_grid_sum, "the sum of the sub-grids' values, for each of them"},
-      {cross_grid_sum_slice, "the sum of the sub-grids' values, cut into a part for each"},
-      {hadamard, "entry-wise product of its inputs"},
-      {weighted_sum, "entry-wise sum of its inputs, each with a factor"},
+      {sum_layer, "entry-wise sum of its inputs", Numbers::linear},
+      {cross_grid_sum, "the sum of the sub-grids' values, for each of them", Numbers::linear},
+      {cross_grid_sum_slice, "the sum of the sub-grids' values, cut into a part for each",
+       Numbers::linear},
+      {hadamard, "entry-wise product of its inputs", Numbers::complex},
+      {weighted_sum, "entry-wise sum of its inputs, each with a factor", Numbers::linear},
   };
 }
 

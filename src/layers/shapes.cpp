@@ -98,11 +98,11 @@ Values slice_layer(LayerScope& layer, const Layer::Slice& config) {
 
 LayerKinds shape_layers() {
   return {
-      {reshape_layer, "the same entries in another shape"},
-      {permute, "reorders the axes"},
-      {tessellate_layer, "repeats the input until it fills a shape"},
-      {concatenation, "joins its inputs along an axis"},
-      {slice_layer, "cuts an axis into a piece for each child"},
+      {reshape_layer, "the same entries in another shape", Numbers::linear},
+      {permute, "reorders the axes", Numbers::linear},
+      {tessellate_layer, "repeats the input until it fills a shape", Numbers::linear},
+      {concatenation, "joins its inputs along an axis", Numbers::linear},
+      {slice_layer, "cuts an axis into a piece for each child", Numbers::linear},
   };
 }
 

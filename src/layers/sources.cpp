@@ -40,7 +40,7 @@ LayerKinds source_layers() {
   return {
       {input_layer, "a field of the data reader"},
       {constant_layer, "one value everywhere"},
-      {weights_layer, "learned values, the same for each sample"},
+      {weights_layer, "learned values, the same for each sample", Numbers::linear_in_weights},
       {mini_batch_index, "the sample's place in its mini-batch"},
       {mini_batch_size, "the number of samples in the mini-batch"},
   };

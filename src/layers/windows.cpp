@@ -3,7 +3,10 @@
 #include "layers/registry.hpp"
 #include "layers/spatial.hpp"
 #include "ops/conv.hpp"
+#include "ops/convert.hpp"
 #include "ops/pool.hpp"
+#include "ops/transpose.hpp"
+#include "ops/unpool.hpp"
 
 namespace tilewise {
 namespace {
@@ -68,20 +71,48 @@ struct ConvSettings {
                           .fans = Fans{in_channels / groups * taps, out_channels / groups * taps}});
   }
 
-  Value with_bias(LayerScope& layer, Value y) const {
-    if (!has_bias) {
-      layer.skip_weights("has_bias is false");
-      return y;
-    }
-    return y + per_channel(layer.weights({"bias", {out_channels}}), y);
+  /// None if the settings ask for none.
+  Value bias(LayerScope& layer) const {
+    if (has_bias) return layer.weights({"bias", {out_channels}});
+    layer.skip_weights("has_bias is false");
+    return Value();
   }
 };
+
+Value with_bias(Value y, Value bias) { return bias ? y + per_channel(bias, y) : y; }
+
+/// Samples x positions x channels.
+Value by_position(Value x) {
+  return transpose(reshape_samples(x, {x.extent(1), x.sample_size() / x.extent(1)}), {0, 2, 1});
+}
+
+/// What each window of a convolution reads, as channels.
+Value patches_of(Value x, const Shape& kernel, const ConvSettings& settings) {
+  const Index taps = entries(drop_front(kernel));
+  const Type table{DType::f64, {settings.groups * taps, taps}};
+  const Value picks =
+      map("Equal", {map("Mod", {iota(x.graph(), table, 0), static_cast<double>(taps)}),
+                    iota(x.graph(), table, 1)});
+  return conv(x, reshape(convert(picks, x.dtype()), joined({table.shape[0]}, drop_front(kernel))),
+              settings.windows, settings.groups);
+}
 
 Value convolution(LayerScope& layer, const Layer::Convolution& config) {
   const ConvSettings settings(layer, config);
   require_fit(layer, settings.windows);
+  const Value x = layer.input();
   const Value kernel = settings.kernel(layer, settings.out_channels, settings.in_channels);
-  return settings.with_bias(layer, conv(layer.input(), kernel, settings.windows, settings.groups));
+  const Value products = conv(x, kernel, settings.windows, settings.groups);
+  const Value bias = settings.bias(layer);
+  const Value y = with_bias(products, bias);
+  layer.note_use({.factor = kernel,
+                  .bias = bias,
+                  .outputs = settings.out_channels,
+                  .groups = settings.groups,
+                  .result = y,
+                  .inputs = [=] { return by_position(patches_of(x, kernel.shape(), settings)); },
+                  .errors = by_position});
+  return y;
 }
 
 Value deconvolution(LayerScope& layer, const Layer::Deconvolution& config) {
@@ -107,15 +138,11 @@ Value deconvolution(LayerScope& layer, const Layer::Deconvolution& config) {
     }
   }
   const Value kernel = settings.kernel(layer, settings.in_channels, settings.out_channels);
-  return settings.with_bias(layer,
-                            conv_transpose(x, kernel, shape, settings.windows, settings.groups));
+  const Value products = conv_transpose(x, kernel, shape, settings.windows, settings.groups);
+  return with_bias(products, settings.bias(layer));
 }
 
-Value pooling(LayerScope& layer, const Layer::Pooling& config) {
-  const auto mode = parse_choice<PoolMode>(config.pool_mode(), "pool_mode",
-                                           {{"max", PoolMode::max},
-                                            {"average", PoolMode::average},
-                                            {"average_no_pad", PoolMode::average_inside}});
+Windows pooling_windows(LayerScope& layer, const Layer::Pooling& config) {
   const bool listed = config.has_vectors();
   note_idle_fields(config,
                    listed ? Names{"pool_dims_i", "pool_strides_i", "pool_pads_i"}
@@ -136,17 +163,41 @@ Value pooling(LayerScope& layer, const Layer::Pooling& config) {
              window.pad, window.size);
     }
   }
+  return windows;
+}
+
+Value pooling(LayerScope& layer, const Layer::Pooling& config) {
+  const auto mode = parse_choice<PoolMode>(config.pool_mode(), "pool_mode",
+                                           {{"max", PoolMode::max},
+                                            {"average", PoolMode::average},
+                                            {"average_no_pad", PoolMode::average_inside}});
+  if (mode == PoolMode::max && layer.type.is_complex)
+    reject("complex numbers have no maximum. Use the pool_mode \"average\", or a real datatype.");
+  const Windows windows = pooling_windows(layer, config);
   require_fit(layer, windows);
   return pool(layer.input(), mode, windows);
+}
+
+Value unpooling(LayerScope& layer, const Layer::Unpooling& config) {
+  check_spatial_axes(layer, config.num_dims());
+  if (layer.hint_spec == nullptr || layer.hint_spec->pooling().pool_mode() != "max")
+    reject("it needs a max pooling to undo. Name one in hint_layer.");
+  if (layer.input().sample_shape() != layer.hint) {
+    reject("{} differs in shape from the pooling's output, which is {}. Make them equal.",
+           layer.show_input(), format_shape(layer.hint.value_or(Shape())));
+  }
+  return unpool(layer.input(), layer.hint_inputs[0],
+                pooling_windows(layer, layer.hint_spec->pooling()));
 }
 
 }  // namespace
 
 LayerKinds window_layers() {
   return {
-      {convolution, "cross-correlation with a learned kernel, plus a bias"},
-      {deconvolution, "the adjoint of a convolution, plus a bias"},
-      {pooling, "maximum or mean of each window"},
+      {convolution, "cross-correlation with a learned kernel, plus a bias", Numbers::bilinear},
+      {deconvolution, "the adjoint of a convolution, plus a bias", Numbers::bilinear},
+      {unpooling, "puts each entry where a max pooling found its maximum"},
+      {pooling, "maximum or mean of each window", Numbers::linear},
   };
 }
 

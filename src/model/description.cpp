@@ -29,7 +29,10 @@ std::string describe_layer(const Model& model, int number) {
   const LayerFacts& facts = model.facts(number);
   const Choice choice = choice_of(*layer.spec);
   Names outputs;
-  for (const Type& type : facts.outputs) outputs.push_back(format_type(type));
+  for (Type type : facts.outputs) {
+    if (facts.is_complex) type.shape.pop_back();
+    outputs.push_back((facts.is_complex ? "complex " : "") + format_type(type));
+  }
   Names lines = {
       fmt::format("  {}: {} -> {}", layer.name, format_choice(choice, facts.details.empty()),
                   fmt::join(outputs, ", ")),
@@ -41,7 +44,7 @@ std::string describe_layer(const Model& model, int number) {
   if (model.uses(Device::gpu)) list("device", {std::string(name_of(model.device_of(number)))});
   if (is_narrow(storage)) list("precision", {std::string(name_of(storage))});
   list("parents", names_of(model.wiring(), layer.parents));
-  list(layer.spec->freeze() ? "frozen weights" : "weights", facts.weights);
+  list(layer.is_frozen ? "frozen weights" : "weights", facts.weights);
   if (layer.spec->has_parallel_strategy())
     list("strategy", {one_line(layer.spec->parallel_strategy())});
   return fmt::format("{}\n", fmt::join(joined(lines, facts.details), "\n      "));
@@ -51,7 +54,8 @@ std::string describe_weights(const Weights& weights) {
   const proto::Initializer& initializer = weights.spec.initializer();
   const Choice start = choice_of(initializer);
   return fmt::format(
-      "  {}: {}, {}, {}\n", weights.name(), format_type({weights.type.dtype, weights.listed_shape}),
+      "  {}: {}, {}, {}\n", weights.name(),
+      name_of(weights.numbers) + " " + format_shape(weights.listed_shape),
       start ? format_choice(start, !initializer.has_value_initializer()) : "zeros",
       weights.optimizer ? format_choice(choice_of(*weights.optimizer)) : "not trained");
 }
@@ -59,9 +63,11 @@ std::string describe_weights(const Weights& weights) {
 void set_values(const Weights& weights, const Array& values, proto::Initializer& initializer) {
   proto::Initializer::ValueInitializer& list = *initializer.mutable_value_initializer();
   list.Clear();
-  const Index height = weights.size() / weights.width;
+  const Array matrix = weights.as_matrix(values);
+  const Index parts = weights.parts();
   for (Index i = 0; i < weights.size(); ++i) {
-    const double value = values.values[i % height * weights.width + i / height];
+    const double value =
+        matrix[{i / parts % weights.height(), i / parts / weights.height() * parts + i % parts}];
     weights.type.dtype == DType::f32 ? list.add_values(static_cast<float>(value))
                                      : list.add_values_d(value);
   }

@@ -48,7 +48,8 @@ std::vector<Device> assign_devices(const Experiment& experiment, const Wiring& w
 }
 
 DType storage_of(const proto::Layer& layer, const Placement& placement) {
-  return placement.storage.value_or(layer.datatype() == proto::FP16 ? DType::f16 : DType::f32);
+  const DType own = parse_type(layer.datatype()).stored;
+  return placement.storage.value_or(is_narrow(own) ? own : DType::f32);
 }
 
 }  // namespace tilewise

@@ -8,17 +8,22 @@
 namespace tilewise {
 namespace {
 
+/// The places, among the trained weights, of those that a list names. An empty one names all.
+std::vector<int> chosen_by(const std::string& list, const Model& model) {
+  const std::vector<const Weights*> trained = model.trained_weights();
+  std::vector<int> places;
+  for (const Weights* weights : model.weights_with_rates(list))
+    places.push_back(static_cast<int>(std::ranges::find(trained, weights) - trained.begin()));
+  return places;
+}
+
 void clip(const proto::Callback::CallbackClipGradientNorm& config, const Model& model,
           Values& gradients, const std::function<void(int)>& work_on) {
   const double limit = config.value();
   if (!(limit >= 0)) reject("value is {}. Use the greatest norm that gradients may have.", limit);
-  const Names names = words(config.weights());
-  for (const std::string& name : names) model.weights().require_known(name);
-  const std::vector<const Weights*> trained = model.trained_weights();
   std::map<int, Value> squares;
   Value all_squares;
-  for (int i = 0; i < count_of(trained); ++i) {
-    if (!names.empty() && std::ranges::count(names, trained[i]->name()) == 0) continue;
+  for (const int i : chosen_by(config.weights(), model)) {
     work_on(i);
     squares[i] = total_of(square(gradients[i]));
     all_squares = all_squares ? all_squares + squares[i] : squares[i];
@@ -33,13 +38,24 @@ void clip(const proto::Callback::CallbackClipGradientNorm& config, const Model& 
 
 }  // namespace
 
-void run_gradient_callbacks(const Model& model, Values& gradients,
-                            const std::function<void(int)>& work_on) {
+Values run_gradient_callbacks(const Model& model, const Values& weights, Values& gradients,
+                              const std::function<void(int)>& work_on) {
+  Values rate_factors(gradients.size());
   for_each_callback(model.experiment(), [&](const proto::Callback& spec) {
     if (spec.has_clip_gradient_norm()) clip(spec.clip_gradient_norm(), model, gradients, work_on);
+    if (spec.has_optimizerwise_adaptive_learning_rate()) {
+      const auto& config = spec.optimizerwise_adaptive_learning_rate();
+      for (const int i : chosen_by(config.weights(), model)) {
+        work_on(i);
+        const Value own = total_of(square(weights[i]));
+        const Value ratio = map("SafeDivide", {own, total_of(square(gradients[i]))});
+        rate_factors[i] = where(ratio, config.scale() * map("Sqrt", {ratio}), 1);
+      }
+    }
     if (!spec.has_dump_gradients()) return;
     for (const Value gradient : gradients) gradient.graph().output(gradient);
   });
+  return rate_factors;
 }
 
 }  // namespace tilewise

@@ -13,12 +13,18 @@ class GraphBuilder {
   Graph build() &&;
 
  private:
-  class Scope;
+  friend class ModelScope;
 
   void count_evaluations();
   void lower_layer(int number);
   /// What a layer gives to its child in this place among its children.
-  Value output_of(int layer, int child) const;
+  Complex output_of(int layer, int child) const;
+  /// Rounds a parent's output where it leaves or enters a narrow type. `to` is the child's.
+  Complex across_edge(int parent, Complex z, DType to) const;
+  /// One of a layer's outputs as files and callbacks get it.
+  Value shown(int layer, Complex output) const {
+    return interleaved(across_edge(layer, output, DType::f32));
+  }
   void output_target(const Target& target);
   /// Outputs what the request asks to see of its layers.
   void show_layers(Value objective);
@@ -36,6 +42,8 @@ class GraphBuilder {
   Value stored_gradient(const Weights& weights);
   /// `objective` is `loss` with the penalty.
   void add_backward_pass(Value loss, Value objective);
+  void output_curvature(Value loss);
+  bool is_frozen(const Weights& weights) const;
   /// Below 1 for a micro-batch.
   double share_of_batch() const;
   Value with_penalty(const Weights& weights, Value gradient);
@@ -52,10 +60,12 @@ class GraphBuilder {
   Notices& notices_;
   Graph graph_;
   std::optional<LossScale> loss_scale_;
+  std::optional<Curvature> curvature_;
   /// The reciprocal of the scale, in each type that has needed it.
   std::map<DType, Value> unscaling_;
   /// By layer number.
-  std::vector<Values> outputs_;
+  std::vector<std::vector<Complex>> outputs_;
+  /// Their real parts or, for error signals, copies of the whole.
   std::vector<Values> inputs_;
   /// Objective terms and metrics count as further children. These are all of them, and those so
   /// far.

@@ -1,5 +1,6 @@
 #include "model/model.hpp"
 
+#include "base/text.hpp"
 #include "model/devices.hpp"
 #include "model/graph_builder.hpp"
 #include "model/loss_scale.hpp"
@@ -8,8 +9,11 @@ namespace tilewise {
 
 Model::Model(const Experiment& experiment, FieldShapes fields, const Placement& placement,
              Notices& notices, std::optional<Target> target)
-    : experiment_(experiment),
-      notices_(notices),
+    : experiment_(&experiment),
+      original_(&experiment),
+      notices_(&notices),
+      algorithm_(target ? Algorithm() : algorithm_of(experiment, notices)),
+      alternation_(experiment),
       fields_(std::move(fields)),
       placement_(placement),
       target_(std::move(target)),
@@ -39,35 +43,46 @@ Model::Model(const Experiment& experiment, FieldShapes fields, const Placement& 
 }
 
 void Model::check_settings() const {
-  const proto::Model& spec = experiment_.root.model();
+  const proto::Model& spec = experiment_->root.model();
   if (spec.layer().empty()) reject("the model has no layer. Add some, or pass them with --model.");
   if (!LossScale::of(spec, placement_) && spec.amp().ByteSizeLong() > 0)
-    notices_.add("amp's settings have no effect, since it is not enabled");
+    notices_->add("amp's settings have no effect, since it is not enabled");
   note_idle_fields(
       spec,
       {"data_layout", "num_batches", "super_steps", "evaluation_frequency",
        "subgraph_communication", "enable_subgraph_topology", "subgraph_parent_grid_resources"},
-      notices_);
+      *notices_);
 }
 
 void Model::collect_metrics() {
-  for (const proto::Metric& metric : experiment_.root.model().metric()) {
-    in_context(experiment_.where(metric), [&] {
+  for (const proto::Metric& metric : experiment_->root.model().metric()) {
+    in_context(experiment_->where(metric), [&] {
       if (!metric.has_layer_metric()) {
         refuse(fmt::format("the metric '{}'", choice_of(metric).name), "Use a layer_metric.");
       }
       const auto& spec = metric.layer_metric();
       const std::string label = or_default(spec.name(), spec.layer());
       if (std::ranges::count(metrics_, label, &Metric::name) > 0) {
-        notices_.add("two metrics are called '{}'; checks and the report see the first", label);
+        notices_->add("two metrics are called '{}'; checks and the report see the first", label);
       }
       metrics_.push_back({label, spec.unit()});
     });
   }
 }
 
+void Model::revise(proto::LbannPB root) {
+  const auto revised = std::make_shared<Experiment>();
+  revised->root = std::move(root);
+  revised->trainer = original_->trainer;
+  revised->trainers = original_->trainers;
+  Model next(*revised, fields_, placement_, *notices_);
+  next.original_ = original_;
+  next.revised_ = revised;
+  *this = std::move(next);
+}
+
 Graph Model::build(const GraphRequest& request) {
-  return GraphBuilder(*this, request, placement_, notices_).build();
+  return GraphBuilder(*this, request, placement_, *notices_).build();
 }
 
 Graph Model::try_out(const GraphRequest& request, const Placement& placement) {
@@ -81,6 +96,33 @@ std::vector<const Weights*> Model::trained_weights() const {
     if (used.optimizer) trained.push_back(&used);
   }
   return trained;
+}
+
+std::vector<const Weights*> Model::weights_with_rates(const std::string& list) const {
+  const Names names = words(list);
+  for (const std::string& name : names) weights_.require_known(name);
+  std::vector<const Weights*> chosen = trained_weights();
+  std::erase_if(chosen, [&](const Weights* one) {
+    return !one->has_rate() || (!names.empty() && std::ranges::count(names, one->name()) == 0);
+  });
+  return chosen;
+}
+
+int Model::metric_index(const std::string& name) const {
+  Names names;
+  for (const Metric& metric : metrics_) names.push_back(metric.name);
+  const auto found = std::ranges::find(names, name);
+  if (found == names.end())
+    reject("there is no metric '{}'.{}", name,
+           or_default(suggestion(name, names), " Add it to the model."));
+  return static_cast<int>(found - names.begin());
+}
+
+RandomStream trainer_stream(const Experiment& experiment) {
+  const RandomStream common = trainer_stream(experiment.root.trainer());
+  if (experiment.trainer == 0 || experiment.root.trainer().random_init_trainers_identically())
+    return common;
+  return common.named(fmt::format("trainer{}", experiment.trainer));
 }
 
 RandomStream trainer_stream(const proto::Trainer& trainer) {

@@ -2,9 +2,12 @@
 
 #include <map>
 
+#include "model/alternation.hpp"
+#include "model/curvature.hpp"
 #include "model/strategy.hpp"
 #include "model/weights.hpp"
 #include "model/wiring.hpp"
+#include "schema/algorithm.hpp"
 
 namespace tilewise {
 
@@ -32,6 +35,8 @@ enum class Purpose : std::uint8_t {
   accumulate,
   /// Updates from the stored gradients as `train` does, and clears them.
   apply,
+  /// Outputs as `evaluate` does, and then each of K-FAC's factors over the mini-batch.
+  curvature,
 };
 
 /// What a graph shows of a layer.
@@ -55,6 +60,8 @@ struct GraphRequest {
   /// For a micro-batch, the size of its mini-batch.
   std::optional<Index> whole_batch;
   Look look = Look::outputs;
+  /// Layers that are frozen for now, besides those that always are.
+  Names frozen;
 
   auto operator<=>(const GraphRequest&) const = default;
 };
@@ -66,9 +73,11 @@ struct Metric {
 
 /// What lowering a layer showed about it.
 struct LayerFacts {
+  /// As they are shown. Complex ones have a last axis for the two parts.
   std::vector<Type> outputs;
   Names weights;
   Names details;
+  bool is_complex = false;
 };
 
 /// The one output of a model that only predicts.
@@ -86,18 +95,31 @@ class Model {
   Model(const Experiment& experiment, FieldShapes fields, const Placement& placement,
         Notices& notices, std::optional<Target> target = {});
 
+  /// Becomes the model of a changed experiment, which it keeps. References into it do not last.
+  void revise(proto::LbannPB root);
+
   Graph build(const GraphRequest& request);
   /// The graph under another placement, which leaves no notice.
   Graph try_out(const GraphRequest& request, const Placement& placement);
   void place(Placement placement) { placement_ = std::move(placement); }
   const Placement& placement() const { return placement_; }
 
-  std::string name() const { return or_default(experiment_.root.model().name(), "model0"); }
-  const Experiment& experiment() const { return experiment_; }
+  std::string name() const { return or_default(experiment_->root.model().name(), "model0"); }
+  const Experiment& experiment() const { return *experiment_; }
+  /// The one that it was made with, before any revision.
+  const Experiment& original() const { return *original_; }
+  const Algorithm& algorithm() const { return algorithm_; }
+  const Alternation& alternation() const { return alternation_; }
+  /// None without K-FAC.
+  const std::vector<Factor>& factors() const { return factors_; }
   const Wiring& wiring() const { return wiring_; }
   const WeightsTable& weights() const { return weights_; }
   /// In the order of their gradients.
   std::vector<const Weights*> trained_weights() const;
+  /// Those of a whitespace-separated list that have a learning rate. An empty list names all.
+  std::vector<const Weights*> weights_with_rates(const std::string& list = "") const;
+  /// Rejects an unknown name.
+  int metric_index(const std::string& name) const;
   const std::vector<Metric>& metrics() const { return metrics_; }
   /// The size of its training graph, before any pass.
   int operations() const { return operations_; }
@@ -109,15 +131,21 @@ class Model {
   }
   /// Sample shapes, by layer number.
   const LayerFacts& facts(int layer) const { return facts_[layer]; }
+  const LayerFacts& facts(const std::string& layer) const { return facts_[wiring_.find(layer)]; }
 
  private:
   friend class GraphBuilder;
+  friend class ModelScope;
 
   void check_settings() const;
   void collect_metrics();
 
-  const Experiment& experiment_;
-  Notices& notices_;
+  const Experiment* experiment_;
+  const Experiment* original_;
+  std::shared_ptr<const Experiment> revised_;
+  Notices* notices_;
+  Algorithm algorithm_;
+  Alternation alternation_;
   FieldShapes fields_;
   Placement placement_;
   std::optional<Target> target_;
@@ -128,10 +156,13 @@ class Model {
   WeightsTable weights_;
   std::vector<Metric> metrics_;
   std::vector<LayerFacts> facts_;
+  std::vector<Factor> factors_;
   int operations_ = 0;
 };
 
 /// The source of all of a trainer's random numbers. Each use takes a stream of its own, by name.
 RandomStream trainer_stream(const proto::Trainer& trainer);
+/// The same, but another for each further trainer of a job, unless they are to start alike.
+RandomStream trainer_stream(const Experiment& experiment);
 
 }  // namespace tilewise

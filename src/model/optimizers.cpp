@@ -3,101 +3,160 @@
 #include "ops/convert.hpp"
 #include "ops/map.hpp"
 #include "ops/parameter.hpp"
+#include "ops/reduce.hpp"
 
 namespace tilewise {
 namespace {
 
-/// The variables that go with one weights object.
-class OptimizerState {
- public:
-  OptimizerState(std::string name, Value weights) : name_(std::move(name)), weights_(weights) {}
+using proto::Optimizer;
 
+/// One step for one weights object, and the variables that go with it.
+class Descent {
+ public:
+  Descent(std::string name, Value weights, Value gradient, Value rate, Value rate_factor)
+      : name_(std::move(name)), w_(weights), g_(gradient), rate_(rate), rate_factor_(rate_factor) {}
+
+  Value sgd(const Optimizer::SGD& config) const {
+    const Value step = narrow(-scaled(rate_));
+    Value direction = g_;
+    if (config.momentum() != 0) {
+      const Value momentum = narrow(scalar("momentum", config.momentum()));
+      const Value velocity = tensor("velocity");
+      direction = multiply_add(momentum, velocity, g_);
+      set(velocity, direction);
+      if (config.nesterov()) direction = multiply_add(momentum, direction, g_);
+    }
+    return multiply_add(step, direction, w_);
+  }
+
+  Value adagrad(const Optimizer::AdaGrad& config) const {
+    const Value squares = tensor("squares");
+    return over_root(set(squares, multiply_add(g_, g_, squares)), config.eps());
+  }
+
+  Value rmsprop(const Optimizer::RMSprop& config) const {
+    return over_root(average("squares", scalar("decay_rate", config.decay_rate()), square(g_), {}),
+                     config.eps());
+  }
+
+  Value adam(const Optimizer::Adam& config) const {
+    // An entry whose gradient is not finite is left as it is, with its moments.
+    const Value is_finite = map("IsFinite", {g_});
+    const auto [correction, direction] = moments(config, false, is_finite);
+    const Value rate = scaled(rate_);
+    Value decayed = w_;
+    if (config.adamw_weight_decay() != 0)
+      decayed = multiply_add(narrow(-(rate * scalar("weight_decay", config.adamw_weight_decay()))),
+                             w_, w_);
+    return where(is_finite, multiply_add(narrow(-(rate * correction)), direction, decayed), w_);
+  }
+
+  /// The rate itself descends, along the last step's effect on the objective.
+  Value hypergradient_adam(const Optimizer::HypergradientAdam& config) const {
+    const Value last_step = tensor("last_step");
+    const Value slope = total_of(g_ * last_step);
+    const Value rate = set(
+        rate_,
+        multiply_add(scalar("hyper_learning_rate", config.hyper_learning_rate()), slope, rate_));
+    const auto [correction, direction] = moments(config, true, {});
+    return multiply_add(narrow(-scaled(rate)), set(last_step, narrow(correction) * direction), w_);
+  }
+
+ private:
+  /// Adam's correction for its start, and the direction that this scales.
+  template <class Config>
+  std::pair<Value, Value> moments(const Config& config, bool shifts_by_eps, Value is_wanted) const {
+    const Value beta1 = scalar("beta1", config.beta1());
+    const Value beta2 = scalar("beta2", config.beta2());
+    const Value eps = narrow(scalar("eps", config.eps()));
+    const Value steps = scalar("steps", 0);
+    const Value t = set(steps, steps + 1);
+    const Value correction =
+        map("Sqrt", {1 - map("Pow", {beta2, t})}) / (1 - map("Pow", {beta1, t}));
+    const Value g = shifts_by_eps ? g_ + eps : g_;
+    const Value m = average("moment1", beta1, g, is_wanted);
+    const Value v = average("moment2", beta2, square(g), is_wanted);
+    return {correction, m / (map("Sqrt", {v}) + eps)};
+  }
+
+  /// Moves a running mean, where `is_wanted` holds if there is one.
+  Value average(std::string_view what, Value decay, Value latest, Value is_wanted) const {
+    const Value old = tensor(what);
+    const Value blend = multiply_add(narrow(decay), old, narrow(1 - decay) * latest);
+    return set(old, is_wanted ? where(is_wanted, blend, old) : blend);
+  }
+
+  /// With an `eps` of 0, an entry that has had no gradient yet stays as it is.
+  Value over_root(Value squares, double eps) const {
+    const Value direction =
+        where(map("Equal", {g_, 0}), 0, g_ / (map("Sqrt", {squares}) + narrow(scalar("eps", eps))));
+    return multiply_add(narrow(-scaled(rate_)), direction, w_);
+  }
+
+  Value scaled(Value rate) const { return rate_factor_ ? rate * rate_factor_ : rate; }
   /// A number for each weight, which starts at 0.
-  Value tensor(std::string_view what) const { return declare(what, weights_.type(), 0); }
-  /// A double.
+  Value tensor(std::string_view what) const { return declare(what, w_.type(), 0); }
   Value scalar(std::string_view what, double initial) const {
     return declare(what, {DType::f64, {}}, initial);
   }
   /// A scalar in the weights' type. Arithmetic on scalars comes first, so that it keeps its digits.
-  Value narrow(Value scalar) const { return convert(scalar, weights_.dtype()); }
+  Value narrow(Value scalar) const { return convert(scalar, w_.dtype()); }
 
- private:
   Value declare(std::string_view what, const Type& type, double initial) const {
-    return variable(weights_.graph(), fmt::format("{} {}", name_, what), type, initial,
-                    {.like = name_});
+    return variable(w_.graph(), fmt::format("{} {}", name_, what), type, initial, {.like = name_});
+  }
+
+  static Value set(Value state, Value next) {
+    state.graph().update(state, next);
+    return next;
   }
 
   std::string name_;
-  Value weights_;
+  Value w_;
+  Value g_;
+  Value rate_;
+  Value rate_factor_;
 };
 
-Value sgd(const proto::Optimizer::SGD& config, const OptimizerState& state, Value w, Value g) {
-  const Value step = state.narrow(-state.scalar("learning_rate", config.learn_rate()));
-  Value direction = g;
-  if (config.momentum() != 0) {
-    const Value momentum = state.narrow(state.scalar("momentum", config.momentum()));
-    const Value velocity = state.tensor("velocity");
-    direction = multiply_add(momentum, velocity, g);
-    w.graph().update(velocity, direction);
-    if (config.nesterov()) direction = multiply_add(momentum, direction, g);
-  }
-  return multiply_add(step, direction, w);
+void require_decay(std::string_view optimizer, std::string_view what, double decay) {
+  if (!(0 <= decay && decay < 1))
+    reject("{} has a {} of {}. Use one from 0 to below 1.", optimizer, what, decay);
 }
 
-Value adam(const proto::Optimizer::Adam& config, const OptimizerState& state, Value w, Value g) {
-  Graph& graph = w.graph();
-  const Value rate = state.scalar("learning_rate", config.learn_rate());
-  const Value beta1 = state.scalar("beta1", config.beta1());
-  const Value beta2 = state.scalar("beta2", config.beta2());
-  const Value eps = state.narrow(state.scalar("eps", config.eps()));
-  const Value steps = state.scalar("steps", 0);
-  const Value t = steps + 1;
-  graph.update(steps, t);
-  const Value correction = map("Sqrt", {1 - map("Pow", {beta2, t})}) / (1 - map("Pow", {beta1, t}));
-
-  // An entry whose gradient is not finite is left as it is, with its moments.
-  const Value is_finite = map("IsFinite", {g});
-  const auto moment = [&](std::string_view what, Value beta, Value latest) {
-    const Value old = state.tensor(what);
-    const Value blend = multiply_add(state.narrow(beta), old, state.narrow(1 - beta) * latest);
-    const Value next = where(is_finite, blend, old);
-    graph.update(old, next);
-    return next;
-  };
-  const Value m = moment("moment1", beta1, g);
-  const Value v = moment("moment2", beta2, square(g));
-  Value decayed = w;
-  if (config.adamw_weight_decay() != 0) {
-    const Value decay = state.scalar("weight_decay", config.adamw_weight_decay());
-    decayed = multiply_add(state.narrow(-(rate * decay)), w, w);
-  }
-  const Value next =
-      multiply_add(state.narrow(-(rate * correction)), m / (map("Sqrt", {v}) + eps), decayed);
-  return where(is_finite, next, w);
+template <class Config>
+void check_adam(const std::string& kind, const Config& config, Notices& notices) {
+  for (const double beta : {config.beta1(), config.beta2()}) require_decay(kind, "beta", beta);
+  if (config.beta2() == 0 || config.eps() == 0)
+    notices.add("{}'s unset fields are 0; the usual ones are beta1: 0.9 beta2: 0.999 eps: 1e-8",
+                kind);
 }
 
 }  // namespace
 
-void check_optimizer(const proto::Optimizer& optimizer, Notices& notices) {
-  const Choice choice = choice_of(optimizer);
-  if (choice && !optimizer.has_no_optimizer() && !optimizer.has_sgd() && !optimizer.has_adam()) {
-    refuse(fmt::format("the optimizer '{}'", choice.name), "Use sgd or adam.");
-  }
-  if (!optimizer.has_adam()) return;
-  const proto::Optimizer::Adam& config = optimizer.adam();
-  for (const double beta : {config.beta1(), config.beta2()}) {
-    if (!(0 <= beta && beta < 1)) reject("adam has a beta of {}. Use one from 0 to below 1.", beta);
-  }
-  if (config.beta2() == 0 || config.eps() == 0) {
-    notices.add("adam's unset fields are 0; the usual ones are beta1: 0.9 beta2: 0.999 eps: 1e-8");
-  }
+void check_optimizer(const Optimizer& optimizer, Notices& notices) {
+  const std::string kind = choice_of(optimizer).name;
+  if (optimizer.has_adam()) check_adam(kind, optimizer.adam(), notices);
+  if (optimizer.has_hypergradient_adam()) check_adam(kind, optimizer.hypergradient_adam(), notices);
+  if (optimizer.has_rmsprop()) require_decay(kind, "decay_rate", optimizer.rmsprop().decay_rate());
 }
 
-Value optimize(const proto::Optimizer& optimizer, const std::string& name, Value weights,
-               Value gradient) {
-  const OptimizerState state(name, weights);
-  if (optimizer.has_sgd()) return sgd(optimizer.sgd(), state, weights, gradient);
-  return adam(optimizer.adam(), state, weights, gradient);
+Value learning_rate(const Optimizer& optimizer, const std::string& name, Graph& graph) {
+  // It is each optimizer's first field.
+  const ProtoMessage& config = *choice_of(optimizer).settings;
+  const double initial =
+      config.GetReflection()->GetDouble(config, config.GetDescriptor()->FindFieldByNumber(1));
+  return variable(graph, rate_of(name), {DType::f64, {}}, initial, {.like = name});
+}
+
+Value optimize(const Optimizer& optimizer, const std::string& name, Value weights, Value gradient,
+               Value rate, Value rate_factor) {
+  const Descent descent(name, weights, gradient,
+                        rate ? rate : learning_rate(optimizer, name, weights.graph()), rate_factor);
+  if (optimizer.has_sgd()) return descent.sgd(optimizer.sgd());
+  if (optimizer.has_adagrad()) return descent.adagrad(optimizer.adagrad());
+  if (optimizer.has_rmsprop()) return descent.rmsprop(optimizer.rmsprop());
+  if (optimizer.has_adam()) return descent.adam(optimizer.adam());
+  return descent.hypergradient_adam(optimizer.hypergradient_adam());
 }
 
 }  // namespace tilewise

@@ -87,7 +87,7 @@ void check_strategy(const proto::Layer& layer) {
   is_model_parallel(layer);
   const Index groups = layer.parallel_strategy().contraction_groups();
   if (groups < 0) reject("contraction_groups is {}. Use a positive number of ranks.", groups);
-  if (groups > 0 && !layer.has_matmul()) {
+  if (groups > 0 && !layer.has_matmul() && !layer.has_complex_matmul()) {
     reject("contraction_groups is for matmul layers. Split the input's axes instead.");
   }
 }

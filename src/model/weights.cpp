@@ -8,11 +8,15 @@
 namespace tilewise {
 namespace {
 
-proto::Weights created_spec(const std::string& name, const WeightsSlot& slot, DType dtype) {
+proto::Weights created_spec(const std::string& name, const WeightsSlot& slot, NumberType numbers) {
   proto::Weights spec;
   spec.set_name(name);
-  spec.set_datatype(to_proto(dtype));
-  if (slot.fans) {
+  const proto::DataType complex =
+      numbers.stored == DType::f64 ? proto::COMPLEX_DOUBLE : proto::COMPLEX_FLOAT;
+  spec.set_datatype(numbers.is_complex ? complex : to_proto(numbers.arithmetic()));
+  if (slot.initializer) {
+    *spec.mutable_initializer() = *slot.initializer;
+  } else if (slot.fans) {
     spec.mutable_initializer()->mutable_he_normal_initializer();
   } else {
     spec.mutable_initializer()->mutable_constant_initializer()->set_value(slot.fill);
@@ -25,18 +29,25 @@ std::string place_of(const Experiment& experiment, const proto::Weights& spec) {
   return fmt::format("{}: weights '{}'", experiment.where(spec), spec.name());
 }
 
+Shape row_shape_of(const WeightsSlot& slot) {
+  if (slot.is_by_columns) return drop_front(slot.shape);
+  return slot.row_axes > 0 ? Shape(slot.shape.begin(), slot.shape.begin() + slot.row_axes)
+                           : slot.shape;
+}
+
 Index width_of(const WeightsSlot& slot) {
-  return slot.row_axes > 0 ? entries(drop_front(slot.shape, slot.row_axes)) : 1;
+  return entries(slot.shape) / entries(row_shape_of(slot));
 }
 
 Shape listed_shape_of(const WeightsSlot& slot) {
-  return slot.row_axes > 0 ? Shape{entries(slot.shape) / width_of(slot), width_of(slot)}
-                           : slot.shape;
+  return slot.row_axes > 0 || slot.is_by_columns
+             ? Shape{entries(row_shape_of(slot)), width_of(slot)}
+             : slot.shape;
 }
 
 void check_sharing(const Weights& weights, const WeightsSlot& slot, bool is_frozen) {
   const std::string& other = weights.layers.front();
-  if (weights.size() != entries(slot.shape) || weights.width != width_of(slot)) {
+  if (weights.size() != weights.parts() * entries(slot.shape) || weights.width != width_of(slot)) {
     reject(
         "it needs weights '{}' to be {}, but layer '{}' made them {}. Give each its own weights.",
         weights.name(), format_shape(listed_shape_of(slot)), other,
@@ -46,6 +57,10 @@ void check_sharing(const Weights& weights, const WeightsSlot& slot, bool is_froz
     reject(
         "it shares weights '{}' with layer '{}', but only one is frozen. Freeze both or neither.",
         weights.name(), other);
+  }
+  if (weights.sparse_rate != slot.sparse_rate) {
+    reject("it shares weights '{}' with layer '{}', but their sparse_sgd differs. Make it equal.",
+           weights.name(), other);
   }
   if (weights.is_learned != slot.is_learned) {
     reject(
@@ -57,8 +72,23 @@ void check_sharing(const Weights& weights, const WeightsSlot& slot, bool is_froz
 
 }  // namespace
 
+Weights::Cell Weights::cell_of(Index stored) const {
+  const Index entry = stored / parts();
+  return is_by_columns ? Cell{entry % height(), entry / height(), stored % parts()}
+                       : Cell{entry / width, entry % width, stored % parts()};
+}
+
+Array Weights::as_matrix(const Array& stored) const {
+  Array matrix({height(), width * parts()});
+  for (Index i = 0; i < size(); ++i) {
+    const auto [row, column, part] = cell_of(i);
+    matrix.values[(row * width + column) * parts() + part] = stored.values[i];
+  }
+  return matrix;
+}
+
 WeightsTable::WeightsTable(const Experiment& experiment, Notices& notices)
-    : experiment_(experiment) {
+    : experiment_(&experiment) {
   in_context(experiment.where(experiment.root.optimizer()),
              [&] { check_optimizer(experiment.root.optimizer(), notices); });
   for (const proto::Weights& spec : experiment.root.model().weights()) {
@@ -76,23 +106,38 @@ WeightsTable::WeightsTable(const Experiment& experiment, Notices& notices)
 
 Weights WeightsTable::make(proto::Weights spec, std::string place, const WeightsSlot& slot,
                            bool is_frozen) const {
-  const proto::Optimizer& chosen =
-      spec.has_optimizer() ? spec.optimizer() : experiment_.root.optimizer();
+  proto::Optimizer chosen = spec.has_optimizer() ? spec.optimizer() : experiment_->root.optimizer();
+  if (slot.sparse_rate) {
+    chosen.Clear();
+    chosen.mutable_sgd()->set_learn_rate(*slot.sparse_rate);
+  }
   const bool is_trained =
       slot.is_learned && !is_frozen && choice_of(chosen) && !chosen.has_no_optimizer();
-  auto optimizer = is_trained ? std::make_shared<const proto::Optimizer>(chosen) : nullptr;
-  const Type type{parse_dtype(spec.datatype()), slot.shape};
-  return {std::move(spec), std::move(place),     type,      listed_shape_of(slot), width_of(slot),
-          slot.fans,       std::move(optimizer), is_frozen, slot.is_learned};
+  const NumberType numbers = parse_type(spec.datatype());
+  if (numbers.is_complex && !slot.is_learned)
+    reject("the weights '{}' hold statistics. Give them a real datatype.", spec.name());
+  return {.spec = std::move(spec),
+          .place = std::move(place),
+          .type = {numbers.arithmetic(), numbers.is_complex ? joined(slot.shape, {2}) : slot.shape},
+          .listed_shape = listed_shape_of(slot),
+          .width = width_of(slot),
+          .fans = slot.fans,
+          .optimizer = is_trained ? std::make_shared<const proto::Optimizer>(chosen) : nullptr,
+          .is_frozen = is_frozen,
+          .is_learned = slot.is_learned,
+          .numbers = numbers,
+          .row_shape = row_shape_of(slot),
+          .is_by_columns = slot.is_by_columns,
+          .sparse_rate = slot.sparse_rate};
 }
 
 const Weights& WeightsTable::use(const std::string& name, const WeightsSlot& slot,
-                                 const WiredLayer& layer, DType dtype) {
+                                 const WiredLayer& layer, NumberType numbers) {
   if (!is_within_limits(slot.shape)) {
     reject("its weights of shape {} pass the limit of 2^48 entries. Make the layer smaller.",
            format_shape(slot.shape));
   }
-  const bool is_frozen = layer.spec->freeze();
+  const bool is_frozen = layer.is_frozen;
   std::string key = name;
   if (name.empty()) {
     // A created name gives way to declared ones, and to those of other layers.
@@ -109,11 +154,12 @@ const Weights& WeightsTable::use(const std::string& name, const WeightsSlot& slo
   if (used_.contains(key)) {
     check_sharing(used_[key], slot, is_frozen);
   } else if (name.empty()) {
-    used_[key] = make(created_spec(key, slot, dtype), layer.place, slot, is_frozen);
+    used_[key] = make(created_spec(key, slot, numbers), layer.place, slot, is_frozen);
   } else {
-    used_[key] = make(*declared_[key], place_of(experiment_, *declared_[key]), slot, is_frozen);
+    used_[key] = make(*declared_[key], place_of(*experiment_, *declared_[key]), slot, is_frozen);
   }
   Weights& weights = used_[key];
+  if (slot.zero_column) weights.zero_columns.insert(*slot.zero_column);
   if (!weights.fans) weights.fans = slot.fans;
   if (std::ranges::count(weights.layers, layer.name) == 0) weights.layers.push_back(layer.name);
   return weights;

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/text.hpp"
+#include "model/alternation.hpp"
 
 namespace tilewise {
 namespace {
@@ -71,6 +72,7 @@ std::vector<int> Wiring::leading_to(const std::vector<int>& ends) const {
 }
 
 void Wiring::name_layers(const Experiment& experiment) {
+  const Alternation alternation(experiment);
   for (const proto::Layer& spec : experiment.root.model().layer()) {
     const std::string name = or_default(spec.name(), fmt::format("layer{}", layers.size()));
     const Choice kind = choice_of(spec);
@@ -82,7 +84,10 @@ void Wiring::name_layers(const Experiment& experiment) {
       reject("{}: the layer at {} has the same name. Rename one.", place,
              experiment.where(*layers[known->second].spec));
     }
-    layers.push_back({&spec, name, place});
+    layers.push_back({.spec = &spec,
+                      .name = name,
+                      .place = place,
+                      .is_frozen = spec.freeze() && !alternation.has(name)});
   }
 }
 

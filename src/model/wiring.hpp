@@ -17,6 +17,8 @@ struct WiredLayer {
   /// The order picks the piece of a slice.
   std::vector<int> children;
   std::optional<int> hint;
+  /// For good. A layer that `alternate_updates` names is not.
+  bool is_frozen = false;
 };
 
 /// The layer graph, whose edges a file may declare at either end.

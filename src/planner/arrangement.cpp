@@ -12,7 +12,8 @@ std::vector<Part> parts_of(const GraphRequest& whole, std::optional<Index> micro
     request.batch = std::min(*micro_batch, whole.batch - first);
     parts.push_back({request, {first, first + request.batch}});
   }
-  if (whole.purpose == Purpose::train) parts.push_back({{Purpose::apply, true}, {}});
+  if (whole.purpose == Purpose::train)
+    parts.push_back({{.purpose = Purpose::apply, .is_training = true, .frozen = whole.frozen}, {}});
   return parts;
 }
 

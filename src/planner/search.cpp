@@ -50,8 +50,9 @@ std::vector<std::vector<int>> layer_groups(const Model& model) {
 SplitSearch::SplitSearch(const Survey& survey, Placement start)
     : survey_(survey), start_(std::move(start)) {
   for (const int layer : survey.model.wiring().order) {
-    const Shape shape =
-        joined({survey.main_request().batch}, survey.model.facts(layer).outputs[0].shape);
+    const LayerFacts& facts = survey.model.facts(layer);
+    Shape shape = joined({survey.main_request().batch}, facts.outputs[0].shape);
+    if (facts.is_complex) shape.pop_back();
     PerMeshAxis named = batch_axes(count_of(shape));
     named[filter_axis] = count_of(shape) <= 3 ? named.back() : 1;
     // A flat sample has features, not a width; and flat data is usually reshaped at once.

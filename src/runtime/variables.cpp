@@ -87,6 +87,19 @@ void Variables::fill(const std::string& name, const EntrySource& source) {
   });
 }
 
+void Variables::change(const std::string& name, const std::function<double(Index, double)>& next) {
+  const Slot& slot = slots_.at(name);
+  const Interval all = {0, entries(slot.type.shape)};
+  std::vector<double> values;
+  for_each_stored(slot, all, false, [&](Index first, auto stored) {
+    for (const double value : stored) values.push_back(next(first++, value));
+  });
+  auto value = values.begin();
+  for_each_stored(slot, all, true, [&](Index, auto stored) {
+    for (auto& entry : stored) entry = *value++;
+  });
+}
+
 void Variables::write(const std::string& name, Index entry, double value) {
   for_each_stored(slots_.at(name), {entry, entry + 1}, true,
                   [&](Index, auto stored) { stored[0] = value; });

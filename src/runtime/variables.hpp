@@ -20,6 +20,8 @@ class Variables {
 
   /// Creates the variable if it is new, and returns its memory, which never moves.
   std::byte* declare(const Declaration& variable);
+  /// No plan that has declared one may run again.
+  void clear() { slots_.clear(); }
   bool has(const std::string& name) const { return slots_.contains(name); }
   const Type& type(const std::string& name) const { return slots_.at(name).type; }
   const Shape& shape(const std::string& name) const { return type(name).shape; }
@@ -34,6 +36,8 @@ class Variables {
 
   /// Asks `source` for the entries that this rank stores.
   void fill(const std::string& name, const EntrySource& source);
+  /// Replaces each entry that this rank stores by a function of its index and its value.
+  void change(const std::string& name, const std::function<double(Index, double)>& next);
   /// Does nothing on a rank that does not store the entry.
   void write(const std::string& name, Index entry, double value);
   /// Some entries, with 0 for those that another rank answers for, so that the ranks' add up.

@@ -26,6 +26,9 @@ class Experiment {
   std::string where(const ProtoMessage& message) const;
 
   proto::LbannPB root;
+  /// Which of a job's trainers runs it, and how many there are.
+  int trainer = 0;
+  int trainers = 1;
 
  private:
   Names paths_;

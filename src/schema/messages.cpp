@@ -82,17 +82,25 @@ void note_idle_fields(const ProtoMessage& message, const Names& fields, Notices&
   }
 }
 
-DType parse_dtype(proto::DataType type, DType unset) {
+NumberType parse_type(proto::DataType type, NumberType unset) {
   switch (type) {
     case proto::DEFAULT_DATATYPE: return unset;
-    case proto::FP16:
-    case proto::FLOAT: return DType::f32;
-    case proto::DOUBLE: return DType::f64;
-    default:
-      refuse(fmt::format("the data type {}",
-                         or_default(std::string(proto::DataType_Name(type)), std::to_string(type))),
-             "Use FLOAT, DOUBLE or FP16.");
+    case proto::FP16: return {DType::f16};
+    case proto::BF16: return {DType::bf16};
+    case proto::FLOAT: return {DType::f32};
+    case proto::DOUBLE: return {DType::f64};
+    case proto::COMPLEX_FLOAT: return {DType::f32, true};
+    case proto::COMPLEX_DOUBLE: return {DType::f64, true};
+    default: reject("there is no data type {}. Use a name such as FLOAT.", static_cast<int>(type));
   }
+}
+
+std::string name_of(NumberType type) {
+  return fmt::format("{}{}", type.is_complex ? "complex " : "", name_of(type.stored));
+}
+
+DType parse_dtype(proto::DataType type, DType unset) {
+  return parse_type(type, {unset}).arithmetic();
 }
 
 proto::DataType to_proto(DType dtype) { return dtype == DType::f32 ? proto::FLOAT : proto::DOUBLE; }

@@ -31,6 +31,14 @@ Choice choice_of(const ProtoMessage& message);
 /// The message inside an `Any`.
 std::unique_ptr<ProtoMessage> unpack(const google::protobuf::Any& any);
 
+/// Null unless the message is of that kind.
+template <class Kind, class Message> auto* settings_as(Message* message) {
+  using Result = std::conditional_t<std::is_const_v<Message>, const Kind, Kind>;
+  return message != nullptr && message->GetDescriptor() == Kind::descriptor()
+             ? static_cast<Result*>(message)
+             : nullptr;
+}
+
 /// The names of the fields that hold something other than their default.
 Names set_fields(const ProtoMessage& message);
 
@@ -46,9 +54,21 @@ void refuse_fields(const ProtoMessage& message, const Names& fields);
 /// Notes each of `fields` that is set, since none can change a result.
 void note_idle_fields(const ProtoMessage& message, const Names& fields, Notices& notices);
 
-/// The type of the arithmetic, which for FP16 is float.
+/// The type of the arithmetic, which for FP16 and BF16 is float.
 DType parse_dtype(proto::DataType type, DType unset = DType::f32);
 proto::DataType to_proto(DType dtype);
+
+/// A `datatype` in full.
+struct NumberType {
+  DType stored = DType::f32;
+  bool is_complex = false;
+
+  DType arithmetic() const { return widened(stored); }
+  bool operator==(const NumberType&) const = default;
+};
+
+NumberType parse_type(proto::DataType type, NumberType unset = {});
+std::string name_of(NumberType type);
 
 /// The format's rule for many settings: zero stands for the default.
 template <class T> T or_default(const T& value, const std::type_identity_t<T>& fallback) {

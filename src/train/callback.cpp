@@ -9,24 +9,65 @@ std::unique_ptr<Callback> make_one(const proto::Callback& spec, const CallbackSe
   switch (spec.callback_type_case()) {
     case Kind::kPrint: return make_callback(spec.print(), setup);
     case Kind::kTimer: return make_callback(spec.timer(), setup);
-    case Kind::kPrintModelDescription: return make_callback(spec.print_model_description(), setup);
-    case Kind::kCheckMetric: return make_callback(spec.check_metric(), setup);
-    case Kind::kCheckGradients: return make_callback(spec.check_gradients(), setup);
-    case Kind::kDumpGradients: return make_callback(spec.dump_gradients(), setup);
-    case Kind::kDumpOutputs: return make_callback(spec.dump_outputs(), setup);
-    case Kind::kDumpWeights: return make_callback(spec.dump_weights(), setup);
-    case Kind::kDumpErrorSignals: return make_callback(spec.dump_error_signals(), setup);
-    case Kind::kDumpMbIndices: return make_callback(spec.dump_mb_indices(), setup);
-    case Kind::kDumpModelGraph: return make_callback(spec.dump_model_graph(), setup);
-    case Kind::kConfusionMatrix: return make_callback(spec.confusion_matrix(), setup);
-    case Kind::kSaveImages: return make_callback(spec.save_images(), setup);
     case Kind::kSummary: return make_callback(spec.summary(), setup);
-    case Kind::kSummarizeImages: return make_callback(spec.summarize_images(), setup);
+    case Kind::kDumpWeights: return make_callback(spec.dump_weights(), setup);
+    case Kind::kDumpOutputs: return make_callback(spec.dump_outputs(), setup);
+    case Kind::kDumpGradients: return make_callback(spec.dump_gradients(), setup);
+    case Kind::kDumpMbIndices: return make_callback(spec.dump_mb_indices(), setup);
+    case Kind::kSaveImages: return make_callback(spec.save_images(), setup);
+    case Kind::kAdaptiveLearningRate: return make_callback(spec.adaptive_learning_rate(), setup);
+    case Kind::kStepLearningRate: return make_callback(spec.step_learning_rate(), setup);
+    case Kind::kCheckSmall: return make_callback(spec.check_small(), setup);
+    case Kind::kCheckNan: return make_callback(spec.check_nan(), setup);
+    case Kind::kCheckDataset: return make_callback(spec.check_dataset(), setup);
+    case Kind::kDropFixedLearningRate: return make_callback(spec.drop_fixed_learning_rate(), setup);
+    case Kind::kLinearGrowthLearningRate:
+      return make_callback(spec.linear_growth_learning_rate(), setup);
+    case Kind::kStepMinibatch: return make_callback(spec.step_minibatch(), setup);
+    case Kind::kCheckGradients: return make_callback(spec.check_gradients(), setup);
+    case Kind::kMinibatchSchedule: return make_callback(spec.minibatch_schedule(), setup);
     case Kind::kSaveModel: return make_callback(spec.save_model(), setup);
+    case Kind::kPolyLearningRate: return make_callback(spec.poly_learning_rate(), setup);
+    case Kind::kReplaceWeights: return make_callback(spec.replace_weights(), setup);
+    case Kind::kDumpErrorSignals: return make_callback(spec.dump_error_signals(), setup);
+    case Kind::kConfusionMatrix: return make_callback(spec.confusion_matrix(), setup);
+    case Kind::kCheckMetric: return make_callback(spec.check_metric(), setup);
+    case Kind::kPerturbAdam: return make_callback(spec.perturb_adam(), setup);
+    case Kind::kPerturbDropout: return make_callback(spec.perturb_dropout(), setup);
+    case Kind::kSaveTopkModels: return make_callback(spec.save_topk_models(), setup);
+    case Kind::kInit: return make_callback(spec.init(), setup);
+    case Kind::kEarlyStopping: return make_callback(spec.early_stopping(), setup);
+    case Kind::kPrintModelDescription: return make_callback(spec.print_model_description(), setup);
     case Kind::kLoadModel: return make_callback(spec.load_model(), setup);
-    // The first is part of the graph, and the second of the trainer.
+    case Kind::kSetWeightsValue: return make_callback(spec.set_weights_value(), setup);
+    case Kind::kSummarizeImages: return make_callback(spec.summarize_images(), setup);
+    case Kind::kDumpModelGraph: return make_callback(spec.dump_model_graph(), setup);
+    case Kind::kPerturbLearningRate: return make_callback(spec.perturb_learning_rate(), setup);
+    case Kind::kComputeModelSize: return make_callback(spec.compute_model_size(), setup);
+    case Kind::kPerturbWeights: return make_callback(spec.perturb_weights(), setup);
+    case Kind::kAlternateUpdates: return make_callback(spec.alternate_updates(), setup);
+    case Kind::kSetLearningRate: return make_callback(spec.set_learning_rate(), setup);
+    case Kind::kCosineDecayLearningRate:
+      return make_callback(spec.cosine_decay_learning_rate(), setup);
+    case Kind::kEvaluateProgress: return make_callback(spec.evaluate_progress(), setup);
+    // These are part of the graph, the trainer or the learner.
     case Kind::kClipGradientNorm:
-    case Kind::kCheckpoint: return std::make_unique<Callback>();
+    case Kind::kOptimizerwiseAdaptiveLearningRate:
+    case Kind::kCheckpoint:
+    case Kind::kLtfb:
+    case Kind::kMixup: return std::make_unique<Callback>();
+    case Kind::kDebug:
+    case Kind::kDebugIo:
+    case Kind::kDispIoStats:
+    case Kind::kProfiler:
+    case Kind::kSyncLayers:
+    case Kind::kTimeline:
+    case Kind::kHang:
+      setup.notices.add(
+          "the {} callback has no effect, since it is for LBANN's internals; see --trace and "
+          "--profile",
+          choice_of(spec).name);
+      return std::make_unique<Callback>();
     case Kind::kMemoryProfiler:
     case Kind::kGpuMemoryUsage:
       setup.notices.add("the {} callback has no effect; 'tilewise plan' shows the memory",
@@ -37,8 +78,14 @@ std::unique_ptr<Callback> make_one(const proto::Callback& spec, const CallbackSe
           "the progress_bar callback has no effect; --progress sets how progress shows");
       return std::make_unique<Callback>();
     case Kind::CALLBACK_TYPE_NOT_SET: reject("it has no kind. Add one, such as 'print {{}}'.");
-    default: refuse("this callback");
+    case Kind::kExportOnnx:
+      refuse("this callback",
+             "Remove it. --write-experiment and save_model store a trained model.");
+    case Kind::kCustomLearningRate:
+      refuse("this callback",
+             "It has no settings, and LBANN cannot load it either. Use another schedule.");
   }
+  internal_error("a callback of the schema has no line");
 }
 
 }  // namespace
@@ -51,13 +98,58 @@ Callbacks make_callbacks(const CallbackSetup& setup) {
   const JobSettings& settings = setup.settings;
   if (settings.weights_folder) callbacks.push_back(make_weights_loader(*settings.weights_folder));
   if (settings.tensorboard) callbacks.push_back(make_board(*settings.tensorboard, setup));
-  if (settings.metrics_csv) callbacks.push_back(make_metrics_table(*settings.metrics_csv));
+  if (settings.metrics_csv)
+    callbacks.push_back(make_metrics_table(personal_path(*settings.metrics_csv, setup.model)));
+  if (const auto& kfac = setup.model.algorithm().kfac)
+    callbacks.push_back(make_curvature_keeper(*kfac, setup));
   const proto::Model& model = setup.model.experiment().root.model();
   if (std::ranges::none_of(model.callback(), [](const proto::Callback& spec) {
         return spec.has_summary() || spec.has_summarize_images();
       }))
     note_idle_fields(model, {"summarizer"}, setup.notices);
   return callbacks;
+}
+
+EventLog& Run::board(const std::string& folder) {
+  const std::string own =
+      population.size() > 1 ? fmt::format("{}/trainer{}", folder, population.index()) : folder;
+  return boards.try_emplace(folder, own, learner.step + 1).first->second;
+}
+
+RandomStream personal_stream(const Model& model) {
+  return trainer_stream(model.experiment().root.trainer())
+      .named(fmt::format("instance {}", model.experiment().trainer));
+}
+
+std::string personal_path(const std::string& path, const Model& model) {
+  if (model.experiment().trainer == 0) return path;
+  const std::filesystem::path whole = path;
+  return whole.parent_path() /
+         fmt::format("trainer{}-{}", model.experiment().trainer, whole.filename().string());
+}
+
+std::string instance_of(const Run& run) {
+  return fmt::format("{} (instance {})", run.learner.model.name(), run.population.index());
+}
+
+std::string state_key(const ProtoMessage& config) {
+  return fmt::format("{} {}", config.GetDescriptor()->name(), one_line(config));
+}
+
+const Weights& used_weights(const std::string& name, const Model& model) {
+  model.weights().require_known(name);
+  if (!model.weights().all().contains(name))
+    reject("no layer uses the weights '{}', so they have no shape. Give them to a weights_layer.",
+           name);
+  return model.weights().all().at(name);
+}
+
+void change_variable(Run& run, const std::string& name,
+                     const std::function<double(double)>& change) {
+  Runtime& runtime = run.learner.runtime;
+  // A run that does not train has no optimizers.
+  if (!runtime.variables.has(name)) return;
+  runtime.variables.change(name, [&](Index, double value) { return change(value); });
 }
 
 Index checked_interval(Index interval, std::string_view field) {
@@ -72,8 +164,13 @@ std::string for_a_path(const std::string& name) {
 }
 
 std::filesystem::path trainer_folder(const std::string& root, const Model& model) {
+  const Experiment& experiment = model.experiment();
+  const std::string& name = experiment.root.trainer().name();
+  const bool is_numbered = name.empty() || experiment.trainers > 1;
   return std::filesystem::path(or_default(root, ".")) /
-         for_a_path(or_default(model.experiment().root.trainer().name(), "trainer0"));
+         for_a_path(is_numbered
+                        ? fmt::format("{}{}", or_default(name, "trainer"), experiment.trainer)
+                        : name);
 }
 
 void prepare_path(const Run& run, const std::filesystem::path& path) {
@@ -88,8 +185,10 @@ Names known_layers(const std::string& list, const Model& model) {
   return layers;
 }
 
-Index step_of(const Data& data, const MiniBatch& batch) {
-  return batch.pass * data.batches(batch.mode) + batch.places.begin / data.batch_size;
+Index step_of(const Learner& learner, const MiniBatch& batch) {
+  if (batch.mode == Mode::train) return learner.step;
+  return batch.pass * learner.data.batches(batch.mode) +
+         batch.places.begin / learner.data.batch_size;
 }
 
 }  // namespace tilewise

@@ -8,6 +8,7 @@
 #include "train/console.hpp"
 #include "train/history.hpp"
 #include "train/learner.hpp"
+#include "train/population.hpp"
 #include "train/settings.hpp"
 
 namespace tilewise {
@@ -18,15 +19,16 @@ struct Run {
   Console& console;
   History& history;
   Notices& notices;
+  Population& population;
+  /// Runs one whole pass in the midst of training. With `is_public`, callbacks see it.
+  std::function<Pass(Mode, Index pass, bool is_public)> evaluate;
   /// By folder.
   std::map<std::string, EventLog> boards;
 
   /// One rank writes the files that callbacks make.
   bool is_writer() const { return learner.runtime.communicator.rank() == 0; }
   /// For the writer. The first call for a folder must come before this run's first step.
-  EventLog& board(const std::string& folder) {
-    return boards.try_emplace(folder, folder, learner.step + 1).first->second;
-  }
+  EventLog& board(const std::string& folder);
 };
 
 /// Hooks run on every rank, in the order of the file.
@@ -73,6 +75,23 @@ std::unique_ptr<Callback> make_weights_loader(const std::string& folder);
 std::unique_ptr<Callback> make_board(const std::string& folder, const CallbackSetup& setup);
 std::unique_ptr<Callback> make_metrics_table(const std::string& path);
 
+/// Last of all, since it must see the weights that the step will.
+std::unique_ptr<Callback> make_curvature_keeper(const proto::KFAC& config,
+                                                const CallbackSetup& setup);
+
+/// Another for each trainer, even where they start alike.
+RandomStream personal_stream(const Model& model);
+/// A path, or the start of one, that is the trainer's own: further trainers add their number.
+std::string personal_path(const std::string& path, const Model& model);
+/// As in "model0 (instance 0)".
+std::string instance_of(const Run& run);
+/// The key of a callback's state in checkpoints.
+std::string state_key(const ProtoMessage& config);
+/// Rejects weights that no layer uses.
+const Weights& used_weights(const std::string& name, const Model& model);
+/// Sets each of a variable's entries to a function of itself.
+void change_variable(Run& run, const std::string& name,
+                     const std::function<double(double)>& change);
 /// 0 stands for 1.
 Index checked_interval(Index interval, std::string_view field);
 /// Rejects a name that would lead out of a folder.
@@ -84,9 +103,9 @@ void prepare_path(const Run& run, const std::filesystem::path& path);
 /// Rejects a list with an unknown layer.
 Names known_layers(const std::string& list, const Model& model);
 /// The mini-batches of its mode that come before it.
-Index step_of(const Data& data, const MiniBatch& batch);
+Index step_of(const Learner& learner, const MiniBatch& batch);
 
-/// The experiment's callbacks. Those that are not implemented are refused by name.
+/// The experiment's callbacks. Those that Tilewise lacks are refused by name.
 Callbacks make_callbacks(const CallbackSetup& setup);
 
 }  // namespace tilewise

@@ -1,4 +1,5 @@
 #include "train/checkpoint_policy.hpp"
+#include "schema/algorithm.hpp"
 
 namespace tilewise {
 
@@ -7,9 +8,11 @@ namespace {
 /// Those that only look on may come and go.
 bool changes_results(const proto::Callback& spec) {
   const std::string kind = choice_of(spec).name;
-  static const Names onlookers = {"checkpoint",       "confusion_matrix", "gpu_memory_usage",
-                                  "load_model",       "memory_profiler",  "progress_bar",
-                                  "summarize_images", "summary",          "timer"};
+  static const Names onlookers = {
+      "checkpoint",   "confusion_matrix", "gpu_memory_usage",  "load_model", "memory_profiler",
+      "progress_bar", "summarize_images", "summary",           "timer",      "debug",
+      "debug_io",     "disp_io_stats",    "evaluate_progress", "hang",       "init",
+      "profiler",     "sync_layers",      "timeline"};
   const auto begins = [&](const char* prefix) { return kind.starts_with(prefix); };
   return std::ranges::count(onlookers, kind) == 0 &&
          std::ranges::none_of(std::array{"check_", "dump_", "print", "save_"}, begins);
@@ -19,6 +22,16 @@ bool changes_results(const proto::Callback& spec) {
 proto::LbannPB essence_of(proto::LbannPB root) {
   proto::Model& model = *root.mutable_model();
   model.clear_num_epochs();
+  if (root.trainer().has_training_algorithm()) {
+    // The outermost limit may be raised.
+    bool is_cleared = false;
+    edit_algorithm(
+        *root.mutable_trainer()->mutable_training_algorithm(), [&](ProtoMessage& config) {
+          const auto* field = config.GetDescriptor()->FindFieldByName("stopping_criteria");
+          if (field != nullptr && !std::exchange(is_cleared, true))
+            config.GetReflection()->ClearField(&config, field);
+        });
+  }
   model.clear_disable_cuda();
   model.clear_summarizer();
   for (auto* list : {model.mutable_callback(), root.mutable_trainer()->mutable_callback()})

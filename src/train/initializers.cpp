@@ -16,32 +16,52 @@ EntrySource drawn(RandomStream stream, Variate variate, double offset, double sc
   };
 }
 
-EntrySource listed(const Initializer::ValueInitializer& list, const Weights& weights) {
-  if (!list.values().empty() && !list.values_d().empty()) {
-    reject("its value_initializer has both values and values_d. Keep one.");
-  }
-  if (const Index count = list.values_size() + list.values_d_size(); count != weights.size()) {
-    reject("its value_initializer has {} values, but layer '{}' needs {} ({}). Give that many.",
-           count, weights.layers[0], weights.size(), format_shape(weights.listed_shape));
-  }
-  return [&list, width = weights.width, height = weights.size() / weights.width](
-             Index first, std::span<double> values) {
-    for (double& value : values) {
-      const auto place = static_cast<int>(first / width + first % width * height);
-      value = list.values().empty() ? list.values_d(place) : list.values(place);
-      ++first;
-    }
+/// Asks for one number at a time, by its place in the matrix.
+template <class Lookup> EntrySource by_cell(const Weights& weights, Lookup lookup) {
+  return [&weights, lookup](Index first, std::span<double> values) {
+    for (double& value : values) value = lookup(weights.cell_of(first++));
   };
 }
 
+/// Complex weights may be given their real parts alone.
+EntrySource listed(const Initializer::ValueInitializer& list, const Weights& weights) {
+  if (!list.values().empty() && !list.values_d().empty())
+    reject("its value_initializer has both values and values_d. Keep one.");
+  const Index count = list.values_size() + list.values_d_size();
+  const Index parts = count == weights.size() ? weights.parts() : 1;
+  if (count != weights.size() / weights.parts() * parts) {
+    reject("its value_initializer has {} values, but layer '{}' needs {} ({}). Give that many.",
+           count, weights.layers[0], weights.size(), format_shape(weights.listed_shape));
+  }
+  return by_cell(weights, [&list, parts, height = weights.height()](Weights::Cell cell) -> double {
+    if (cell.part >= parts) return 0;
+    const auto place = static_cast<int>((cell.row + cell.column * height) * parts + cell.part);
+    return list.values().empty() ? list.values_d(place) : list.values(place);
+  });
+}
+
 EntrySource from_file(const std::string& path, const Weights& weights) {
-  const StoredArray array = open_npy(path);
-  const Shape matrix = {weights.size() / weights.width, weights.width};
-  if (weights.width == 1 ? entries(array.shape()) != weights.size() : array.shape() != matrix) {
+  const StoredArray array = open_npy(path, weights.numbers.is_complex);
+  const Index parts = entries(array.shape()) == weights.size() ? weights.parts() : 1;
+  const Shape matrix = joined({weights.height(), weights.width}, Shape(parts - 1, 2));
+  if (weights.width == 1 ? entries(array.shape()) != entries(matrix) : array.shape() != matrix) {
     reject("'{}' has the shape {}, but layer '{}' needs {}. Save it in that shape.", path,
            format_shape(array.shape()), weights.layers[0], format_shape(weights.listed_shape));
   }
-  return [array](Index first, std::span<double> values) { array.read(first, values); };
+  if (parts == weights.parts() && !weights.is_by_columns)
+    return [array](Index first, std::span<double> values) { array.read(first, values); };
+  return by_cell(weights, [array, parts, width = weights.width](Weights::Cell cell) {
+    return cell.part < parts ? array.at((cell.row * width + cell.column) * parts + cell.part) : 0;
+  });
+}
+
+EntrySource by_column(const Initializer::ColumnsInitializer& list, const Weights& weights) {
+  if (list.values_size() != weights.width)
+    reject("its columns_initializer has {} values for {} column(s). Give one for each.",
+           list.values_size(), weights.width);
+  return by_cell(weights, [&list](Weights::Cell cell) {
+    return cell.part == 0 ? list.values(static_cast<int>(cell.column)) : 0;
+  });
 }
 
 /// Glorot, He and LeCun, each normal or uniform.
@@ -52,8 +72,9 @@ EntrySource variance_scaling(const std::string& kind, const Weights& weights, Ra
         "normal_initializer or uniform_initializer here.",
         kind);
   }
-  const auto in = static_cast<double>(weights.fans->in);
-  const auto out = static_cast<double>(weights.fans->out);
+  // The two parts of a complex entry share its variance.
+  const auto in = static_cast<double>(weights.fans->in * weights.parts());
+  const auto out = static_cast<double>(weights.fans->out * weights.parts());
   const double variance =
       kind.starts_with("glorot") ? 2 / (in + out) : (kind.starts_with("he") ? 2 : 1) / in;
   if (kind.ends_with("normal_initializer"))
@@ -67,9 +88,11 @@ EntrySource choose(const Weights& weights, RandomStream stream) {
   switch (spec.initializer_type_case()) {
     case Initializer::INITIALIZER_TYPE_NOT_SET:
     case Initializer::kConstantInitializer:
-      return [fill = spec.constant_initializer().value()](Index, std::span<double> values) {
-        std::ranges::fill(values, fill);
+      return [fill = spec.constant_initializer().value(), is_real = weights.parts() == 1](
+                 Index first, std::span<double> values) {
+        for (double& value : values) value = is_real || first++ % 2 == 0 ? fill : 0;
       };
+    case Initializer::kColumnsInitializer: return by_column(spec.columns_initializer(), weights);
     case Initializer::kValueInitializer: return listed(spec.value_initializer(), weights);
     case Initializer::kNumpyInitializer: return from_file(spec.numpy_initializer().file(), weights);
     case Initializer::kUniformInitializer: {
@@ -92,9 +115,15 @@ EntrySource choose(const Weights& weights, RandomStream stream) {
 }  // namespace
 
 EntrySource initial_values(const Weights& weights, RandomStream trainer) {
-  return in_context(weights.place, [&] {
+  EntrySource source = in_context(weights.place, [&] {
     return choose(weights, trainer.named("weights").named(weights.name()));
   });
+  if (weights.zero_columns.empty()) return source;
+  return [&weights, source](Index first, std::span<double> values) {
+    source(first, values);
+    for (double& value : values)
+      value = weights.zero_columns.contains(weights.cell_of(first++).column) ? 0 : value;
+  };
 }
 
 }  // namespace tilewise

@@ -5,12 +5,10 @@
 namespace tilewise {
 namespace {
 
-void check_trainer(const proto::Trainer& trainer, Notices& notices) {
-  refuse_fields(trainer, {"training_algorithm"});
+void check_trainer(const proto::Trainer& trainer, int trainers, Notices& notices) {
   refuse_fields(trainer.data_coordinator(), {"transforms"});
-  note_idle_fields(trainer,
-                   {"serialize_io", "hydrogen_block_size", "random_init_trainers_identically"},
-                   notices);
+  note_idle_fields(trainer, {"serialize_io", "hydrogen_block_size"}, notices);
+  if (trainers == 1) note_idle_fields(trainer, {"random_init_trainers_identically"}, notices);
   note_idle_fields(trainer.data_coordinator(), {"io_buffer", "datatype"}, notices);
   if (trainer.mini_batch_size() < 1) {
     reject("mini_batch_size is {}. Set it in 'trainer', or pass --mini_batch_size.",
@@ -18,8 +16,8 @@ void check_trainer(const proto::Trainer& trainer, Notices& notices) {
   }
 }
 
-/// Checks what belongs to neither the data nor the model, and returns the number of epochs.
-Index check_outline(const Experiment& experiment, Notices& notices) {
+/// Checks what belongs to neither the data nor the model.
+const Experiment& check_outline(const Experiment& experiment, Notices& notices) {
   const proto::LbannPB& root = experiment.root;
   for (const auto& [part, flag] :
        {std::pair("model", "model"), {"data_reader", "reader"}, {"optimizer", "optimizer"}}) {
@@ -29,40 +27,53 @@ Index check_outline(const Experiment& experiment, Notices& notices) {
     }
   }
   note_idle_fields(root, {"training_algorithm", "data_set_metadata"}, notices);
-  in_context(experiment.where(root.trainer()), [&] { check_trainer(root.trainer(), notices); });
+  in_context(experiment.where(root.trainer()),
+             [&] { check_trainer(root.trainer(), experiment.trainers, notices); });
   if (root.model().num_epochs() < 0) {
     reject("{}: num_epochs is {}. Use 0 or more.", experiment.where(root.model()),
            root.model().num_epochs());
   }
-  return root.model().num_epochs();
+  return experiment;
 }
 
 }  // namespace
 
 Job::Job(const Experiment& experiment, const Placement& placement, const JobSettings& settings,
          Notices& notices)
-    : epochs(check_outline(experiment, notices)),
-      data(load_data(experiment, trainer_stream(experiment.root.trainer()), settings.cache_bytes,
-                     notices)),
+    : data(load_data(check_outline(experiment, notices), trainer_stream(experiment),
+                     settings.cache_bytes, notices)),
       model(experiment, data.fields, placement, notices),
+      tournament(Tournament::of(model, data, notices)),
       checkpoints(checkpoint_policy(experiment, settings, notices)),
       callbacks(make_callbacks({model, data, notices, settings})) {
-  if (epochs > 0 && !data.samplers.contains(Mode::train)) {
+  if (trains() && !data.samplers.contains(Mode::train)) {
     reject("{}: no reader has the role \"train\". Add one, or set num_epochs to 0.",
            experiment.where(experiment.root.data_reader()));
   }
+  const auto watches = [](const proto::Callback& spec) { return spec.has_evaluate_progress(); };
+  if (data.samplers.contains(Mode::tournament) && !tournament &&
+      std::ranges::none_of(experiment.root.model().callback(), watches))
+    notices.add("nothing reads the tournament data");
+  // A trainer may have to go back by one, to where all have a checkpoint.
+  if (checkpoints && tournament && experiment.trainers > 1 &&
+      std::exchange(checkpoints->keep, std::max<Index>(checkpoints->keep, 2)) < 2)
+    notices.add("trainers that hold tournaments keep 2 checkpoints each");
+  Mixup::of(model);
   for (const auto& [name, weights] : model.weights().all()) initial_values(weights, {});
 }
 
 std::vector<GraphRequest> Job::workload() const {
   std::vector<GraphRequest> requests;
-  for (const Mode mode : {Mode::train, Mode::validation, Mode::test}) {
-    if (data.batches(mode) == 0 || (epochs == 0 && mode != Mode::test)) continue;
+  for (const Mode mode : all_modes) {
+    if (mode == Mode::tournament && !tournament) continue;
+    if (data.batches(mode) == 0 || (!trains() && mode != Mode::test)) continue;
     for (const Index index : {Index{0}, data.batches(mode) - 1}) {
       requests.push_back(
           {purpose_of(mode), mode == Mode::train, data.batch(mode, 0, index).places.size()});
     }
   }
+  if (trains() && !model.factors().empty())
+    requests.push_back({Purpose::curvature, true, requests[0].batch});
   if (requests.empty()) requests.emplace_back();
   return requests;
 }

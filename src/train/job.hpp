@@ -2,6 +2,7 @@
 
 #include "train/callback.hpp"
 #include "train/checkpoint_policy.hpp"
+#include "train/tournament.hpp"
 
 namespace tilewise {
 
@@ -14,9 +15,11 @@ struct Job {
   /// Each kind of mini-batch that the run has, with the heaviest first.
   std::vector<GraphRequest> workload() const;
 
-  Index epochs;
+  bool trains() const { return model.algorithm().limits.allow_a_step(); }
+
   Data data;
   Model model;
+  std::optional<Tournament> tournament;
   std::optional<CheckpointPolicy> checkpoints;
   Callbacks callbacks;
 };

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <thread>
 #include "base/file.hpp"
+#include "train/genome.hpp"
 #include "train/snapshot.hpp"
 
 namespace tilewise {
@@ -36,6 +37,14 @@ Keeper::Keeper(CheckpointPolicy policy, Run& run, const Callbacks& callbacks)
       run_(run),
       callbacks_(callbacks),
       ranks_(run.learner.runtime.communicator) {
+  for (std::string* folder : {&policy_.folder, &policy_.restart_folder}) {
+    if (folder->empty()) continue;
+    const bool is_for_several = run.population.size() > 1;
+    if (std::filesystem::exists(*folder + (is_for_several ? "/.lock" : "/trainer0/.lock")))
+      reject("'{}' has the checkpoints of {}. Run as many, or choose another folder.", *folder,
+             is_for_several ? "one trainer" : "several trainers");
+    if (is_for_several) *folder += fmt::format("/trainer{}", run.population.index());
+  }
   if (policy_.folder.empty()) return;
   ranks_.together([&] {
     if (run.is_writer()) take_folder();
@@ -69,14 +78,40 @@ void Keeper::take_folder() {
   }
 }
 
+std::optional<Checkpoint> Keeper::find_common(const std::string& folder,
+                                              Checkpoint::Damaged damaged) {
+  const auto round_of = [](const std::optional<Checkpoint>& some) {
+    return some ? some->state().value("/standing/tournaments"_json_pointer, 0.0) : 0;
+  };
+  std::optional<Checkpoint> found = Checkpoint::find(ranks_, folder, damaged, run_.notices);
+  if (const int trainers = found ? found->state().value("trainers", 1) : run_.population.size();
+      trainers != run_.population.size() && run_.population.size() > 1)
+    reject(
+        "'{}' was saved by one of {} trainers, but the job has {}. Run as many, or choose another "
+        "folder.",
+        folder, trainers, run_.population.size());
+  // Trainers meet only at tournaments, so checkpoints of one round go together.
+  const double latest = round_of(found);
+  while (run_.population.meet(Population::Reason::figures)) {
+    const auto [least, most] = std::ranges::minmax(run_.population.gather(round_of(found)));
+    if (least == most) break;
+    while (found && round_of(found) > least)
+      found = Checkpoint::find(ranks_, folder, damaged, run_.notices, found->step() - 1);
+    if (!found && latest > 1)
+      reject(
+          "'{}' has no checkpoint from a round that all trainers have one for. Restore their "
+          "folders from a copy, or choose another.",
+          folder);
+  }
+  return found;
+}
+
 bool Keeper::resume() {
   std::optional<Checkpoint> found;
-  if (!policy_.folder.empty())
-    found = Checkpoint::find(ranks_, policy_.folder, Checkpoint::Damaged::set_aside, run_.notices);
+  if (!policy_.folder.empty()) found = find_common(policy_.folder, Checkpoint::Damaged::set_aside);
   if (found) saved_step_ = found->step();
   if (!found && !policy_.restart_folder.empty() && policy_.restart_folder != policy_.folder) {
-    found =
-        Checkpoint::find(ranks_, policy_.restart_folder, Checkpoint::Damaged::leave, run_.notices);
+    found = find_common(policy_.restart_folder, Checkpoint::Damaged::leave);
     if (!found)
       reject("there is no checkpoint in '{}' to restart from. Check the path.",
              policy_.restart_folder);
@@ -86,7 +121,13 @@ bool Keeper::resume() {
   in_context(fmt::format("cannot resume from '{}'", latest_), [&] {
     Experiment stored;
     load_experiment(*found, stored);
-    require_same_experiment(stored.root, run_.learner.model.experiment().root);
+    // Its model may have changed in training.
+    Experiment original;
+    original.merge_text(found->state().value("original", ""), latest_);
+    const bool is_revised = found->state().contains("original");
+    require_same_experiment(is_revised ? original.root : stored.root,
+                            run_.learner.model.experiment().root);
+    if (is_revised) adopt_form(run_.learner, stored.root);
     restore(*found, run_.learner, run_.history);
   });
   const Json states = found->state().value("callbacks", Json::object());
@@ -97,13 +138,13 @@ bool Keeper::resume() {
 
 bool Keeper::is_due() const {
   const Index step = run_.learner.step;
-  const Index batches = std::max<Index>(run_.learner.data.batches(Mode::train), 1);
+  const Standing& standing = run_.learner.standing;
   const auto reaches = [](Index count) {
     return [count](Index interval) { return interval > 0 && count > 0 && count % interval == 0; };
   };
   const std::chrono::duration<double> waited = std::chrono::steady_clock::now() - saved_time_;
   return std::ranges::any_of(policy_.steps, reaches(step)) ||
-         (step % batches == 0 && std::ranges::any_of(policy_.epochs, reaches(step / batches))) ||
+         (!standing.is_in_epoch && std::ranges::any_of(policy_.epochs, reaches(standing.epochs))) ||
          (policy_.seconds > 0 && waited.count() >= policy_.seconds);
 }
 
@@ -121,8 +162,8 @@ void Keeper::at_boundary() {
                   run_.learner.step, what_is_kept()));
 }
 
-void Keeper::save() {
-  if (policy_.folder.empty() || saved_step_ == run_.learner.step) return;
+void Keeper::save(bool has_changed) {
+  if (policy_.folder.empty() || (saved_step_ == run_.learner.step && !has_changed)) return;
   Snapshot snapshot = snapshot_of(run_.learner, run_.history);
   snapshot.state["callbacks"] = Json::object();
   for (const auto& callback : callbacks_) callback->save(snapshot.state["callbacks"]);

@@ -2,16 +2,11 @@
 
 #include <chrono>
 #include "base/open_file.hpp"
+#include "io/checkpoint.hpp"
 #include "train/callback.hpp"
 #include "train/checkpoint_policy.hpp"
 
 namespace tilewise {
-
-/// Ends training early. What it has measured so far is still worth a report.
-class Stopped : public std::runtime_error {
- public:
-  using std::runtime_error::runtime_error;
-};
 
 /// Resumes a run, saves it when that is due, and stops it on a signal. All ranks make each call.
 class Keeper {
@@ -26,13 +21,16 @@ class Keeper {
   bool resume();
   /// Between two steps, or two passes. It throws `Stopped` after a signal.
   void at_boundary();
-  void save();
+  /// Unless this step has been saved, and nothing `has_changed` since.
+  void save(bool has_changed = false);
 
   /// A sentence on what is left if the run ends now.
   std::string what_is_kept() const;
 
  private:
   void take_folder();
+  /// The latest checkpoint after as many tournaments as all trainers have one for.
+  std::optional<Checkpoint> find_common(const std::string& folder, Checkpoint::Damaged damaged);
   bool is_due() const;
 
   CheckpointPolicy policy_;

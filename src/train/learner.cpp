@@ -14,8 +14,20 @@ Learner::Learner(Model& definition, Data& samples, Runtime& engine, Arrangement 
       data(samples),
       runtime(engine),
       arrangement_(std::move(arrangement)),
-      loader_(io_threads) {
+      loader_(io_threads),
+      mixup_(data.samplers.contains(Mode::train) ? Mixup::of(model) : std::nullopt) {
   model.place(arrangement_.placement);
+  declare_variables();
+}
+
+void Learner::declare_variables() {
+  for (const Factor& factor : model.factors()) {
+    runtime.variables.declare(
+        {factor.average(),
+         {DType::f64, factor.shape},
+         0,
+         Distribution::replicated(factor.shape, runtime.communicator.size())});
+  }
   for (const Declaration& variable : declare_weights(model, arrangement_))
     in_context(model.weights().all().at(variable.name).place,
                [&] { runtime.variables.declare(variable); });
@@ -23,8 +35,7 @@ Learner::Learner(Model& definition, Data& samples, Runtime& engine, Arrangement 
 
 void Learner::initialize_weights() {
   for (const auto& [name, weights] : model.weights().all())
-    runtime.variables.fill(
-        name, initial_values(weights, trainer_stream(model.experiment().root.trainer())));
+    runtime.variables.fill(name, initial_values(weights, trainer_stream(model.experiment())));
 }
 
 void Learner::load(const std::string& variable, const Volume& source) {
@@ -37,6 +48,45 @@ void Learner::load(const std::string& variable, const Volume& source) {
   });
 }
 
+std::map<std::string, Array> Learner::read_variables() {
+  std::map<std::string, Array> all;
+  for (const std::string& name : runtime.variables.names()) {
+    if (!name.ends_with(gradient_suffix)) all[name] = runtime.read(name);
+  }
+  return all;
+}
+
+void Learner::write_variable(const std::string& name, const Array& values) {
+  ensure(std::ssize(values.values) == entries(runtime.variables.shape(name)),
+         "a variable is set from another size");
+  runtime.variables.fill(name, [&](Index first, std::span<double> part) {
+    std::copy_n(values.values.begin() + first, part.size(), part.begin());
+  });
+}
+
+void Learner::revise(proto::LbannPB root) {
+  const std::map<std::string, Array> before = read_variables();
+  ahead_ = {};
+  if (runtime.trace != nullptr || runtime.profile != nullptr) retired_.push_back(std::move(plans_));
+  plans_.clear();
+  Variables& variables = runtime.variables;
+  variables.clear();
+  model.revise(std::move(root));
+  arrangement_.options.homes = homes_for(model.build({Purpose::train, true, workload_[0].batch}));
+  declare_variables();
+  initialize_weights();
+  prepare(workload_);
+  const auto fits = [&](const std::string& name) {
+    return before.contains(name) && variables.has(name) &&
+           variables.shape(name) == before.at(name).shape;
+  };
+  for (const auto& [name, values] : before) {
+    const bool has_new_weights = before.contains(owner_of(name)) && !fits(owner_of(name));
+    if (fits(name) && (!has_new_weights || is_hyperparameter(name, values.shape)))
+      write_variable(name, values);
+  }
+}
+
 Index Learner::prefetch_bytes() const {
   Index bytes = 0;
   for (const auto& [request, own] : plans_)
@@ -45,6 +95,7 @@ Index Learner::prefetch_bytes() const {
 }
 
 void Learner::prepare(const std::vector<GraphRequest>& workload) {
+  workload_ = workload;
   for (const auto& [request, runs] : graphs_of(workload, arrangement_.micro_batch)) plan(request);
 }
 
@@ -54,11 +105,22 @@ Plan& Learner::plan(const GraphRequest& request) {
       .first->second;
 }
 
-std::vector<Learner::Turn> Learner::turns_of(const GraphRequest& request, const MiniBatch& batch) {
+std::vector<Learner::Turn> Learner::turns_of(GraphRequest request, const MiniBatch& batch,
+                                             Index at_step) {
+  // Other passes find the layers as the last training step left them.
+  const Index turn_of_layers = at_step - standing.round_step - (batch.mode == Mode::train ? 0 : 1);
+  if (turn_of_layers >= 0) request.frozen = model.alternation().frozen_at(turn_of_layers);
+  // Each of their mini-batches needs random numbers of its own, under a key that is exact in
+  // double.
+  const RandomStream keys{static_cast<std::uint64_t>(batch.mode)};
+  const Index key = batch.mode == Mode::train
+                        ? at_step
+                        : static_cast<Index>(keys.bits(batch.pass, batch.places.begin) >> 12);
   std::vector<Turn> turns;
   for (const auto& [own, samples] : parts_of(request, arrangement_.micro_batch)) {
     const Interval places = {batch.places.begin + samples.begin, batch.places.begin + samples.end};
-    turns.push_back({&plan(own), {batch.mode, batch.pass, places}, samples.begin, step});
+    turns.push_back(
+        {&plan(own), {batch.mode, batch.pass, places}, samples.begin, key, batch.places.size()});
   }
   return turns;
 }
@@ -74,7 +136,30 @@ void Learner::feed(const Turn& turn, const std::string& name, const Shape& shape
   // One thread cannot keep up with a GPU.
   loader_.read(data.samplers.at(turn.samples.mode).dataset(), data.draws(turn.samples),
                {name, shape, box}, target, runtime.gpu != nullptr);
+  if (mixup_ && turn.samples.mode == Mode::train) blend(turn, {name, shape, box}, target);
   data_seconds += std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+void Learner::blend(const Turn& turn, const Need& need, std::byte* target) {
+  if (!mixup_ || need.box.bytes() == 0) return;
+  const std::vector<Mixup::Blend> all = mixup_->blends(turn.step, turn.whole_batch);
+  const std::span blends = std::span(all).subspan(turn.first_sample, turn.samples.places.size());
+  const Index first = turn.samples.places.begin - turn.first_sample;
+  const std::vector<Draw> draws =
+      data.draws({Mode::train, turn.samples.pass, {first, first + turn.whole_batch}});
+  std::vector<Draw> partners;
+  for (const Mixup::Blend& each : blends) partners.push_back(draws[each.partner]);
+  with_type(need.box.dtype, [&]<class T>() {
+    std::vector<T> others(volume(need.box.box));
+    loader_.read(data.samplers.at(Mode::train).dataset(), partners, need,
+                 reinterpret_cast<std::byte*>(others.data()), runtime.gpu != nullptr);
+    const Interval samples = need.box.box[0];
+    const Index size = std::ssize(others) / samples.size();
+    for (Index i = 0; i < std::ssize(others); ++i) {
+      T& own = reinterpret_cast<T*>(target)[i];
+      own = std::lerp(others[i], own, static_cast<T>(blends[samples.begin + i / size].share));
+    }
+  });
 }
 
 void Learner::prefetch(std::span<const Turn> turns) {
@@ -107,12 +192,12 @@ void Learner::run_turns(Purpose purpose, const MiniBatch& batch,
                         const std::optional<MiniBatch>& next,
                         const std::function<bool(const Turn&)>& after) {
   std::vector<Turn> turns =
-      turns_of({purpose, batch.mode == Mode::train, batch.places.size()}, batch);
+      turns_of({purpose, batch.mode == Mode::train, batch.places.size()}, batch, step);
   const int own = count_of(turns);
   if (next) {
-    turns.push_back(turns_of(
-        {purpose_of(next->mode), next->mode == Mode::train, next->places.size()}, *next)[0]);
-    turns.back().step += purpose == Purpose::train ? 1 : 0;
+    turns.push_back(
+        turns_of({purpose_of(next->mode), next->mode == Mode::train, next->places.size()}, *next,
+                 step + (purpose == Purpose::train ? 1 : 0))[0]);
   }
   for (int number = 0; number < own; ++number) {
     prefetch(std::span(turns).subspan(number));
@@ -148,8 +233,8 @@ std::vector<Array> Learner::show(const Names& layers, Look look, const MiniBatch
                                  bool is_training) {
   const int first = 1 + count_of(model.metrics());
   std::vector<Array> outputs;
-  for (const Turn& turn :
-       turns_of({Purpose::evaluate, is_training, batch.places.size(), layers, {}, look}, batch)) {
+  for (const Turn& turn : turns_of(
+           {Purpose::evaluate, is_training, batch.places.size(), layers, {}, look}, batch, step)) {
     run_turn(turn);
     outputs.resize(turn.plan->program().outputs.size() - first);
     for (int i = 0; i < count_of(outputs); ++i) {

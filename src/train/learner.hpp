@@ -1,14 +1,26 @@
 #pragma once
 
+#include <list>
 #include "io/data.hpp"
 #include "io/loader.hpp"
 #include "planner/arrangement.hpp"
 #include "runtime/runtime.hpp"
+#include "train/mixup.hpp"
+#include "train/standing.hpp"
 
 namespace tilewise {
 
 inline Purpose purpose_of(Mode mode) {
   return mode == Mode::train ? Purpose::train : Purpose::evaluate;
+}
+
+/// The weights that a variable belongs to.
+inline std::string owner_of(const std::string& variable) {
+  return variable.substr(0, variable.find(' '));
+}
+
+inline bool is_hyperparameter(const std::string& variable, const Shape& shape) {
+  return shape.empty() && !variable.ends_with(" steps");
 }
 
 /// A model with its weights and data on one rank, ready to run any mini-batch.
@@ -44,6 +56,17 @@ class Learner {
   /// Replaces a variable with a volume of as many entries.
   void load(const std::string& variable, const Volume& source);
 
+  /// Every variable that a checkpoint would have, whole. All ranks call this together.
+  std::map<std::string, Array> read_variables();
+  void write_variable(const std::string& name, const Array& values);
+  /// Goes on with a changed experiment. Weights that keep their name and shape keep their values
+  /// and their optimizer's state. All ranks call this together.
+  void revise(proto::LbannPB root);
+
+  /// The counts that schedules and limits go by, which start again in each round.
+  Index local_step() const { return step - standing.round_step; }
+  Index local_epochs() const { return standing.epochs - standing.round_epoch; }
+
   Model& model;
   Data& data;
   Runtime& runtime;
@@ -51,6 +74,9 @@ class Learner {
   Index step = 0;
   /// Runs add the time that they spend on getting samples.
   double data_seconds = 0;
+  Standing standing;
+  /// Numbers that are not finite stop neither training nor saving.
+  bool tolerates_divergence = false;
 
  private:
   /// Everything that the inputs of one run depend on.
@@ -60,12 +86,15 @@ class Learner {
     MiniBatch samples;
     Index first_sample = 0;
     Index step = 0;
+    Index whole_batch = 0;
 
     bool operator==(const Turn&) const = default;
   };
 
   Plan& plan(const GraphRequest& request);
-  std::vector<Turn> turns_of(const GraphRequest& request, const MiniBatch& batch);
+  std::vector<Turn> turns_of(GraphRequest request, const MiniBatch& batch, Index at_step);
+  void declare_variables();
+  void blend(const Turn& turn, const Need& need, std::byte* target);
   /// Runs each turn, and calls `after` with it, until that returns false.
   void run_turns(Purpose purpose, const MiniBatch& batch, const std::optional<MiniBatch>& next,
                  const std::function<bool(const Turn&)>& after);
@@ -77,9 +106,13 @@ class Learner {
 
   Arrangement arrangement_;
   std::map<GraphRequest, Plan> plans_;
+  /// Those of earlier revisions, which a trace or a profile refers to.
+  std::list<std::map<GraphRequest, Plan>> retired_;
   Turn ahead_;
   Index ticket_ = 0;
   Loader loader_;
+  std::vector<GraphRequest> workload_;
+  std::optional<Mixup> mixup_;
 };
 
 }  // namespace tilewise

@@ -9,7 +9,7 @@ namespace {
 constexpr Index max_panels = 8;
 
 const Shape& shape_of(const Model& model, const std::string& layer) {
-  return model.facts(model.wiring().find(layer)).outputs[0].shape;
+  return model.facts(layer).outputs[0].shape;
 }
 
 Image draw(std::span<const double> planes, Index height, Index width, Pixels colours) {

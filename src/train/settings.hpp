@@ -18,6 +18,8 @@ struct JobSettings {
   std::optional<std::string> weights_folder;
   std::optional<std::string> tensorboard;
   std::optional<std::string> metrics_csv;
+  /// `print` also shows figures over all trainers.
+  bool global_statistics = false;
 };
 
 }  // namespace tilewise

@@ -25,6 +25,35 @@ Pass pass_from(const Json& json) {
   return pass;
 }
 
+/// Calls `visit(key, member)` for each part.
+template <class Some, class Visit> void for_each_member(Some& standing, Visit visit) {
+  visit("epochs", standing.epochs);
+  visit("is_in_epoch", standing.is_in_epoch);
+  visit("owes_validation", standing.owes_validation);
+  visit("pass", standing.pass);
+  visit("place", standing.place);
+  visit("tournaments", standing.tournaments);
+  visit("tournament_step", standing.tournament_step);
+  visit("round_step", standing.round_step);
+  visit("round_epoch", standing.round_epoch);
+  visit("seconds", standing.seconds);
+  visit("is_stopped", standing.is_stopped);
+}
+
+/// One that has no "standing" was saved after whole passes, in mini-batches of one size.
+Standing standing_from(const Json& state, const Data& data, const History& history) {
+  Standing standing{.epochs = state.at("epoch"),
+                    .is_in_epoch = state.at("batch") > 0,
+                    .pass = state.at("epoch"),
+                    .place = state.at("batch").get<Index>() * data.batch_size};
+  standing.owes_validation = !history.finished.empty() &&
+                             history.finished.back().mode == Mode::train && !standing.is_in_epoch;
+  if (state.contains("standing"))
+    for_each_member(
+        standing, [&](const char* key, auto& member) { state["standing"].at(key).get_to(member); });
+  return standing;
+}
+
 Json outline_of(const Data& data) {
   Json samples = Json::object();
   for (const auto& [mode, sampler] : data.samplers)
@@ -35,6 +64,7 @@ Json outline_of(const Data& data) {
 /// Frozen weights may hold infinities on purpose, as masks do.
 void require_sound(const Learner& learner, const std::string& name, const Box& box,
                    const std::byte* data) {
+  if (learner.tolerates_divergence) return;
   const auto& all = learner.model.weights().all();
   const bool is_trained = all.contains(name) && all.at(name).optimizer;
   with_type(learner.runtime.variables.type(name).dtype, [&]<class T>() {
@@ -54,14 +84,19 @@ void require_sound(const Learner& learner, const std::string& name, const Box& b
 Snapshot snapshot_of(const Learner& learner, const History& history) {
   Json finished = Json::array();
   for (const Pass& pass : history.finished) finished.push_back(as_json(pass));
-  const Index batches = std::max<Index>(learner.data.batches(Mode::train), 1);
+  const Standing& standing = learner.standing;
   Snapshot snapshot{learner.step,
                     as_text(learner.model.experiment().root),
-                    {{"epoch", learner.step / batches},
-                     {"batch", learner.step % batches},
+                    {{"epoch", standing.epochs},
+                     {"batch", standing.place / learner.data.batch_size_of(Mode::train)},
                      {"data", outline_of(learner.data)},
                      {"passes", finished}}};
-  if (learner.step % batches > 0)
+  for_each_member(standing,
+                  [&](const char* key, auto member) { snapshot.state["standing"][key] = member; });
+  const Experiment& original = learner.model.original();
+  snapshot.state["trainers"] = original.trainers;
+  if (&original != &learner.model.experiment()) snapshot.state["original"] = as_text(original.root);
+  if (standing.is_in_epoch)
     snapshot.state["open_pass"] = as_json(history.last_pass.at(Mode::train));
   const Variables& variables = learner.runtime.variables;
   for (const std::string& name : variables.names()) {
@@ -90,6 +125,7 @@ void restore(const Checkpoint& checkpoint, Learner& learner, History& history) {
     history.finished.push_back(pass_from(pass));
     history.last_pass[history.finished.back().mode] = history.finished.back();
   }
+  learner.standing = standing_from(state, learner.data, history);
   if (state.contains("open_pass")) history.last_pass[Mode::train] = pass_from(state["open_pass"]);
   // What it lacks, such as the loss scale of another precision, starts afresh.
   for (const std::string& name : learner.runtime.variables.names()) {

@@ -33,7 +33,7 @@ std::string choose_layer(const Experiment& experiment, const std::string& wanted
 }
 
 Shape output_of(const Model& model, const Target& target) {
-  return model.facts(model.wiring().find(target.layer)).outputs[0].shape;
+  return model.facts(target.layer).outputs[0].shape;
 }
 
 /// The reader's transforms, which now pad to `space` and crop nothing.

@@ -5,12 +5,12 @@
 
 namespace tilewise {
 
-/// Runs a job on one rank: its epochs, each followed by validation, and then the test.
+/// Runs a job on one rank: its rounds of epochs, each followed by validation, and then the test.
 class Trainer {
  public:
   /// Sets the weights, and compiles and takes memory for every pass, without communicating.
   Trainer(Job& job, const Arrangement& arrangement, Runtime& runtime, int io_threads,
-          Console& console, Notices& notices);
+          Console& console, Notices& notices, Population& population);
 
   /// Takes up the latest checkpoint, or else the weights that callbacks load.
   void resume();
@@ -21,18 +21,36 @@ class Trainer {
   const History& history() const { return history_; }
 
  private:
-  void run_pass(Mode mode, Index epoch);
-  /// The mini-batch that runs next, in this pass or another.
+  void run_round();
+  bool has_reached_limit() const;
+  void run_epoch();
+  void take_step(Pass& pass);
+  void validate();
+  /// Returns false, and holds none, if some trainer has ended its training.
+  bool hold_tournament(const Tournament& tournament);
+  /// With `may_save`, there may be a checkpoint between any two mini-batches.
+  Pass evaluate(Mode mode, Index number, bool is_public, bool may_save);
+  /// Runs a mini-batch, and adds it to its pass.
+  std::vector<Array> run_batch(const MiniBatch& batch, Pass& pass, bool is_public);
+  void end_pass(Pass pass);
+  Pass new_pass(Mode mode, Index number) const {
+    return {mode, number, 0, std::vector<double>(1 + job_.model.metrics().size())};
+  }
+
+  /// The mini-batch that is likely to run next, in this pass or another.
   std::optional<MiniBatch> following(const MiniBatch& batch) const;
   void require_finite(double objective, const MiniBatch& batch);
   /// This run has taken `seconds` for that many samples of the pass.
   void show_progress(const Pass& pass, Index samples, double seconds);
 
   Job& job_;
+  Limits limits_;
   Learner learner_;
+  Standing& standing_ = learner_.standing;
   History history_;
   Run run_;
   std::optional<Keeper> keeper_;
+  bool has_rivals_ = true;
 };
 
 }  // namespace tilewise

@@ -47,6 +47,9 @@ template <class T> bool isfinite(T x) { return __builtin_isfinite(x); }
 
 inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 inline unsigned __float_as_uint(float number) { return __builtin_bit_cast(unsigned, number); }
+inline long long __double_as_longlong(double number) {
+  return __builtin_bit_cast(long long, number);
+}
 inline float half_to_float(unsigned short bits) { return __builtin_bit_cast(_Float16, bits); }
 inline unsigned short float_to_half(float number) {
   return __builtin_bit_cast(unsigned short, static_cast<_Float16>(number));

@@ -4,7 +4,10 @@
 #include "ops/contract.hpp"
 #include "ops/conv.hpp"
 #include "ops/convert.hpp"
+#include "ops/fourier.hpp"
+#include "ops/gather.hpp"
 #include "ops/generate.hpp"
+#include "ops/hash.hpp"
 #include "ops/map.hpp"
 #include "ops/normalize.hpp"
 #include "ops/parameter.hpp"
@@ -13,6 +16,7 @@
 #include "ops/resample.hpp"
 #include "ops/slice.hpp"
 #include "ops/softmax.hpp"
+#include "ops/sort.hpp"
 #include "ops/tessellate.hpp"
 #include "ops/transpose.hpp"
 
@@ -20,6 +24,13 @@ namespace tilewise::testing {
 namespace {
 
 Value other(Value x, const Shape& shape) { return variable(x.graph(), "w", {x.dtype(), shape}); }
+
+/// Whole numbers from -2 to below `end`, as doubles, which do not depend on `x`'s values.
+Value indices_like(Value x, double end) {
+  const Value zero = constant(x.graph(), 0, {DType::f64, {}});
+  const Value numbers = random(convert(x, DType::f64), {3}, Variate::uniform, zero, zero);
+  return map("Floor", {numbers * (end + 2) - 2});
+}
 
 }  // namespace
 
@@ -100,6 +111,30 @@ std::vector<KernelCase> kernel_cases() {
       {"normalization of channels that lie last",
        {9, 400, 16},
        [](Value x) { return normalize(x, population_along(x, {0, 1}, 1e-5)).y; }},
+      {"rows picked from a table that samples share",
+       {40, 70},
+       [](Value x) {
+         const Value indices = reshape(indices_like(x, 12), {40, 70, 1});
+         return gather(other(x, {1, 9, 8}), indices, 1) * reshape(x, {40, 70, 1});
+       }},
+      {"entries picked and scattered in rows",
+       {7, 3, 400},
+       [](Value x) {
+         return scatter(gather(x, indices_like(x, 410), 2), indices_like(slice(x, 1, {0, 1}), 300),
+                        2, {7, 3, 290});
+       }},
+      {"entries picked across rows",
+       {2, 50, 90},
+       [](Value x) { return gather(x, indices_like(x, 55), 1); }},
+      {"a sort with ties",
+       {6, 333},
+       [](Value x) { return gather(x, sorting_order(indices_like(x, 100)), 1); }},
+      {"a hash",
+       {5, 420},
+       [](Value x) { return x * hash(convert(indices_like(x, 1000), x.dtype())); }},
+      {"a transform of a prime length",
+       {2, 131},
+       [](Value x) { return interleaved(fourier_transform({x}, 1, 131)) / 131; }},
       {"coordinates", {6, 50}, [](Value x) { return x * iota(x.graph(), x.type(), 1); }},
       {"every way to resample",
        {2, 5, 4, 3, 8},

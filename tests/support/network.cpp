@@ -3,7 +3,8 @@
 namespace tilewise::testing {
 
 std::string Network::datatype() const {
-  return dtype_ == DType::f32 ? "datatype: FLOAT" : "datatype: DOUBLE";
+  return fmt::format("datatype: {}{}", is_complex_ ? "COMPLEX_" : "",
+                     dtype_ == DType::f32 ? "FLOAT" : "DOUBLE");
 }
 
 std::string Network::input(const Shape& sample) {

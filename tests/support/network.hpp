@@ -13,6 +13,8 @@ class Network {
   /// Each returns the new layer's name.
   std::string input(const Shape& sample);
   std::string add(const std::vector<std::string>& parents, const std::string& body);
+  /// For the layers and weights that are added from now on.
+  void turn_complex() { is_complex_ = true; }
   /// Weights that layers can share by name.
   void declare_weights(const std::string& name, const std::string& settings = "");
 
@@ -36,6 +38,7 @@ class Network {
               const GraphRequest& request) const;
 
   DType dtype_;
+  bool is_complex_ = false;
   std::string text_;
   int layers_ = 0;
   std::map<std::string, Shape> fields_;

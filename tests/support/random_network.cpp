@@ -20,11 +20,12 @@ class Grower {
     last_ = net_.input(shape_);
     for (Index layers = dice_.between(2, 5); layers > 0 && entries(shape_) < 1500; --layers) {
       using Move = void (Grower::*)();
-      (this->*dice_.pick<Move>({&Grower::add_windows, &Grower::add_windows,
-                                &Grower::add_rearrangement, &Grower::add_rearrangement,
-                                &Grower::add_resizing, &Grower::add_product,
-                                &Grower::add_normalization, &Grower::add_entrywise,
-                                &Grower::add_branches, &Grower::add_scalar}))();
+      (this->*dice_.pick<Move>(
+                  {&Grower::add_windows, &Grower::add_windows, &Grower::add_rearrangement,
+                   &Grower::add_rearrangement, &Grower::add_resizing, &Grower::add_product,
+                   &Grower::add_normalization, &Grower::add_entrywise, &Grower::add_branches,
+                   &Grower::add_scalar, &Grower::add_indexing, &Grower::add_statistics,
+                   &Grower::add_chance, &Grower::add_spectrum}))();
       shape_ = net_.output_shape();
     }
   }
@@ -155,8 +156,22 @@ class Grower {
   /// Works out a number or a few for each sample, and spreads them over the sample again.
   void add_scalar() {
     const std::string x = last_;
-    const Index kind = dice_.between(0, 4);
-    if (kind == 0) {
+    const Index kind = dice_.between(0, 6);
+    if (kind == 5) {
+      add({x, add({x}, "elu {}")}, "covariance { biased: true }");
+      add({last_, add({x}, "variance { biased: true }")}, "sum {}");
+      net_.declare_weights(x + "_matrix");
+      const std::string product =
+          add({last_}, fmt::format("weights: '{}_matrix' fully_connected {{ num_neurons: 3 }}", x));
+      add({product,
+           add({}, fmt::format("weights: '{}_matrix' hint_layer: '{}' rowwise_weights_norms {{}}",
+                               x, product))},
+          "sum {}");
+    } else if (kind == 6) {
+      const std::string hot = add({add({data({4}, 1)}, dice_.flip() ? "argmax {}" : "argmin {}")},
+                                  "one_hot { size: 4 }");
+      add({data({4}, 1), hot}, "top_k_categorical_accuracy { k: 2 }");
+    } else if (kind == 0) {
       add({}, dice_.pick<std::string>({"mini_batch_index {}", "mini_batch_size {}"}));
       add({last_}, "evaluation {}");
     } else if (kind == 1) {
@@ -175,6 +190,120 @@ class Grower {
     }
     add({last_}, fmt::format("reshape {{ dims: {} }}", joined({-1}, Shape(rank() - 1, 1))));
     add({x, add({last_}, fmt::format("hint_layer: '{}' tessellate {{}}", x))}, "sum {}");
+  }
+
+  /// Choices come from fresh data, since rounding must not tip them.
+  std::string data(const Shape& shape, double scale) {
+    return add({net_.input(shape)}, fmt::format("operator_layer {{ {} {} }}", op("Abs"),
+                                                op("Scale", fmt::format("constant: {}", scale))));
+  }
+
+  static std::string op(std::string_view name, const std::string& settings = "") {
+    return fmt::format(
+        "ops {{ parameters {{ [type.googleapis.com/lbann_data.{}Operator] {{ {} }} }} }}", name,
+        settings);
+  }
+
+  /// Adds the last layer, which has the shape of `x`, to that.
+  void mix_into(const std::string& x) { add({x, last_}, "sum {}"); }
+
+  void add_indexing() {
+    const std::string x = last_;
+    const Index axis = any_axis();
+    Shape other = shape_;
+    switch (dice_.between(0, 5)) {
+      case 0:
+        add({x, data({dice_.between(1, 7)}, 8)},
+            fmt::format("gather {{ axis {{ value: {} }} }}", axis));
+        break;
+      case 1:
+        other[axis] = dice_.between(1, 7);
+        add({x, data({shape_[axis]}, 8)},
+            fmt::format("scatter {{ dims: {} axis {{ value: {} }} }}", other, axis));
+        break;
+      case 2:
+        for (Index& extent : other) extent = dice_.between(1, extent);
+        add({x, data({rank()}, 1)}, fmt::format("crop {{ dims: {} }}", other));
+        break;
+      case 3:
+        other.pop_back();
+        add({data(other, 8)},
+            fmt::format(
+                "{} num_embeddings: 7 embedding_dim: {} }}",
+                dice_.pick<std::string>({"embedding { padding_idx { value: 2 }", "dist_embedding {",
+                                         "dist_embedding { sparse_sgd: true learning_rate: 0.5"}),
+                shape_.back()));
+        mix_into(x);
+        break;
+      case 4:
+        add({data(shape_, 1)},
+            dice_.pick<std::string>(
+                {"sort {}", "in_top_k { k: 2 }", "uniform_hash {}", "categorical_random {}"}));
+        mix_into(x);
+        break;
+      default:
+        for (Index& extent : other) extent *= 2;
+        other[0] = shape_[0];
+        add({x}, fmt::format("hint_layer: '{}' unpooling {{}}",
+                             add({data(other, 1)},
+                                 "pooling { pool_mode: 'max' pool_dims_i: 3 pool_strides_i: 2 "
+                                 "pool_pads_i: 1 }")));
+    }
+  }
+
+  void add_statistics() {
+    const std::string x = last_;
+    if (rank() == 2 && dice_.flip()) {
+      add({x, net_.input({2, 3})}, "gru { hidden_size: 3 num_layers { value: 2 } }");
+    } else if (rank() > 2 && dice_.between(0, 2) == 0) {
+      add({x}, fmt::format("multidim_reduction {{ mode: '{}' axes: {} }}",
+                           dice_.pick<std::string>({"sum", "product"}), any_axis()));
+    } else {
+      add({x},
+          dice_.pick<std::string>({"channelwise_scale_bias {}", "entrywise_scale_bias {}",
+                                   "batchwise_reduce_sum {}", "identity_zero {}",
+                                   "entrywise_batch_normalization { epsilon: 0.01 decay: 0.5 }",
+                                   "local_response_normalization { window_width: 4 lrn_alpha: 1 "
+                                   "lrn_beta: 0.5 lrn_k: 2 }",
+                                   "bilinear_resize { height: 3 width: 5 }"}));
+    }
+  }
+
+  void add_chance() {
+    const std::string x = last_;
+    const Index kind = dice_.between(0, rank() == 3 ? 5 : 2);
+    if (kind == 0) {
+      add({x}, "selu_dropout { keep_prob: 0.75 }");
+      return;
+    }
+    if (kind == 1)
+      add({}, fmt::format("hint_layer: '{}' {}", x,
+                          dice_.pick<std::string>(
+                              {"gaussian {}", "uniform {}", "bernoulli { prob: 0.5 }"})));
+    if (kind == 2)
+      add({data({3}, 0.5)},
+          fmt::format("hint_layer: '{}' discrete_random {{ values: [1, -2, 3] }}", x));
+    if (kind == 3) add({x, data({1}, 4)}, "cutout {}");
+    if (kind == 4) add({x, data({1}, 128)}, "rotation {}");
+    if (kind == 5)
+      add({x, data({1}, 32), data({2}, 0.25), data({2}, 1)}, "composite_image_transformation {}");
+    mix_into(x);
+  }
+
+  void add_spectrum() {
+    const std::string x = last_;
+    if (dice_.between(0, 3) == 0) {
+      add({add({x, data(shape_, 1)}, "sum {}")}, "dft_abs {}");
+      return;
+    }
+    Shape modes = drop_front(shape_);
+    for (Index& extent : modes) extent = dice_.between(1, extent);
+    add({x}, fmt::format("fft {{ modes: {} norm: 'ortho' }}", modes));
+    if (rank() == 2)
+      add({add({}, fmt::format("weights_layer {{ dims: [3, {}] }}", shape_[0])), last_},
+          "complex_matmul { conjugate_b: true }");
+    add({last_}, fmt::format("hint_layer: '{}' ifft {{ norm: 'ortho' }}", x));
+    add({last_}, fmt::format("operator_layer {{ {} }}", op(dice_.flip() ? "Real" : "Imag")));
   }
 
   void add_windows() {

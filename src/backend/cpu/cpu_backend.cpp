@@ -17,9 +17,12 @@
 #include "ops/conv.hpp"
 #include "ops/convert.hpp"
 #include "ops/fused.hpp"
+#include "ops/gather.hpp"
 #include "ops/generate.hpp"
+#include "ops/hash.hpp"
 #include "ops/pool.hpp"
 #include "ops/resample.hpp"
+#include "ops/sort.hpp"
 #include "ops/tessellate.hpp"
 
 namespace tilewise {
@@ -46,10 +49,13 @@ std::unordered_map<std::type_index, Implementation> implementations(Convolutions
         std::bind(can_link_conv, _1, allowed), std::bind(conv_work, _1, allowed)}},
       {typeid(Copy), {follow_operands, make_copy, always, textbook_work, true}},
       {typeid(Fused), {follow_operands, make_fused, can_link_fused, textbook_work, true}},
+      {typeid(Gather), {all_dense_row_major, make_gather}},
+      {typeid(Hash), {all_dense_row_major, make_hash}},
       {typeid(Iota), {dense_row_major, make_iota}},
       {typeid(Pool), {channels_last, make_pool, always}},
       {typeid(Random), {dense_row_major, make_random}},
       {typeid(Resample), {follow_operands, make_resample}},
+      {typeid(Sort), {all_dense_row_major, make_sort}},
       {typeid(Tessellate), {follow_operands, make_tessellate}},
   };
 }

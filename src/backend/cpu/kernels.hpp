@@ -25,10 +25,13 @@ std::unique_ptr<Kernel> make_concat(const Call& call, int threads);
 std::unique_ptr<Kernel> make_contract(const Call& call, int threads);
 std::unique_ptr<Kernel> make_copy(const Call& call, int threads);
 std::unique_ptr<Kernel> make_fused(const Call& call, int threads);
+std::unique_ptr<Kernel> make_gather(const Call& call, int threads);
+std::unique_ptr<Kernel> make_hash(const Call& call, int threads);
 std::unique_ptr<Kernel> make_iota(const Call& call, int threads);
 std::unique_ptr<Kernel> make_pool(const Call& call, int threads);
 std::unique_ptr<Kernel> make_random(const Call& call, int threads);
 std::unique_ptr<Kernel> make_resample(const Call& call, int threads);
+std::unique_ptr<Kernel> make_sort(const Call& call, int threads);
 std::unique_ptr<Kernel> make_tessellate(const Call& call, int threads);
 
 inline bool has_narrow_tensor(const Call& call) {

@@ -13,9 +13,12 @@
 #include "ops/conv.hpp"
 #include "ops/convert.hpp"
 #include "ops/fused.hpp"
+#include "ops/gather.hpp"
 #include "ops/generate.hpp"
+#include "ops/hash.hpp"
 #include "ops/pool.hpp"
 #include "ops/resample.hpp"
+#include "ops/sort.hpp"
 #include "ops/tessellate.hpp"
 
 namespace tilewise::gpu {
@@ -48,10 +51,13 @@ const Implementation& implementation_of(const Op& op) {
       {typeid(Conv), {all_dense_channels_last, lower_conv}},
       {typeid(Copy), {follow_operands, lower_copy}},
       {typeid(Fused), {follow_operands, lower_fused}},
+      {typeid(Gather), {all_dense_row_major, lower_gather}},
+      {typeid(Hash), {follow_operands, lower_hash}},
       {typeid(Iota), {dense_row_major, lower_iota}},
       {typeid(Pool), {channels_last, lower_pool}},
       {typeid(Random), {dense_row_major, lower_random}},
       {typeid(Resample), {follow_operands, lower_resample}},
+      {typeid(Sort), {all_dense_row_major, lower_sort}},
       {typeid(Tessellate), {follow_operands, lower_tessellate}},
   };
   const auto found = table.find(typeid(op));

@@ -10,10 +10,13 @@ Recipe lower_concat(const Call& call, const Settings& settings);
 Recipe lower_contract(const Call& call, const Settings& settings);
 Recipe lower_copy(const Call& call, const Settings& settings);
 Recipe lower_fused(const Call& call, const Settings& settings);
+Recipe lower_gather(const Call& call, const Settings& settings);
+Recipe lower_hash(const Call& call, const Settings& settings);
 Recipe lower_iota(const Call& call, const Settings& settings);
 Recipe lower_pool(const Call& call, const Settings& settings);
 Recipe lower_random(const Call& call, const Settings& settings);
 Recipe lower_resample(const Call& call, const Settings& settings);
+Recipe lower_sort(const Call& call, const Settings& settings);
 Recipe lower_tessellate(const Call& call, const Settings& settings);
 
 Recipes lower_conv(const Call& call, const Settings& settings);

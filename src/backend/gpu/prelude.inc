@@ -174,6 +174,8 @@ template <class I> TW_INLINE I overlap(I first, I size, I extent) {
 }
 
 #include "geometry/resampling.inc"
+#include "scalar/hash.inc"
+#include "scalar/order.inc"
 #include "scalar/philox.inc"
 #include "scalar/saves.inc"
 // It needs those names.
@@ -187,6 +189,31 @@ template <bool IsNormal> TW_INLINE double variate(unsigned long long key, Index 
   if (!IsNormal) return uniform_variate(index % 2 == 0 ? first : second);
   const Polar point = normal_variates(first, second);
   return point.radius * (index % 2 == 0 ? cos(point.angle) : sin(point.angle));
+}
+
+/// Merges pairs of sorted runs of `Width` indices, in lines of `Length` doubles. Each item finds
+/// its place by bisecting the other run.
+template <Index Length, Index Width>
+TW_INLINE void merge_runs(const char* values, const char* source, char* target, Index item,
+                          Index items) {
+  if (item >= items) return;
+  const Index place = item % Length;
+  const double* const line = reinterpret_cast<const double*>(values) + (item - place);
+  const double* const order = reinterpret_cast<const double*>(source) + (item - place);
+  const Index own = Width == 1 ? place : Index(order[place]);
+  const Index other_run = (place / Width ^ 1) * Width;
+  Index low = other_run;
+  for (Index high = other_run + Width < Length ? other_run + Width : Length; low < high;) {
+    const Index middle = (low + high) / 2;
+    const Index other = Width == 1 ? middle : Index(order[middle]);
+    if (precedes(line[other], other, line[own], own)) {
+      low = middle + 1;
+    } else {
+      high = middle;
+    }
+  }
+  reinterpret_cast<double*>(target)[item - place % (2 * Width) + place % Width + low - other_run] =
+      double(own);
 }
 
 template <int Count> struct Addresses {

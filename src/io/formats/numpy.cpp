@@ -33,7 +33,7 @@ struct Header {
   Index offset;
 };
 
-Header parse_header(const std::string& name, std::string_view text) {
+Header parse_header(const std::string& name, std::string_view text, bool takes_complex = false) {
   if (!text.starts_with("\x93NUMPY")) {
     reject("{} is not a .npy array. {}", name,
            text.starts_with("PK") ? "It looks like a .npz, for the numpy_npz reader."
@@ -61,19 +61,26 @@ Header parse_header(const std::string& name, std::string_view text) {
   for (const std::string& word : words(*extents)) {
     shape.push_back(parse_integer(word).value_or(std::numeric_limits<Index>::max()));
   }
+  if (takes_complex && (*type)[1] == 'c') {
+    if (*order == "True")
+      reject("{} is complex and in Fortran's order. Save numpy.ascontiguousarray of it.", name);
+    const Index part_bytes = parse_integer(type->substr(2)).value_or(0) / 2;
+    return {joined(shape, {2}), parse_encoding(fmt::format("{}f{}", (*type)[0], part_bytes), name),
+            false, static_cast<Index>(start + length)};
+  }
   return {shape, parse_encoding(*type, name), *order == "True", static_cast<Index>(start + length)};
 }
 
-StoredArray parse_npy(const std::string& name, Bytes file) {
-  const Header header = parse_header(name, file.text());
+StoredArray parse_npy(const std::string& name, Bytes file, bool takes_complex = false) {
+  const Header header = parse_header(name, file.text(), takes_complex);
   file.data = file.data.subspan(header.offset);
   return {name, std::move(file), header.shape, header.encoding, header.is_column_major};
 }
 
 }  // namespace
 
-StoredArray open_npy(const std::string& path) {
-  return parse_npy(fmt::format("'{}'", path), map_file(path));
+StoredArray open_npy(const std::string& path, bool takes_complex) {
+  return parse_npy(fmt::format("'{}'", path), map_file(path), takes_complex);
 }
 
 Volume open_npy_volume(const std::string& path) {

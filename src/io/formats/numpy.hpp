@@ -5,7 +5,8 @@
 namespace tilewise {
 
 /// Maps a `.npy` file.
-StoredArray open_npy(const std::string& path);
+/// A complex array, if it takes one, gets a last axis for the two parts.
+StoredArray open_npy(const std::string& path, bool takes_complex = false);
 
 /// The same for reading boxes, without mapping.
 Volume open_npy_volume(const std::string& path);

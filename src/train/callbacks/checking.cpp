@@ -31,13 +31,7 @@ class CheckMetric final : public Check {
  public:
   CheckMetric(const proto::Callback::CallbackCheckMetric& config, const Model& model)
       : Check(config), lower_(config.lower_bound()), upper_(config.upper_bound()) {
-    Names names;
-    for (const Metric& metric : model.metrics()) names.push_back(metric.name);
-    index_ = static_cast<int>(std::ranges::find(names, config.metric()) - names.begin());
-    if (index_ == count_of(names)) {
-      reject("there is no metric '{}'.{}", config.metric(),
-             or_default(suggestion(config.metric(), names), " Add it to the model."));
-    }
+    index_ = model.metric_index(config.metric());
     if (!(lower_ <= upper_)) {
       reject("lower_bound {} is above upper_bound {}. Set both, in order.", lower_, upper_);
     }
@@ -89,7 +83,7 @@ class CheckGradients final : public Check {
   }
 
   void on_pass_end(Run& run, const Pass& pass) override {
-    if (pass.mode != Mode::train) check(run, pass.mode);
+    if (pass.mode == Mode::validation || pass.mode == Mode::test) check(run, pass.mode);
   }
   void on_train_end(Run& run) override { check(run, Mode::train); }
 
@@ -103,8 +97,7 @@ class CheckGradients final : public Check {
     const std::vector<const Weights*> trained = learner.model.trained_weights();
     const std::span gradients = std::span(outputs).last(trained.size());
     const double magnitude = or_default(std::abs(outputs[0].values[0]), 1);
-    const RandomStream stream =
-        trainer_stream(learner.model.experiment().root.trainer()).named("check");
+    const RandomStream stream = trainer_stream(learner.model.experiment()).named("check");
     Index failures = 0;
     for (int i = 0; i < count_of(trained); ++i) {
       const std::string& name = trained[i]->name();

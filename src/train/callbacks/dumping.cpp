@@ -14,15 +14,12 @@ int digits_of(DType dtype) { return dtype == DType::f32 ? 9 : 17; }
 class DumpGradients final : public Callback {
  public:
   DumpGradients(const proto::Callback::CallbackDumpGradients& config, const Model& model)
-      : basename_(config.basename()),
-        interval_(checked_interval(config.interval(), "interval")),
-        first_output_(1 + count_of(model.metrics())) {
+      : basename_(config.basename()), interval_(checked_interval(config.interval(), "interval")) {
     for (const Weights* weights : model.trained_weights()) for_a_path(weights->name());
     bool is_earlier = true;
     for_each_callback(model.experiment(), [&](const proto::Callback& spec) {
       is_earlier = is_earlier && &spec.dump_gradients() != &config;
-      if (is_earlier && spec.has_dump_gradients())
-        first_output_ += count_of(model.trained_weights());
+      if (is_earlier && spec.has_dump_gradients()) ++earlier_dumps_;
     });
   }
 
@@ -31,18 +28,21 @@ class DumpGradients final : public Callback {
   void on_step_end(Run& run, const Pass& pass, const std::vector<Array>& outputs) override {
     const Learner& learner = run.learner;
     if (learner.step % interval_ != 0 || !run.is_writer()) return;
-    int output = first_output_;
+    int output = 1 + count_of(learner.model.metrics()) +
+                 earlier_dumps_ * count_of(learner.model.trained_weights());
     for (const Weights* weights : learner.model.trained_weights()) {
-      const std::string path = fmt::format("{}model0-epoch{}-step{}-{}-Gradient.txt", basename_,
-                                           pass.epoch, learner.step, weights->name());
-      write_table(path, outputs[output++], weights->width, " ", digits_of(weights->type.dtype));
+      const std::string path =
+          fmt::format("{}model{}-epoch{}-step{}-{}-Gradient.txt", basename_, run.population.index(),
+                      pass.epoch, learner.step, weights->name());
+      write_table(path, weights->as_matrix(outputs[output++]), weights->width * weights->parts(),
+                  " ", digits_of(weights->type.dtype));
     }
   }
 
  private:
   std::string basename_;
   Index interval_;
-  int first_output_;
+  int earlier_dumps_ = 0;
 };
 
 /// Writes the outputs of some layers. It runs their forward pass once more, so that steps without a
@@ -66,7 +66,7 @@ class DumpOutputs final : public Callback {
   void on_train_begin(Run& run) override { prepare_path(run, folder_ / "sgd"); }
 
   void on_step_begin(Run& run, const MiniBatch& batch) override {
-    const Index step = step_of(run.learner.data, batch);
+    const Index step = step_of(run.learner, batch);
     if (std::ranges::count(modes_, batch.mode) == 0 || step % interval_ != 0) return;
     const std::vector<Array> outputs =
         run.learner.show(layers_, Look::outputs, batch, batch.mode == Mode::train);
@@ -74,7 +74,7 @@ class DumpOutputs final : public Callback {
     const Model& model = run.learner.model;
     auto output = outputs.begin();
     for (const std::string& layer : layers_) {
-      const std::vector<Type>& types = model.facts(model.wiring().find(layer)).outputs;
+      const std::vector<Type>& types = model.facts(layer).outputs;
       for (int i = 0; i < count_of(types); ++i) {
         const std::string key = fmt::format("{}_output{}", layer, i);
         write(folder_ / fmt::format("sgd.{}.epoch.{}.step.{}_{}.{}",
@@ -124,8 +124,8 @@ class DumpErrorSignals final : public Callback {
       for (int i = 0; i < count_of(layer.parents); ++i, ++signal) {
         const Volume columns =
             reversed(volume_of("", {samples, entries(signal->shape) / samples}, signal->values));
-        write_table(fmt::format("{}model0-epoch{}-step{}-{}-ErrorSignals{}.txt", basename_,
-                                batch.pass, run.learner.step, layer.name,
+        write_table(fmt::format("{}model{}-epoch{}-step{}-{}-ErrorSignals{}.txt", basename_,
+                                run.population.index(), batch.pass, run.learner.step, layer.name,
                                 layer.parents.size() > 1 ? std::to_string(i) : ""),
                     {columns.shape, columns.values<double>(whole_box(columns.shape))}, samples, " ",
                     digits_of(parse_dtype(layer.spec->datatype())));
@@ -160,18 +160,18 @@ class DumpWeights final : public Callback {
  private:
   void dump(Run& run, std::string_view moment) const {
     Learner& learner = run.learner;
-    const Index epoch = learner.step / std::max<Index>(learner.data.batches(Mode::train), 1);
+    const Index epoch = learner.standing.epochs;
     const std::filesystem::path folder =
         folder_ / fmt::format("sgd.shared.{}.epoch.{}.step.{}", moment, epoch, learner.step) /
         learner.model.name();
     prepare_path(run, folder / "weights");
     for (const auto& [name, weights] : learner.model.weights().all()) {
-      const Array values = learner.runtime.read(name);
+      const Array matrix = weights.as_matrix(learner.runtime.read(name));
       if (!run.is_writer()) continue;
       if (is_binary_) {
-        write_matrix(folder / (name + ".bin"), values, weights.width, weights.type.dtype);
+        write_matrix(folder / (name + ".bin"), matrix, matrix.shape[1], weights.type.dtype);
       } else {
-        write_table(folder / (name + ".txt"), values, weights.width, " ",
+        write_table(folder / (name + ".txt"), matrix, matrix.shape[1], " ",
                     digits_of(weights.type.dtype));
       }
     }
@@ -192,7 +192,7 @@ class DumpIndices final : public Callback {
   void on_train_begin(Run& run) override { prepare_path(run, folder_ / "indices"); }
 
   void on_step_begin(Run& run, const MiniBatch& batch) override {
-    const Index step = step_of(run.learner.data, batch);
+    const Index step = step_of(run.learner, batch);
     if (step % interval_ != 0 || !run.is_writer()) return;
     std::string lines;
     for (const Draw draw : run.learner.data.draws(batch)) lines += fmt::format("{}\n", draw.sample);
@@ -208,8 +208,9 @@ class DumpIndices final : public Callback {
 
 class DumpModelGraph final : public Callback {
  public:
-  explicit DumpModelGraph(const proto::Callback::CallbackDumpModelGraph& config)
-      : path_(or_default(config.basename(), "model.dot")), prints_(config.print()) {}
+  DumpModelGraph(const proto::Callback::CallbackDumpModelGraph& config, const Model& model)
+      : path_(personal_path(or_default(config.basename(), "model.dot"), model)),
+        prints_(config.print()) {}
 
   void on_train_begin(Run& run) override {
     prepare_path(run, path_);
@@ -256,8 +257,8 @@ std::unique_ptr<Callback> make_callback(const proto::Callback::CallbackDumpMBInd
 
 template <>
 std::unique_ptr<Callback> make_callback(const proto::Callback::CallbackDumpModelGraph& config,
-                                        const CallbackSetup& /*setup*/) {
-  return std::make_unique<DumpModelGraph>(config);
+                                        const CallbackSetup& setup) {
+  return std::make_unique<DumpModelGraph>(config, setup.model);
 }
 
 }  // namespace tilewise

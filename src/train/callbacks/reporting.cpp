@@ -8,24 +8,71 @@
 namespace tilewise {
 namespace {
 
+std::string phase_of(const Run& run, const Pass& pass) {
+  return pass.mode == Mode::train
+             ? fmt::format("training epoch {}", pass.epoch - run.learner.standing.round_epoch)
+             : std::string(name_of(pass.mode));
+}
+
 std::string prefix(const Run& run, const Pass& pass) {
-  const std::string phase = pass.mode == Mode::train ? fmt::format("training epoch {}", pass.epoch)
-                                                     : std::string(name_of(pass.mode));
-  return fmt::format("{} (instance 0) {}", run.learner.model.name(), phase);
+  return instance_of(run) + " " + phase_of(run, pass);
+}
+
+double mean_of(const std::vector<double>& numbers) {
+  return std::reduce(numbers.begin(), numbers.end()) / static_cast<double>(numbers.size());
+}
+
+/// Of two or more.
+double deviation_of(const std::vector<double>& numbers) {
+  const double mean = mean_of(numbers);
+  double squares = 0;
+  for (const double number : numbers) squares += (number - mean) * (number - mean);
+  return std::sqrt(squares / static_cast<double>(numbers.size() - 1));
+}
+
+void print_global_statistics(Run& run, const Pass& pass) {
+  if (!run.population.meet(Population::Reason::figures)) return;
+  const Model& model = run.learner.model;
+  const auto say = [&](const std::string& what, const std::string& name, double value,
+                       const std::string& unit) {
+    if (run.population.index() == 0)
+      run.console.line(fmt::format("{} {} {} {} : {:g}{}", model.name(), what, phase_of(run, pass),
+                                   name, value, unit));
+  };
+  say("global average", "objective function", mean_of(run.population.gather(pass.objective())), "");
+  const std::vector<double> counts =
+      run.population.gather(static_cast<double>(model.metrics().size()));
+  for (int i = 0; i < std::ranges::min(counts); ++i) {
+    const auto& [name, unit] = model.metrics()[i];
+    const std::vector<double> values = run.population.gather(pass.metric(i));
+    for (const auto& [what, value] : {std::pair("average", mean_of(values)),
+                                      {"min", std::ranges::min(values)},
+                                      {"max", std::ranges::max(values)},
+                                      {"stdev", deviation_of(values)}})
+      say(fmt::format("(global {})", what), name, value, unit);
+  }
 }
 
 class Print final : public Callback {
  public:
+  Print(bool shows_own, bool shows_global) : shows_own_(shows_own), shows_global_(shows_global) {}
+
   void on_pass_begin(Run& run, const Pass& pass) override {
-    if (pass.mode != Mode::train) return;
+    if (pass.mode != Mode::train || run.population.index() > 0) return;
     std::vector<Index> batches;
     batches.reserve(all_modes.size());
     for (const Mode mode : all_modes) batches.push_back(run.learner.data.batches(mode));
     run.console.line(fmt::format("[{}] Epoch : stats formated [tr/v/te/to] iter/epoch = [{}]",
-                                 pass.epoch, fmt::join(batches, "/")));
+                                 run.learner.local_epochs(), fmt::join(batches, "/")));
   }
 
   void on_pass_end(Run& run, const Pass& pass) override {
+    if (shows_own_) print_own(run, pass);
+    if (shows_global_ && pass.mode != Mode::tournament) print_global_statistics(run, pass);
+  }
+
+ private:
+  static void print_own(Run& run, const Pass& pass) {
     run.console.line(
         fmt::format("{} objective function : {:g}", prefix(run, pass), pass.objective()));
     const std::vector<Metric>& metrics = run.learner.model.metrics();
@@ -34,19 +81,18 @@ class Print final : public Callback {
                                    pass.metric(i), metrics[i].unit));
     }
   }
+
+  bool shows_own_;
+  bool shows_global_;
 };
 
 std::string time_statistics(std::vector<double> times) {
   if (times.empty()) return "N/A mean, N/A median, N/A max, N/A min, N/A stdev";
   std::ranges::sort(times);
-  const auto count = static_cast<double>(times.size());
-  const double mean = std::reduce(times.begin(), times.end()) / count;
   const double median = std::midpoint(times[(times.size() - 1) / 2], times[times.size() / 2]);
-  double squares = 0;
-  for (const double time : times) squares += (time - mean) * (time - mean);
-  return fmt::format("{:g}s mean, {:g}s median, {:g}s max, {:g}s min, {} stdev", mean, median,
-                     times.back(), times.front(),
-                     count > 1 ? fmt::format("{:g}s", std::sqrt(squares / (count - 1))) : "N/A");
+  return fmt::format("{:g}s mean, {:g}s median, {:g}s max, {:g}s min, {} stdev", mean_of(times),
+                     median, times.back(), times.front(),
+                     times.size() > 1 ? fmt::format("{:g}s", deviation_of(times)) : "N/A");
 }
 
 class Timer final : public Callback {
@@ -80,8 +126,9 @@ template <>
 std::unique_ptr<Callback> make_callback(const proto::Callback::CallbackPrint& config,
                                         const CallbackSetup& setup) {
   if (config.interval() > 1) note_idle_fields(config, {"interval"}, setup.notices);
-  note_idle_fields(config, {"print_global_stat_only"}, setup.notices);
-  return std::make_unique<Print>();
+  const bool is_global = setup.settings.global_statistics && setup.model.experiment().trainers > 1;
+  if (!is_global) note_idle_fields(config, {"print_global_stat_only"}, setup.notices);
+  return std::make_unique<Print>(!is_global || !config.print_global_stat_only(), is_global);
 }
 
 template <>

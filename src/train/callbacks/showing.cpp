@@ -152,7 +152,7 @@ class SaveImages final : public Callback {
  public:
   SaveImages(const proto::Callback::CallbackSaveImages& config, const Model& model)
       : layers_(known_layers(config.layers(), model)),
-        prefix_(config.image_prefix()),
+        prefix_(personal_path(config.image_prefix(), model)),
         format_(or_default(config.image_format(), "jpg")),
         encode_(parse_choice<Encoder>(format_, "image_format",
                                       {{"jpg", as_jpeg}, {"jpeg", as_jpeg}, {"png", as_png}})) {

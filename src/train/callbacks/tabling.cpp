@@ -48,11 +48,9 @@ class ConfusionMatrix final : public Callback {
  public:
   ConfusionMatrix(const proto::Callback::CallbackConfusionMatrix& config, const Model& model)
       : layers_{config.prediction(), config.label()},
-        prefix_(config.prefix()),
+        prefix_(personal_path(config.prefix(), model)),
         key_("confusion_matrix " + one_line(config)) {
-    const auto shape_of = [&](int i) {
-      return model.facts(model.wiring().find(layers_[i])).outputs[0].shape;
-    };
+    const auto shape_of = [&](int i) { return model.facts(layers_[i]).outputs[0].shape; };
     classes_ = shape_of(0)[0];
     if (drop_front(shape_of(1)) != drop_front(shape_of(0)) ||
         (shape_of(1)[0] != classes_ && shape_of(1)[0] != 1) || classes_ < 2 ||
@@ -62,7 +60,7 @@ class ConfusionMatrix final : public Callback {
           "classes, and the second the same or class numbers.",
           format_shape(shape_of(0)), format_shape(shape_of(1)), max_classes);
     }
-    label_output_ = count_of(model.facts(model.wiring().find(layers_[0])).outputs);
+    label_output_ = count_of(model.facts(layers_[0]).outputs);
   }
 
   void on_train_begin(Run& run) override { prepare_path(run, prefix_ + "test.csv"); }

@@ -1,0 +1,108 @@
+#include "ops/gather.hpp"
+#include <algorithm>
+#include "backend/cpu/kernels.hpp"
+#include "backend/cpu/parallel.hpp"
+#include "backend/nest.hpp"
+
+namespace tilewise::cpu {
+namespace {
+
+/// No two threads add to one entry, so sums keep their order.
+template <class T> class GatherKernel final : public Kernel {
+ public:
+  GatherKernel(const Call& call, int threads) : adjoint_(op_of<Gather>(call).adjoint) {
+    const int axis = op_of<Gather>(call).axis;
+    const std::vector<Layout> tensors = {adjoint_ ? call.operands[0] : call.results[0],
+                                         call.operands[1],
+                                         adjoint_ ? call.results[0] : call.operands[0]};
+    const Shape shape = tensors[picked].shape();
+    outer_ = make_nest(shape, axis_range(0, axis), tensors);
+    along_ = make_nest(shape, {axis}, tensors).back();
+    inner_ = make_nest(shape, axis_range(axis + 1, count_of(shape)), tensors);
+    run_ = take_loop(inner_);
+    rows_ = tensors[table].box[axis];
+    row_stride_ = tensors[table].strides[axis];
+    table_entries_ = volume(tensors[table].box);
+    threads_ = threads_for(4 * entries(shape), threads);
+    shares_lines_ =
+        entries(select(tensors[table].shape(), axis_range(0, axis))) == trip_count(outer_) &&
+        trip_count(outer_) >= threads_;
+  }
+
+  void run(const Addresses& at) override {
+    T* const result = at.result<T>();
+    if (adjoint_ && at.operands.size() == 2) {
+      std::fill_n(result, table_entries_, T{0});
+    } else if (adjoint_ && at.operand<T>(2) != result) {
+      std::copy_n(at.operand<T>(2), table_entries_, result);
+    }
+    on_threads(threads_, [&](int thread) {
+      const auto share = [&](Index count, bool is_shared) {
+        return is_shared ? even_piece(count, threads_, thread) : Interval{0, count};
+      };
+      const Interval lines = share(trip_count(outer_), shares_lines_);
+      const Interval picks = share(along_.extent, !shares_lines_ && !adjoint_);
+      const Interval rows = share(rows_.size(), !shares_lines_ && adjoint_);
+      for (Index line = lines.begin; line < lines.end; ++line) {
+        for (Index pick = picks.begin; pick < picks.end; ++pick) {
+          for (Index trip = 0; trip < trip_count(inner_); ++trip) {
+            const auto start = [&](int tensor) {
+              return offset_at(outer_, tensor, line) + offset_at(inner_, tensor, trip);
+            };
+            move(at, start(picked) + pick * along_.strides[picked],
+                 at.operand<double>(1) + start(indices) + pick * along_.strides[indices],
+                 start(table), rows);
+          }
+        }
+      }
+    });
+  }
+
+ private:
+  static constexpr int picked = 0;
+  static constexpr int indices = 1;
+  static constexpr int table = 2;
+
+  /// One run of entries. `rows` count within this rank's.
+  void move(const Addresses& at, Index first, const double* index, Index corner,
+            Interval rows) const {
+    const Strides& steps = run_.strides;
+    const Index alike = steps[indices] == 0 ? run_.extent : 1;
+    for (Index entry = 0; entry < run_.extent; entry += alike) {
+      const double row =
+          std::floor(index[entry * steps[indices]]) - static_cast<double>(rows_.begin);
+      const bool is_here =
+          static_cast<double>(rows.begin) <= row && row < static_cast<double>(rows.end);
+      const Index stored = corner + (is_here ? static_cast<Index>(row) * row_stride_ : 0);
+      const T* const source = at.operand<T>() + (adjoint_ ? first : stored);
+      T* const target = at.result<T>() + (adjoint_ ? stored : first);
+      if (!adjoint_) {
+        for (Index i = entry; i < entry + alike; ++i)
+          target[i] = is_here ? source[i * steps[table]] : 0;
+      } else if (is_here) {
+        for (Index i = entry; i < entry + alike; ++i) target[i * steps[table]] += source[i];
+      }
+    }
+  }
+
+  bool adjoint_;
+  int threads_;
+  /// The axes before the indexed one, that one, those after it, and the last of these.
+  Nest outer_;
+  Loop along_;
+  Nest inner_;
+  Loop run_;
+  Interval rows_;
+  Index row_stride_;
+  Index table_entries_;
+  /// Otherwise threads share the picks or, in the adjoint, the rows.
+  bool shares_lines_;
+};
+
+}  // namespace
+
+std::unique_ptr<Kernel> make_gather(const Call& call, int threads) {
+  return make_typed<GatherKernel>(call, threads);
+}
+
+}  // namespace tilewise::cpu

@@ -1,0 +1,11 @@
+#pragma once
+
+#include <span>
+#include "base/shape.hpp"
+
+namespace tilewise {
+
+/// Inverts a symmetric matrix in place. It returns false if that is not positive definite.
+bool invert_positive_definite(std::span<double> matrix, Index size);
+
+}  // namespace tilewise

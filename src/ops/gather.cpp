@@ -1,0 +1,104 @@
+#include "ops/gather.hpp"
+
+#include <fmt/format.h>
+#include <algorithm>
+#include "ops/convert.hpp"
+#include "ops/map.hpp"
+#include "ops/reshape.hpp"
+
+namespace tilewise {
+namespace {
+
+/// The loops of a node multiply to this at most.
+constexpr Index max_iterations = Index{1} << 62;
+
+Value add_node(int axis, Gather::Rows rows, bool is_adjoint, const Values& operands,
+               const Shape& result) {
+  const Shape& picked = is_adjoint ? operands[0].shape() : result;
+  const Index extent = is_adjoint ? result[axis] : operands[0].extent(axis);
+  if (!is_within_limits(picked) || entries(picked) > max_iterations / extent) {
+    reject("picking {} entries among {} passes the limit of 2^62 pairs", format_shape(picked),
+           extent);
+  }
+  return operands[0].graph().add(std::make_shared<Gather>(axis, rows, is_adjoint), operands,
+                                 {operands[0].dtype(), result});
+}
+
+/// The node that computes a value, apart from reshapes.
+const Node& source_of(const Graph& graph, ValueId value) {
+  const Node& node =
+      *std::ranges::find(graph.nodes, value, [](const Node& each) { return each.results[0]; });
+  return op_as<Reshape>(node) != nullptr ? source_of(graph, node.operands[0]) : node;
+}
+
+}  // namespace
+
+std::string Gather::describe() const {
+  return fmt::format("{}[{}]", adjoint ? "scatter" : "gather", axis);
+}
+
+Signature Gather::signature(const NodeTypes& types) const {
+  const Shape& picked_shape = adjoint ? types.operand() : types.result();
+  const Shape& table_shape = adjoint ? types.result() : types.operand();
+  const int row_loop = count_of(picked_shape);
+  const Accesses picked = entrywise(picked_shape, picked_shape);
+  Accesses table = entrywise(table_shape, picked_shape);
+  table[axis] = Access::along(row_loop);
+
+  Signature signature{joined(picked_shape, {table_shape[axis]}),
+                      {adjoint ? picked : table, entrywise(types.operand(1), picked_shape)},
+                      {adjoint ? table : picked}};
+  if (types.operands.size() > 2) signature.operands.push_back(table);
+  if (rows == Rows::spread) signature.named.emplace(Split::no_cuts)[sample_axis] = row_loop;
+  signature.work /= static_cast<double>(table_shape[axis]);
+  return signature;
+}
+
+Values Gather::gradients(const Backward& node) const {
+  if (node.operands.size() > 2) return Op::gradients(node);
+  return {add_node(axis, rows, !adjoint, {node.dy, node.operands[1]}, node.operands[0].shape()),
+          {}};
+}
+
+void Gather::evaluate(const NodeTypes& types, std::span<const Array> operands,
+                      std::span<Array> results) const {
+  if (operands.size() > 2) results[0] = operands[2];
+  const auto extent = static_cast<double>((adjoint ? types.result() : types.operand())[axis]);
+  for_each_position(adjoint ? types.operand() : types.result(), [&](const Position& picked) {
+    const double index = operands[1][picked];
+    if (!(0 <= index && index < extent)) return;
+    Position stored = picked;
+    stored[axis] = static_cast<Index>(index);
+    results[0][adjoint ? stored : picked] += operands[0][adjoint ? picked : stored];
+  });
+}
+
+Value gather(Value table, Value indices, int axis, Gather::Rows rows) {
+  ensure(table.rank() == indices.rank(), "a table and its indices differ in rank");
+  Shape picked = indices.shape();
+  for (int other = 0; other < table.rank(); ++other) {
+    if (other != axis) picked[other] = std::max(picked[other], table.extent(other));
+  }
+  return add_node(axis, rows, false, {table, convert(indices, DType::f64)}, picked);
+}
+
+Value scatter(Value picked, Value indices, int axis, const Shape& table, Gather::Rows rows) {
+  return add_node(axis, rows, true, {picked, convert(indices, DType::f64)}, table);
+}
+
+Value add_sparsely(Value base, Value terms, double factor, Value is_allowed) {
+  Graph& graph = base.graph();
+  const Node node = source_of(graph, terms.id());
+  const auto* op = op_as<Gather>(node);
+  // Where ranks' terms add, each would add the base too.
+  if (op == nullptr || !op->adjoint || op->rows != Gather::Rows::spread) {
+    return where(convert(is_allowed, base.dtype()), multiply_add(terms, factor, base), base);
+  }
+  const Shape& table = graph.shape(node.results[0]);
+  const Values operands = {Value(graph, node.operands[0]) * factor,
+                           where(is_allowed, Value(graph, node.operands[1]), -1),
+                           reshape(base, table)};
+  return reshape(add_node(op->axis, op->rows, true, operands, table), base.shape());
+}
+
+}  // namespace tilewise

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <optional>
+#include "model/model.hpp"
+
+namespace tilewise {
+
+/// Blends each training sample, in all its fields, with another of its mini-batch.
+class Mixup {
+ public:
+  struct Blend {
+    /// A place in the mini-batch.
+    Index partner;
+    /// The sample's own, which is at least a half.
+    double share;
+  };
+
+  /// None unless the experiment has the callback. It checks that.
+  static std::optional<Mixup> of(const Model& model);
+
+  /// For each sample of a step's mini-batch.
+  std::vector<Blend> blends(Index step, Index samples) const;
+
+ private:
+  Mixup(double alpha, RandomStream stream) : alpha_(alpha), stream_(stream) {}
+
+  double alpha_;
+  RandomStream stream_;
+};
+
+}  // namespace tilewise
