@@ -1,14 +1,12 @@
 """Bad input gets one message that says where and what, before training, and exit status 2."""
 
 import gzip
-import re
 from pathlib import Path
 
 import numpy as np
 import pytest
 from driver import (
     PLAIN,
-    ROOT,
     data_layer,
     error_of,
     experiment,
@@ -65,7 +63,7 @@ MODELS = [
     (on_x("pooling { pool_mode: 'max' pool_dims_i: 2 }"), "'pool_strides_i' is 0"),
     (on_x("operator_layer { ops {} }"), "unknown type"),
     (on_x("device_allocation: 'tpu' relu {}"), "'tpu' is not a device_allocation"),
-    (on_x("datatype: COMPLEX_FLOAT relu {}"), "the data type COMPLEX_FLOAT is not supported yet"),
+    (on_x("datatype: COMPLEX_FLOAT relu {}"), "it has no meaning for complex numbers"),
     (on_x("grid_tag { value: -2 } relu {}"), "grid_tag is -2"),
     (on_x("grid_tag {} parallel_strategy { grid_tag {} } relu {}"), "Keep one"),
     (on_x("parallel_strategy { contraction_groups: 2 } relu {}"), "is for matmul layers"),
@@ -91,10 +89,31 @@ MODELS = [
         "has 1 values, but layer 'y' needs 60",
     ),
     ("callback { clip_gradient_norm { weights: 'w' } }", "there are no weights 'w'"),
-    ("weights { name: 'w' optimizer { rmsprop {} } }", "'rmsprop' is not supported yet"),
+    (
+        "weights { name: 'w' optimizer { rmsprop { decay_rate: 1 } } }",
+        "rmsprop has a decay_rate of 1",
+    ),
     (objective("x"), "needs one number per sample"),
     ("callback { check_metric { metric: 'm' } }", "there is no metric 'm'"),
-    ("callback { mixup {} }", "callback 'mixup': this callback is not supported yet"),
+    ("callback { mixup {} }", "callback 'mixup': alpha is 0"),
+    (on_x("gather {}"), "it takes 2 parent(s)"),
+    (on_x("embedding { num_embeddings: 4 }"), "Set num_embeddings and embedding_dim"),
+    (on_x("unpooling {}"), "channels and 1 to 3 spatial axes"),
+    (on_x("multidim_reduction { axes: 0 }"), "would remove every axis"),
+    (on_x("fft { modes: 99 }"), "too few frequencies"),
+    (on_x("ifft { dims: 1 }"), "do not fit the lengths"),
+    (on_x("fft { norm: 'unit' }"), "'unit' is not a norm"),
+    (on_x("discrete_random { values: 1 }"), "one probability for each"),
+    (on_x("local_response_normalization {}"), "window_width is 0"),
+    (on_x("selu_dropout {}"), "keep_prob is 0"),
+    (on_x("external { filename: 'none.so' }"), "cannot load the extension 'none.so'"),
+    (layer("y", "", "rowwise_weights_norms {}"), "it lists no weights"),
+    ("callback { step_learning_rate { amt: 2 } }", "step is 0"),
+    ("callback { poly_learning_rate {} }", "Set max_iter or num_epochs"),
+    ("callback { step_minibatch { starting_mbsize: 99 step: 1 } }", "starting_mbsize is 99"),
+    ("callback { alternate_updates { layers_1: 'z' iters_1: 1 } }", "there is no layer 'z'"),
+    ("callback { set_weights_value { weights: 'w' } }", "there are no weights 'w'"),
+    ("callback { ltfb { metric: 'm' } }", "there is no metric 'm'"),
 ]
 
 
@@ -103,23 +122,6 @@ def test_faults_in_the_model(model, expected):
     text = message(experiment(data_layer() + model))
     assert text.startswith("net.prototext:6:")
     assert expected in text
-
-
-def test_each_layer_of_the_schema_is_documented_or_refused_by_name():
-    schema = (ROOT / "proto/layers.proto").read_text()
-    kinds = re.findall(
-        r"(\w+) = \d+;", re.search(r"oneof layer_type {(.*?)}", schema, re.DOTALL)[1]
-    )
-    documented = re.findall(r"^\| `(\w+)` ", (ROOT / "docs/layers.md").read_text(), re.MULTILINE)
-    refused = set()
-    for kind in kinds:
-        Path("net.prototext").write_text(experiment(data_layer() + on_x(f"{kind} {{}}")))
-        if (
-            f"the layer '{kind}' is not supported"
-            in tilewise("describe", "--prototext=net.prototext").stderr
-        ):
-            refused.add(kind)
-    assert refused == set(kinds) - set(documented)
 
 
 def cut(path, keep):

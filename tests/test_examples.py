@@ -34,6 +34,16 @@ def test_lenet_reaches_88_percent_on_fashion_mnist():
     assert run_files(LENET, ranks=2)["metrics"]["test"]["accuracy"] >= 88
 
 
+def test_the_fourier_operator_learns_and_agrees_across_splits():
+    launch([sys.executable, ROOT / "examples/fno/make_fields.py"])
+    flags = [f"--prototext={ROOT}/examples/fno/fno.prototext"]
+    shared = run_files(*flags, "--split=height=2", ranks=2)
+    assert shared["metrics"]["test"]["error"] < 0.02 * np.load("test.npz")["responses"].var()
+    for ranks, split in [(1, "sample=1"), (4, "channel=2,width=2")]:
+        other = run_files(*flags, f"--split={split}", "--num_epochs=1", ranks=ranks)
+        np.testing.assert_allclose(objectives(other), objectives(shared)[:32], rtol=1e-3)
+
+
 def test_the_unet_agrees_across_splits_in_less_memory():
     launch([sys.executable, ROOT / "examples/unet3d/make_volumes.py"])
     flags = [UNET, "--data_reader_fraction=0.125", "--num_epochs=1"]

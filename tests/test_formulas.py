@@ -1,6 +1,5 @@
 """Whole tensors of every operator and layer, against formulas written here in NumPy."""
 
-import itertools
 import math
 import re
 
@@ -13,32 +12,13 @@ from driver import (
     layer,
     metric,
     reader,
-    stored_weights,
     tilewise,
     train,
 )
+from formulas import check
 
 RANDOM = np.random.default_rng(0)
 ERF = np.vectorize(math.erf)
-
-
-def check(body, inputs, expected, weights=(), flags=(), ranks=1):
-    """Runs one layer in double on a batch, and compares its whole output with `expected`."""
-    tensors = [*inputs, np.asarray(expected, float)]
-    np.save("x.npy", np.hstack([t.reshape(len(t), -1) for t in tensors]))
-    points = [0, *itertools.accumulate(t[0].size for t in tensors)]
-    double = "datatype: DOUBLE"
-    names = [f"t{i}" for i in range(len(tensors))]
-    model = data_layer(settings=double)
-    model += layer("parts", "x", f"{double} slice {{ slice_points: {points} }}")
-    for name, tensor in zip(names, tensors, strict=True):
-        model += layer(name, "parts", f"{double} reshape {{ dims: {list(tensor.shape[1:])} }}")
-    model += "".join(stored_weights(f"w{i}", w) for i, w in enumerate(weights))
-    used = [f"w{i}" for i in range(len(weights))]
-    model += layer("y", " ".join(names[:-1]), f"{double} weights: {used} {body}")
-    model += layer("miss", f"y {names[-1]}", f"{double} mean_absolute_error {{}}") + metric("miss")
-    report = train(experiment(model, batch=len(expected)), "--threads=1", *flags, ranks=ranks)
-    assert report["metrics"]["train"]["miss"] < 1e-13
 
 
 def operator(name, settings=""):
@@ -158,8 +138,9 @@ OPERATORS = {
 
 def test_the_table_has_every_operator_of_the_schema():
     names = re.findall(r"message (\w+)Operator", (ROOT / "proto/operators.proto").read_text())
-    assert sorted(names) == sorted(OPERATORS)
-    assert len(names) == 75
+    # test_complex.py and test_extension.py have the others.
+    others = ["Real", "Imag", "Angle", "Conj", "Complex", "External"]
+    assert sorted(names) == sorted([*OPERATORS, *others])
 
 
 @pytest.mark.parametrize("name", OPERATORS)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from distance import W, X, distance_model
 from driver import (
     data_layer,
     error_of,
@@ -23,23 +24,6 @@ from driver import (
     train,
     written_values,
 )
-
-X = np.random.default_rng(1).normal(size=(7, 3))
-W = np.array([0.5, -1.0, 2.0])
-
-
-def distance_model(extra="", settings=""):
-    """The objective is the mean over samples of sum((x - w)^2)."""
-    np.save("x.npy", X)
-    double = "datatype: DOUBLE"
-    return (
-        data_layer(settings=double)
-        + stored_weights("w", W)
-        + layer("w", "", f"{double} {settings} weights: 'w' weights_layer {{ dims: 3 }}")
-        + layer("gap", "x w", f"{double} weighted_sum {{ scaling_factors: [1, -1] }}")
-        + layer("loss", "gap", f"{double} l2_norm2 {{}}")
-        + (extra if "objective" in extra else extra + objective("loss"))
-    )
 
 
 def sgd(momentum, nesterov):
@@ -66,9 +50,42 @@ def adam(decay):
     )
 
 
+def over_root(text, decay, gain):
+    squares = np.zeros(3)
+
+    def step(w, g, t):
+        squares[:] = decay * squares + gain * g * g
+        return w - 0.1 * g / (np.sqrt(squares) + 0.01)
+
+    return f"{text} learn_rate: 0.1 eps: 0.01 }}", step
+
+
+def hypergradient_adam():
+    m, v, last = np.zeros((3, 3))
+    rate = [0.1]
+
+    def step(w, g, t):
+        rate[0] += 0.002 * g @ last
+        m[:], v[:] = 0.8 * m + 0.2 * (g + 0.01), 0.9 * v + 0.1 * (g + 0.01) ** 2
+        last[:] = np.sqrt(1 - 0.9**t) / (1 - 0.8**t) * m / (np.sqrt(v) + 0.01)
+        return w - rate[0] * last
+
+    rates = "init_learning_rate: 0.1 hyper_learning_rate: 0.002"
+    return f"hypergradient_adam {{ {rates} beta1: 0.8 beta2: 0.9 eps: 0.01 }}", step
+
+
 @pytest.mark.parametrize(
     ("optimizer", "ranks"),
-    [(sgd(0, False), 1), (sgd(0.5, False), 1), (sgd(0.5, True), 2), (adam(0), 1), (adam(0.3), 3)],
+    [
+        (over_root("adagrad {", 1, 1), 1),
+        (over_root("rmsprop { decay_rate: 0.7", 0.7, 0.3), 2),
+        (hypergradient_adam(), 2),
+        (sgd(0, False), 1),
+        (sgd(0.5, False), 1),
+        (sgd(0.5, True), 2),
+        (adam(0), 1),
+        (adam(0.3), 3),
+    ],
 )
 def test_steps_follow_the_formulas_and_the_last_batch_is_short(optimizer, ranks):
     text, step = optimizer

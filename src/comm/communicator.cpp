@@ -16,6 +16,7 @@ double Communicator::combine_all(double value, Reduction reduction) {
 }
 
 void Communicator::combine_all(std::span<double> values, Reduction reduction) {
+  if (values.empty()) return;
   complete(
       all_reduce(axis_range(0, size()), std::as_writable_bytes(values), DType::f64, reduction));
 }

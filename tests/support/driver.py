@@ -68,9 +68,18 @@ def data_layer(name="x", field="samples", settings=""):
     return layer(name, "", f'{settings} input {{ data_field: "{field}" }}')
 
 
-def operator(name):
-    parameters = f"[type.googleapis.com/lbann_data.{name}Operator] {{}}"
+def packed(kind, settings=""):
+    """The contents of an `Any`."""
+    return f"[type.googleapis.com/lbann_data.{kind}] {{ {settings} }}"
+
+
+def operator(name, settings=""):
+    parameters = packed(f"{name}Operator", settings)
     return f"operator_layer {{ ops {{ parameters {{ {parameters} }} }} }}"
+
+
+def callback(kind, settings=""):
+    return f"callback {{ {kind} {{ {settings} }} }}\n"
 
 
 def metric(name):
@@ -93,6 +102,40 @@ def experiment(model, readers=None, optimizer="no_optimizer {}", batch=4, epochs
         f"trainer {{ mini_batch_size: {batch} }}\noptimizer {{ {optimizer} }}\n"
         f"data_reader {{ {readers or reader()} }}\nmodel {{ num_epochs: {epochs}\n{model}}}\n"
     )
+
+
+def with_algorithm(text, kind, settings):
+    return text.replace(
+        "trainer {",
+        f"trainer {{ training_algorithm {{ parameters {{ {packed(kind, settings)} }} }}",
+        1,
+    )
+
+
+def with_tournaments(text, kind, settings="", rounds=1, local="max_batches: 1"):
+    loop = packed("SGD", f"stopping_criteria {{ {local} }}")
+    rules = f"local_training_algorithm {{ parameters {{ {loop} }} }}"
+    rules += f" meta_learning_strategy {{ {packed(kind, settings)} }}"
+    return with_algorithm(
+        text, "LTFB", f"{rules} stopping_criteria {{ max_tournaments: {rounds} }}"
+    )
+
+
+def printed(text, *arguments, ranks=1):
+    """Returns the output of a run that must succeed."""
+    Path("net.prototext").write_text(text)
+    done = tilewise("--prototext=net.prototext", *arguments, ranks=ranks)
+    assert done.returncode == 0, done.stderr
+    return done.stdout + done.stderr
+
+
+def stored_state(folder):
+    """The arrays and scalars of a folder's latest checkpoint, by name."""
+    latest = max(Path(folder).glob("step-*[0-9]"))
+    manifest = json.loads((latest / "manifest.json").read_text())
+    return manifest["scalars"] | {
+        name: np.load(latest / file) for name, file in manifest["arrays"].items()
+    }
 
 
 def written_values(path, name):

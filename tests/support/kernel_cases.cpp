@@ -14,6 +14,7 @@
 #include "ops/pool.hpp"
 #include "ops/reduce.hpp"
 #include "ops/resample.hpp"
+#include "ops/reshape.hpp"
 #include "ops/slice.hpp"
 #include "ops/softmax.hpp"
 #include "ops/sort.hpp"
