@@ -25,7 +25,8 @@ SCHEMA = re.sub(
     "".join(p.read_text() for p in sorted(ROOT.glob("proto/*.proto")) if p.stem != "events"),
 )
 PAGE = (ROOT / "docs/lbann.md").read_text()
-REFUSED = set(re.findall(r"`(\w+)`", PAGE.split("## Refused")[1].split("\n## ")[0]))
+TABLE = PAGE.split("## Refused")[1].split("\n## ")[0]
+REFUSED = set(re.findall(r"`(\w+)`", " ".join(re.findall(r"^\|(.*?)\|", TABLE, re.MULTILINE))))
 
 
 def members(oneof):
@@ -93,7 +94,7 @@ def test_every_other_message_is_read_by_the_engine_or_listed_as_refused():
         fields = re.findall(rf"\b{message} (\w+) = \d+;", SCHEMA)
         if not words & {message, *fields, *(f"has_{field}" for field in fields)}:
             unknown.append(message)
-    assert sorted(unknown) == []
+    assert not unknown, " ".join(unknown)
 
 
 @pytest.mark.parametrize("name", ["jag_conduit", "smiles", "numpy_npz_conduit_reader", "node2vec"])

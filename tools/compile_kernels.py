@@ -1,7 +1,7 @@
 """Compiles the GPU kernels of experiments with NVRTC, which needs no GPU.
 
 It takes every experiment.prototext below the folders. One with a case.json beside it is planned on
-each of the ranks and with the flags listed there.
+the fewest and the most ranks and with the flags listed there.
 """
 
 import argparse
@@ -45,7 +45,9 @@ def main() -> None:
             continue
         listing = experiment.with_name("case.json")
         case = json.loads(listing.read_text()) if listing.exists() else {"ranks": [1], "args": []}
-        for ranks, precision in itertools.product(case["ranks"], options.precisions):
+        for ranks, precision in itertools.product(
+            {min(case["ranks"]), max(case["ranks"])}, options.precisions
+        ):
             flags = [f"--ranks={ranks}", f"--precision={precision}", *case["args"]]
             plans.append((experiment, [f"--compile-for={options.compile_for}", *flags]))
     with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), 16)) as pool:

@@ -160,12 +160,13 @@ TEST_CASE("random networks on random meshes match the reference") {
 
 TEST_CASE("the random networks have every layer") {
   std::string all;
-  for (int seed = 0; seed < 300; ++seed) all += RandomCase(seed, 1).net.text();
+  for (int seed = 0; seed < 1000; ++seed) all += RandomCase(seed, 1).net.text();
   for (const auto& choice : all_layer_kinds()) {
     const auto* kinds = proto::Layer::descriptor()->oneof_decl(0);
     for (int i = 0; i < kinds->field_count(); ++i) {
       if (kinds->field(i)->message_type() != choice.settings) continue;
       const std::string name(kinds->field(i)->name());
+      if (name == "external") continue;  // See tests/test_extension.py.
       CHECK_MESSAGE(all.find(fmt::format(" {} {{", name)) != std::string::npos, name);
     }
   }

@@ -128,7 +128,7 @@ Value local_response_normalization(LayerScope& layer,
                                    const Layer::LocalResponseNormalization& config) {
   const Value x = layer.input();
   const Index width = config.window_width();
-  if (width < 1) reject("window_width is {}. Use 1 or more channels.", width);
+  if (width < 1 || width > 1024) reject("window_width is {}. Use 1 to 1024 channels.", width);
   const Index channels = x.extent(1);
   const Index below = std::min((width - 1) / 2, channels - 1);
   const Index reach = below + std::min(width / 2, channels - 1);

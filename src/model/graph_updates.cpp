@@ -49,7 +49,7 @@ double GraphBuilder::share_of_batch() const {
 
 Value GraphBuilder::with_penalty(const Weights& weights, Value gradient) {
   work_on(weights);
-  const double factor = weights.sparse_rate ? 0 : penalty_factor(weights);
+  const double factor = penalty_factor(weights);
   return factor == 0 ? gradient : multiply_add(variable_of(weights), factor, gradient);
 }
 
@@ -119,7 +119,7 @@ void GraphBuilder::add_updates(Values weight_gradients, Value overflow_probe, Va
     const Value old = values[i];
     if (weights.sparse_rate) {
       graph_.update(old,
-                    add_sparsely(old, gradient, -*weights.sparse_rate,
+                    add_sparsely(old, by_name.at(weights.name()), -*weights.sparse_rate,
                                  objective ? is_sound : constant(graph_, 1, {DType::f64, {}})));
     } else {
       const Value next = optimize(*weights.optimizer, weights.name(), old, gradient,

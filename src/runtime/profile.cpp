@@ -51,6 +51,13 @@ void Profile::begin_step() {
   is_on_ = true;
 }
 
+void Profile::note(const Program& program) {
+  if (!is_on_ || totals_.contains(&program)) return;
+  for (const std::string& name : program.origins) {
+    if (std::ranges::count(names_, name) == 0) names_.push_back(name);
+  }
+}
+
 void Profile::record(const Program& program, int step, double seconds) {
   if (!is_on_) return;
   Total& total = totals_.try_emplace(&program, program.steps.size()).first->second[step];
@@ -67,19 +74,25 @@ std::string Profile::table(Communicator& ranks) const {
   if (steps_ == 0) return "There was no training step to profile.";
   std::vector<Row> rows(names_.size(), Row{});
   for (const auto& [program, totals] : totals_) {
+    // A mutation may have changed the layers between programs.
+    const auto by_name = [&, &origins = program->origins](Cause cause) {
+      return Cause{
+          static_cast<int>(std::ranges::find(names_, origins[cause.origin]) - names_.begin()),
+          cause.phase};
+    };
     for (int i = 0; i < count_of(totals); ++i) {
       const Step& step = program->steps[i];
       const auto& [runs, seconds, link_seconds] = totals[i];
       const auto* compute = std::get_if<steps::Compute>(&step.action);
       if (compute == nullptr) {
         const bool is_read = std::holds_alternative<steps::Feed>(step.action);
-        rows[step.cause.origin][is_read ? forward : messages] += seconds;
+        rows[by_name(step.cause).origin][is_read ? forward : messages] += seconds;
       } else if (!compute->chain) {
-        add_call(compute->call, step.cause, runs, seconds, rows);
+        add_call(compute->call, by_name(step.cause), runs, seconds, rows);
       }
       const double in_links = std::accumulate(link_seconds.begin(), link_seconds.end(), 1e-12);
       for (int link = 0; compute != nullptr && link < count_of(link_seconds); ++link) {
-        add_call(compute->chain->links[link].call, compute->causes[link], runs,
+        add_call(compute->chain->links[link].call, by_name(compute->causes[link]), runs,
                  seconds * link_seconds[link] / in_links, rows);
       }
     }

@@ -16,9 +16,7 @@ class Profile {
   void end_step() { is_on_ = false; }
 
   /// Call this for each run of a program, even of one without steps.
-  void note(const Program& program) {
-    if (names_.empty()) names_ = program.origins;
-  }
+  void note(const Program& program);
   void record(const Program& program, int step, double seconds);
 
   /// All ranks call this. Times are the slowest rank's, and rates count the work of all.
@@ -34,7 +32,7 @@ class Profile {
 
   /// For each step of each program.
   std::map<const Program*, std::vector<Total>> totals_;
-  /// Of the origins, which all programs of a model share.
+  /// Of the origins of all programs.
   std::vector<std::string> names_;
   Index steps_ = 0;
   bool is_on_ = false;

@@ -47,6 +47,9 @@ void Trainer::resume() {
     run_.notices.add("the checkpoint is past num_epochs, which is {}, so nothing is trained",
                      limits_.epochs);
     standing_.owes_validation = false;
+  } else if (learner_.local_step() > limits_.steps || standing_.is_stopped) {
+    run_.notices.add(
+        "the checkpoint is past max_batches or has stopped early, so its round is over");
   }
 }
 

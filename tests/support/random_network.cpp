@@ -298,9 +298,9 @@ class Grower {
     }
     Shape modes = drop_front(shape_);
     for (Index& extent : modes) extent = dice_.between(1, extent);
-    add({x}, fmt::format("fft {{ modes: {} norm: 'ortho' }}", modes));
+    const std::string spectrum = add({x}, fmt::format("fft {{ modes: {} norm: 'ortho' }}", modes));
     if (rank() == 2)
-      add({add({}, fmt::format("weights_layer {{ dims: [3, {}] }}", shape_[0])), last_},
+      add({add({}, fmt::format("weights_layer {{ dims: [3, {}] }}", shape_[0])), spectrum},
           "complex_matmul { conjugate_b: true }");
     add({last_}, fmt::format("hint_layer: '{}' ifft {{ norm: 'ortho' }}", x));
     add({last_}, fmt::format("operator_layer {{ {} }}", op(dice_.flip() ? "Real" : "Imag")));
