@@ -23,6 +23,7 @@ from driver import (
     stored_weights,
     tilewise,
     train,
+    with_algorithm,
     written_values,
 )
 from gpus import EMULATOR, needs_toolkit, network
@@ -171,6 +172,15 @@ def test_callbacks_see_the_gpus_weights(gpu):
     text = network("callback { check_gradients { execution_modes: 'test' } }", norm=False, epochs=1)
     report = train(text, "--device=gpu", "--gradient-check-limit=3", "--profile")
     assert report["gradient_check"] == {"entries": 12, "failures": 0}
+
+
+def test_kfac_and_schedules_follow_the_cpu(gpu):
+    extra = (
+        "callback { poly_learning_rate { power: 1 max_iter: 9 } } callback { mixup { alpha: 1 } }"
+    )
+    text = with_algorithm(network(extra), "KFAC", "sgd { stopping_criteria { max_batches: 3 } }")
+    expected = objectives(train(text))
+    assert objectives(train(text, "--device=gpu")) == pytest.approx(expected, rel=1e-4)
 
 
 def test_a_step_allocates_nothing_and_waits_only_for_its_outputs(emulated):

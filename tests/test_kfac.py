@@ -205,7 +205,7 @@ def test_it_takes_fewer_steps_than_tuned_sgd_on_fashion_mnist(monkeypatch):
     import kfac as bench
 
     assert (
-        bench.effort(bench.KFAC, 0.01, 0.9, seed=5)[0]
-        < 0.7 * bench.effort(bench.SGD, 0.1, 0.9, seed=5)[0]
+        bench.effort(bench.KFAC, 0.003, 0.95, seed=5)[0]
+        < 0.7 * bench.effort(bench.SGD, 0.2, 0.8, seed=5)[0]
         < np.inf
     )

@@ -221,6 +221,20 @@ def test_mutants_train_pass_on_and_resume_together(mutation, ranks):
     assert predicted.returncode == 0, predicted.stderr
 
 
+def test_kfac_trains_mutants_and_passes_its_factors_on():
+    rules = f"{LOW} mutation_strategy {{ replace_convolution {{}} }}"
+    text = ltfb(network(), "RandomPairwiseExchange", rules, 3, "max_batches: 2")
+    loop = "stopping_criteria { max_batches: 2 }"
+    text = text.replace(
+        packed("SGD", loop), packed("KFAC", f"sgd {{ {loop} }} disable_layers: 'y'")
+    )
+    assert "mutation: " in printed(text, EACH, SAVING, ranks=2)
+    states = [stored_state(f"saved/trainer{i}") for i in (0, 1)]
+    inverses = [s[name] for s in states for name in s if "shim" in name and "inverse" in name]
+    assert inverses
+    assert all(np.linalg.eigvalsh(inverse).min() > 0 for inverse in inverses)
+
+
 def test_a_trainer_that_diverges_stops_a_sweep_only_at_its_end_and_recovers_in_a_tournament():
     text = falling(layer("root", "loss", operator("Exp")) + callback("print")).replace(
         'layer_term { layer: "loss"', 'layer_term { layer: "root"'

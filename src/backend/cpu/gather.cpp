@@ -24,18 +24,14 @@ template <class T> class GatherKernel final : public Kernel {
     row_stride_ = tensors[table].strides[axis];
     table_entries_ = volume(tensors[table].box);
     threads_ = threads_for(4 * entries(shape), threads);
+    starting_threads_ = threads_for(table_entries_, threads);
     shares_lines_ =
         entries(select(tensors[table].shape(), axis_range(0, axis))) == trip_count(outer_) &&
         trip_count(outer_) >= threads_;
   }
 
   void run(const Addresses& at) override {
-    T* const result = at.result<T>();
-    if (adjoint_ && at.operands.size() == 2) {
-      std::fill_n(result, table_entries_, T{0});
-    } else if (adjoint_ && at.operand<T>(2) != result) {
-      std::copy_n(at.operand<T>(2), table_entries_, result);
-    }
+    if (adjoint_) start_table(at);
     on_threads(threads_, [&](int thread) {
       const auto share = [&](Index count, bool is_shared) {
         return is_shared ? even_piece(count, threads_, thread) : Interval{0, count};
@@ -63,10 +59,23 @@ template <class T> class GatherKernel final : public Kernel {
   static constexpr int indices = 1;
   static constexpr int table = 2;
 
+  /// With zeros, or with the table to add to unless that is in place already.
+  void start_table(const Addresses& at) const {
+    const T* const base = at.operands.size() > 2 ? at.operand<T>(2) : nullptr;
+    if (base == at.result<T>()) return;
+    on_threads(starting_threads_, [&](int thread) {
+      const Interval part = even_piece(table_entries_, starting_threads_, thread);
+      T* const first = at.result<T>() + part.begin;
+      base == nullptr ? std::fill_n(first, part.size(), T{0})
+                      : std::copy_n(base + part.begin, part.size(), first);
+    });
+  }
+
   /// One run of entries. `rows` count within this rank's.
   void move(const Addresses& at, Index first, const double* index, Index corner,
             Interval rows) const {
     const Strides& steps = run_.strides;
+    const Index step = steps[table];
     const Index alike = steps[indices] == 0 ? run_.extent : 1;
     for (Index entry = 0; entry < run_.extent; entry += alike) {
       const double row =
@@ -76,17 +85,21 @@ template <class T> class GatherKernel final : public Kernel {
       const Index stored = corner + (is_here ? static_cast<Index>(row) * row_stride_ : 0);
       const T* const source = at.operand<T>() + (adjoint_ ? first : stored);
       T* const target = at.result<T>() + (adjoint_ ? stored : first);
-      if (!adjoint_) {
-        for (Index i = entry; i < entry + alike; ++i)
-          target[i] = is_here ? source[i * steps[table]] : 0;
+      if (!adjoint_ && !is_here) {
+        std::fill_n(target + entry, alike, T{0});
+      } else if (!adjoint_) {
+#pragma omp simd
+        for (Index i = entry; i < entry + alike; ++i) target[i] = source[i * step];
       } else if (is_here) {
-        for (Index i = entry; i < entry + alike; ++i) target[i * steps[table]] += source[i];
+#pragma omp simd
+        for (Index i = entry; i < entry + alike; ++i) target[i * step] += source[i];
       }
     }
   }
 
   bool adjoint_;
   int threads_;
+  int starting_threads_;
   /// The axes before the indexed one, that one, those after it, and the last of these.
   Nest outer_;
   Loop along_;
