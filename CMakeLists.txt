@@ -81,6 +81,10 @@ add_executable(tilewise_bench EXCLUDE_FROM_ALL bench/kernels.cpp bench/fma_peak.
 target_include_directories(tilewise_bench PRIVATE bench)
 target_link_libraries(tilewise_bench PRIVATE tilewise_core OpenMP::OpenMP_CXX hwy::hwy)
 
+# For the linter. The tests build it as a user would, against an installed Tilewise.
+add_library(tilewise_example MODULE EXCLUDE_FROM_ALL examples/extension/example.cpp)
+target_link_libraries(tilewise_example PRIVATE tilewise_core)
+
 if(TILEWISE_BUILD_TESTS)
   find_package(doctest 2.4 CONFIG REQUIRED)
   file(GLOB test_support CONFIGURE_DEPENDS tests/support/*.cpp)

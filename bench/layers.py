@@ -1,4 +1,4 @@
-"""Training steps of recurrent, indexing and spectral layers, beside PyTorch's on the same shapes."""
+"""Training steps of recurrent, indexing and spectral layers, beside PyTorch's on equal shapes."""
 
 import os
 import subprocess
@@ -31,7 +31,8 @@ CASES = {
         "layer { name: 'f' parents: 'c' fft { modes: 16 } }"
         "layer { name: 'i' parents: 'f' ifft { dims: 64 } }"
         "layer { name: 'y' parents: 'i' "
-        "operator_layer { ops { parameters { [type.googleapis.com/lbann_data.RealOperator] {} } } } }",
+        "operator_layer { ops { parameters { "
+        "[type.googleapis.com/lbann_data.RealOperator] {} } } } }",
     ),
     "dft_abs": (
         (8, 8, 256, 256),

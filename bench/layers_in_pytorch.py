@@ -1,4 +1,4 @@
-"""The other side of layers.py: prints the median seconds of a step. Arguments: a name, and steps."""
+"""The other side of layers.py. It prints a step's median seconds. Arguments: NAME STEPS."""
 
 import statistics
 import sys

@@ -11,6 +11,7 @@ import pytest
 from driver import (
     ROOT,
     assert_same_run,
+    callback,
     data_layer,
     error_of,
     experiment,
@@ -20,6 +21,7 @@ from driver import (
     run_files,
     tilewise,
     train,
+    with_algorithm,
 )
 from volumes import segmentation
 
@@ -165,6 +167,17 @@ def test_a_limit_is_kept_and_changes_no_result(network, share, split, way):
     lean = train(text, limit, f"--split={split}", "--threads=1", "--poison", ranks=int(split[-1]))
     assert lean["planned_bytes"] <= room
     assert_same_run(lean, train(text))
+
+
+def test_micro_batches_change_nothing_in_mixup_alternation_or_kfac():
+    first = re.search(r'name: "(\w+)"[^\n]*convolution', segmentation())[1]
+    extra = callback("mixup", "alpha: 1")
+    extra += callback("alternate_updates", f"layers_1: '{first}' iters_1: 1 iters_2: 1")
+    text = segmentation(side=24, samples=12, batch=7, extra=extra)
+    text = with_algorithm(text, "KFAC", "sgd { stopping_criteria { max_batches: 4 } }")
+    limit, _ = limit_for(text, 0.5, "--split=sample=1")
+    assert "micro-batches of" in plan(text, limit, "--split=sample=1")["arrangement"]
+    assert_same_run(train(text, limit, "--split=sample=1", "--threads=1"), train(text))
 
 
 def test_when_nothing_fits_both_remedies_work():

@@ -21,6 +21,7 @@ from driver import (
     objective,
     objectives,
     operator,
+    packed,
     printed,
     reader,
     stored_state,
@@ -206,7 +207,9 @@ def test_mutants_train_pass_on_and_resume_together(mutation, ranks):
     written = [
         Path(f"saved/trainer{i}/step-00000012/experiment.prototext").read_text() for i in (0, 1)
     ]
-    assert written[0] != written[1]
+    layer_name, change = re.findall(r"mutation: '(\w+)' (.*)", whole)[-1]
+    assert (layer_name, change.split()[0]) in [("act", "becomes"), ("conv", "gets")]
+    assert '"original"' in Path("saved/trainer1/step-00000012/manifest.json").read_text()
     assert ("conv_shim" in written[0] + written[1]) == ("channels" in whole)
     final = [stored_state(f"saved/trainer{i}") for i in (0, 1)]
     # One trainer has saved after the fourth tournament, and the other has not.

@@ -130,7 +130,8 @@ LAYERS = [
         for mode, function in [("sum", np.sum), ("mul", np.prod), ("max", np.max), ("min", np.min)]
     ],
     ("batchwise_reduce_sum {}", [X], [X.sum(0)] * 3),
-    ("identity_zero {}", [X], X),
+    *[(f"{kind} {{}}", [X], X) for kind in ("identity_zero", "split", "dummy", "stop_gradient")],
+    ("evaluation {}", [ANGLES], ANGLES),
     ("freeze: true identity_zero {}", [X], 0 * X),
     ("channelwise_scale_bias {}", [X], X * PAIRS[:4, :1, None] + PAIRS[:4, 1:, None], [PAIRS[:4]]),
     ("entrywise_scale_bias {}", [X], (FLAT * PAIRS[:, 0] + PAIRS[:, 1]).reshape(X.shape), [PAIRS]),
@@ -163,6 +164,15 @@ def test_layer(row):
 def test_layer_split_under_mpi(kind):
     row = next(row for row in LAYERS if row[0].startswith(kind))
     check(*row, flags=["--split=channel=2,width=2", "--poison"], ranks=4)
+
+
+def test_a_sum_over_grids_is_cut_for_its_children():
+    model = fed([X[..., :4], Y[..., :4]]) + layer(
+        "parts_of_sum", "t0 t1", f"{DOUBLE} cross_grid_sum_slice {{}}"
+    )
+    model += "".join(layer(name, "parts_of_sum", f"{DOUBLE} identity {{}}") for name in "yz")
+    train(experiment(model + dump("y z")))
+    np.testing.assert_array_equal([dumped("y"), dumped("z")], np.split((X + Y)[..., :4], 2, -1))
 
 
 def test_a_float_is_hashed_by_its_own_bytes():
@@ -282,6 +292,14 @@ def test_draws_follow_their_probabilities():
     assert np.all(training.sum(1) == 1)
     assert training.mean(0) == pytest.approx(chances, abs=0.1)
     assert np.all(np.array(test) == [0, 0, 1, 0])
+
+
+def test_dropout_zeroes_some_entries_and_scales_up_the_rest():
+    x = RANDOM.uniform(1, 2, 300)
+    training, test = draws("dropout { keep_prob: 0.25 }", x)
+    np.testing.assert_allclose(training, 4 * x * (training != 0), rtol=1e-6)
+    assert (training != 0).mean() == pytest.approx(0.25, abs=0.01)
+    np.testing.assert_allclose(test[0][0], x, rtol=1e-6)
 
 
 def test_selu_dropout_keeps_mean_and_variance():

@@ -34,7 +34,10 @@ class Fuser {
         constants_(graph.value_count()),
         groups_(graph.nodes.size()) {
     for (const ValueId value : graph.outputs) readers_[value].insert(after_all);
-    for (const Update& update : graph.updates) readers_[update.value].insert(after_all);
+    // A variable stays even if it is only written.
+    for (const auto [variable, value] : graph.updates) {
+      for (const ValueId kept : {variable, value}) readers_[kept].insert(after_all);
+    }
     for (const Node& node : graph.nodes) {
       if (const auto* fill = op_as<Constant>(node)) constants_[node.results[0]] = fill->value;
     }

@@ -80,7 +80,7 @@ void SampleCache::read(Entry& entry, const Box& box, const Landing& landing,
         constexpr Index size = sizeof(T);
         if (entry.precision != size || !contains(entry.box, box)) {
           const Box wanted = entry.precision == size ? hull(entry.box, box) : box;
-          // Floats cannot stand in for doubles, but they may replace them.
+          // Floats may replace an entry that was read as doubles, but not the reverse.
           if ((entry.precision > 0 && entry.precision < size) || !reserve(volume(wanted) * size))
             return load().read(box, landing);
           const Index before = entry.bytes;

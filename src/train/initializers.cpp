@@ -17,7 +17,7 @@ EntrySource drawn(RandomStream stream, Variate variate, double offset, double sc
 }
 
 /// Asks for one number at a time, by its place in the matrix.
-template <class Lookup> EntrySource by_cell(const Weights& weights, Lookup lookup) {
+template <class Lookup> EntrySource by_cell(const Weights& weights, const Lookup& lookup) {
   return [&weights, lookup](Index first, std::span<double> values) {
     for (double& value : values) value = lookup(weights.cell_of(first++));
   };

@@ -16,8 +16,8 @@ void check_trainer(const proto::Trainer& trainer, int trainers, Notices& notices
   }
 }
 
-/// Checks what belongs to neither the data nor the model.
-const Experiment& check_outline(const Experiment& experiment, Notices& notices) {
+/// What belongs to neither the data nor the model is checked first, since opening data can be slow.
+Data checked_data(const Experiment& experiment, Index cache_bytes, Notices& notices) {
   const proto::LbannPB& root = experiment.root;
   for (const auto& [part, flag] :
        {std::pair("model", "model"), {"data_reader", "reader"}, {"optimizer", "optimizer"}}) {
@@ -33,15 +33,14 @@ const Experiment& check_outline(const Experiment& experiment, Notices& notices) 
     reject("{}: num_epochs is {}. Use 0 or more.", experiment.where(root.model()),
            root.model().num_epochs());
   }
-  return experiment;
+  return load_data(experiment, trainer_stream(experiment), cache_bytes, notices);
 }
 
 }  // namespace
 
 Job::Job(const Experiment& experiment, const Placement& placement, const JobSettings& settings,
          Notices& notices)
-    : data(load_data(check_outline(experiment, notices), trainer_stream(experiment),
-                     settings.cache_bytes, notices)),
+    : data(checked_data(experiment, settings.cache_bytes, notices)),
       model(experiment, data.fields, placement, notices),
       tournament(Tournament::of(model, data, notices)),
       checkpoints(checkpoint_policy(experiment, settings, notices)),

@@ -252,6 +252,8 @@ class Grower {
   }
 
   void add_statistics() {
+    const std::string response =
+        "local_response_normalization { window_width: 4 lrn_alpha: 1 lrn_beta: 0.5 lrn_k: 2 }";
     const std::string x = last_;
     if (rank() == 2 && dice_.flip()) {
       add({x, net_.input({2, 3})}, "gru { hidden_size: 3 num_layers { value: 2 } }");
@@ -263,9 +265,7 @@ class Grower {
           dice_.pick<std::string>({"channelwise_scale_bias {}", "entrywise_scale_bias {}",
                                    "batchwise_reduce_sum {}", "identity_zero {}",
                                    "entrywise_batch_normalization { epsilon: 0.01 decay: 0.5 }",
-                                   "local_response_normalization { window_width: 4 lrn_alpha: 1 "
-                                   "lrn_beta: 0.5 lrn_k: 2 }",
-                                   "bilinear_resize { height: 3 width: 5 }"}));
+                                   response, "bilinear_resize { height: 3 width: 5 }"}));
     }
   }
 

@@ -85,14 +85,14 @@ template <class T> class GatherKernel final : public Kernel {
       const Index stored = corner + (is_here ? static_cast<Index>(row) * row_stride_ : 0);
       const T* const source = at.operand<T>() + (adjoint_ ? first : stored);
       T* const target = at.result<T>() + (adjoint_ ? stored : first);
-      if (!adjoint_ && !is_here) {
-        std::fill_n(target + entry, alike, T{0});
-      } else if (!adjoint_) {
-#pragma omp simd
-        for (Index i = entry; i < entry + alike; ++i) target[i] = source[i * step];
-      } else if (is_here) {
+      if (adjoint_) {
+        if (!is_here) continue;
 #pragma omp simd
         for (Index i = entry; i < entry + alike; ++i) target[i * step] += source[i];
+      } else if (is_here && step == 1) {
+        std::copy_n(source + entry, alike, target + entry);
+      } else {
+        for (Index i = entry; i < entry + alike; ++i) target[i] = is_here ? source[i * step] : 0;
       }
     }
   }
