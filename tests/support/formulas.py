@@ -57,6 +57,8 @@ def check(body, inputs, expected, weights=(), flags=(), ranks=1, before=""):
     expected = np.asarray(expected)
     if np.iscomplexobj(expected):
         expected = np.stack([expected.real, expected.imag], -1)
+    if not inputs:  # The data still sets the size of the batch.
+        inputs, body = [np.zeros((len(expected), 1))], f"parents: [] {body}"
     actual = output_of(body, inputs, weights, flags, ranks, before)
     assert actual.shape == expected.shape
     scale = max(1, np.abs(np.nan_to_num(expected.astype(float))).max())
