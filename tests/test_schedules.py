@@ -133,13 +133,13 @@ def test_training_stops_by_epochs_or_in_the_midst_of_one():
 
 
 def test_all_ranks_stop_together_when_the_time_is_up():
-    seconds = [
-        step["seconds"]
-        for step in train(limited("max_seconds: 0.2"), "--checkpoint_dir=saved", ranks=2)["steps"]
-    ]
+    # Only steps count, and each of these tiny epochs saves a checkpoint, so the limit is short.
+    limit = 0.002
+    text = limited(f"max_seconds: {limit}")
+    seconds = [step["seconds"] for step in train(text, "--checkpoint_dir=saved", ranks=2)["steps"]]
     assert len(seconds) >= 1
-    assert sum(seconds[:-1]) < 0.2
-    assert train(limited("max_seconds: 0.2"), "--checkpoint_dir=saved")["steps"] == []
+    assert sum(seconds[:-1]) < limit
+    assert train(text, "--checkpoint_dir=saved")["steps"] == []
 
 
 def test_early_stopping_counts_misses_in_a_row():
