@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(Tilewise VERSION 0.1.0 LANGUAGES C CXX)
 
 option(TILEWISE_BUILD_TESTS "Build the unit tests" ON)
+option(TILEWISE_PYTHON "Build the Python package" OFF)
 option(TILEWISE_SANITIZE "Build with the address and undefined-behaviour sanitizers" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -47,9 +48,7 @@ set_target_properties(tilewise_schema PROPERTIES COMPILE_WARNING_AS_ERROR OFF
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
 set(unit_tests ${sources})
 list(FILTER unit_tests INCLUDE REGEX "_test\\.cpp$")
-list(FILTER sources EXCLUDE REGEX "(_test\\.cpp$|/src/cli/|/src/cuda/)")
-file(GLOB program_sources CONFIGURE_DEPENDS src/cli/*.cpp)
-list(FILTER program_sources EXCLUDE REGEX "_test\\.cpp$")
+list(FILTER sources EXCLUDE REGEX "(_test\\.cpp$|/src/cli/main.cpp$|/src/cuda/)")
 
 set(warnings -Wall -Wextra -Wpedantic -Wshadow -Wno-missing-field-initializers)
 include(cmake/embed.cmake)
@@ -72,18 +71,23 @@ target_link_libraries(tilewise_core
   PUBLIC tilewise_schema fmt::fmt nlohmann_json::nlohmann_json
   PRIVATE DNNL::dnnl hwy::hwy PkgConfig::openblas OpenMP::OpenMP_CXX MPI::MPI_C
           ZLIB::ZLIB PkgConfig::libzip PkgConfig::formats Crc32c::crc32c
-          Threads::Threads ${CMAKE_DL_LIBS})
+          CLI11::CLI11 Threads::Threads ${CMAKE_DL_LIBS})
 
-add_executable(tilewise ${program_sources})
-target_link_libraries(tilewise PRIVATE tilewise_core CLI11::CLI11)
+add_executable(tilewise src/cli/main.cpp)
+target_link_libraries(tilewise PRIVATE tilewise_core)
+if(TILEWISE_PYTHON)
+  include(cmake/python.cmake)
+endif()
 
 add_executable(tilewise_bench EXCLUDE_FROM_ALL bench/kernels.cpp bench/fma_peak.cpp)
 target_include_directories(tilewise_bench PRIVATE bench)
 target_link_libraries(tilewise_bench PRIVATE tilewise_core OpenMP::OpenMP_CXX hwy::hwy)
 
-# For the linter. The tests build it as a user would, against an installed Tilewise.
+# For the linter. The tests build them as a user would, against an installed Tilewise.
 add_library(tilewise_example MODULE EXCLUDE_FROM_ALL examples/extension/example.cpp)
 target_link_libraries(tilewise_example PRIVATE tilewise_core)
+add_executable(tilewise_example_program EXCLUDE_FROM_ALL examples/library/train.cpp)
+target_link_libraries(tilewise_example_program PRIVATE tilewise_core)
 
 if(TILEWISE_BUILD_TESTS)
   find_package(doctest 2.4 CONFIG REQUIRED)

@@ -28,11 +28,20 @@ dependencies:
   - libcrc32c
   - libjpeg-turbo >=3
   - libpng >=1.6,<2
-  - python >=3.11
+  - python >=3.12
   - numpy >=2
+  - protobuf >=5
+  - tqdm
+  - nanobind >=2.4,<3
+  - scikit-build-core >=0.11
+  - pip
+  - python-build
+  - mpi4py
   - pytest
   - ruff
   - mypy
+  - types-protobuf
+  - types-tqdm
   # The tests write and read each format with its own library.
   - h5py
   - nibabel

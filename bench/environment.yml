@@ -1,11 +1,18 @@
-# The other side of the benchmarks. It would drag the main environment to other builds of protobuf
-# and OpenMP.
+# PyTorch, for the tests of imported models and the other side of the benchmarks. It would drag the
+# main environment to other builds of protobuf and OpenMP.
 name: tilewise-pytorch
 channels:
   - conda-forge
   - nodefaults
 dependencies:
   - pytorch-cpu >=2.13
+  - python >=3.12
   - numpy
+  - protobuf >=5
+  - tqdm
+  - pytest
+  - monai >=1.5
+  - timm
+  - transformers
   # For torch.compile.
   - cxx-compiler

@@ -1,4 +1,5 @@
-# The program, its library, and what find_package(Tilewise) needs to build an extension.
+# The program, its library, and what find_package(Tilewise) needs to build against that. In a wheel
+# they all lie inside the Python package.
 include(CMakePackageConfigHelpers)
 
 set(binaries tilewise tilewise_core)
@@ -12,6 +13,7 @@ install(TARGETS ${binaries} RUNTIME DESTINATION bin LIBRARY DESTINATION lib)
 install(DIRECTORY src/base src/geometry src/scalar src/ir src/ops src/schema src/layers
         ${generated}/proto DESTINATION include/tilewise
         FILES_MATCHING PATTERN *.hpp PATTERN *.inc PATTERN *.pb.h)
+install(FILES src/api/session.hpp src/api/request.hpp DESTINATION include/tilewise/api)
 
 set(package ${PROJECT_BINARY_DIR}/package)
 configure_package_config_file(cmake/TilewiseConfig.cmake.in ${package}/TilewiseConfig.cmake
@@ -19,3 +21,23 @@ configure_package_config_file(cmake/TilewiseConfig.cmake.in ${package}/TilewiseC
 write_basic_package_version_file(${package}/TilewiseConfigVersion.cmake
                                  COMPATIBILITY SameMajorVersion)
 install(DIRECTORY ${package}/ DESTINATION lib/cmake/Tilewise)
+
+if(NOT TILEWISE_PYTHON)
+  return()
+endif()
+set(destination lib/python${Python_VERSION_MAJOR}.${Python_VERSION_MINOR}/site-packages/tilewise)
+set(to_library ../../..)
+if(SKBUILD)
+  set(destination .)
+  set(to_library lib)
+  install(PROGRAMS python/tilewise_program.py DESTINATION ${SKBUILD_PLATLIB_DIR})
+endif()
+set_target_properties(tilewise_engine PROPERTIES INSTALL_RPATH $ORIGIN/${to_library}
+                      INSTALL_RPATH_USE_LINK_PATH ON)
+install(TARGETS tilewise_engine LIBRARY DESTINATION ${destination})
+install(DIRECTORY python/tilewise/ DESTINATION ${destination} PATTERN __pycache__ EXCLUDE)
+foreach(file ${class_modules})
+  cmake_path(RELATIVE_PATH file BASE_DIRECTORY ${python_package} OUTPUT_VARIABLE name)
+  cmake_path(GET name PARENT_PATH folder)
+  install(FILES ${file} DESTINATION ${destination}/${folder})
+endforeach()

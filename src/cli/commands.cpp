@@ -40,11 +40,40 @@ void write_trace(const Invocation& call, const Trace& trace, const std::string& 
     trace.collect([&](std::string_view text) { file << text; });
   });
   if (trace.is_full())
-    std::cerr << fmt::format("notice: the trace ends after {} events of each rank\n",
-                             Trace::max_events);
+    call.console.notice(
+        fmt::format("the trace ends after {} events of each rank", Trace::max_events));
 }
 
-void train(const Invocation& call, Job& job) {
+/// For each architecture that the flags name, and each rank that the forecast looked at.
+void compile_kernels(const Invocation& call, const Job& job, const Survey& survey,
+                     const Forecast& forecast) {
+  const Arrangement& arrangement = forecast.arrangement;
+  for (const int architecture : call.options.architectures) {
+    gpu::Compiler compiler(gpu::load_toolkit(), architecture, gpu::default_cache(), call.notices);
+    for (const auto& [request, runs] : graphs_of(job.workload(), arrangement.micro_batch)) {
+      const SplitGraph split = survey.split_graph(arrangement, request);
+      for (const auto& [rank, bytes] : forecast.peaks)
+        gpu::precompile(compile(split, survey.backends, rank).kernels(Device::gpu), compiler);
+    }
+    const auto [kernels, compiled] = compiler.counts();
+    call.print_notices();
+    call.console.line(fmt::format("Kernels for sm_{}: {} compiled, {} in the cache already",
+                                  architecture, compiled, kernels - compiled));
+  }
+}
+
+void describe_job(const Invocation& call, const Job& job) {
+  job.data.check_samples(0, 1);
+  const std::optional<std::string>& path = call.options.write_experiment;
+  call.require_outputs({path});
+  call.print_notices();
+  call.console.line(describe(job.model));
+  if (path && call.is_first()) write_experiment(to_experiment(job.model), *path);
+}
+
+}  // namespace
+
+std::string train(const Invocation& call, Job& job) {
   const auto& [options, communicator, console, notices, neighbours, place, population] = call;
   const int threads =
       set_up_threads(neighbours, place, options.threads, job.model.uses(Device::gpu));
@@ -98,36 +127,19 @@ void train(const Invocation& call, Job& job) {
       write_trained_experiment(call, job.model, runtime, *options.write_experiment);
     if (options.trace && trace) write_trace(call, *trace, *options.trace);
   }
+  const std::string report =
+      format_report(trainer.history(), job.model.metrics(), job_ranks, planned_bytes);
   try {
-    if (options.report && call.is_first())
-      write_file(*options.report,
-                 format_report(trainer.history(), job.model.metrics(), job_ranks, planned_bytes));
+    if (options.report && call.is_first()) write_file(*options.report, report);
   } catch (const InputError& error) {
     if (stop) give_up("{} There is no report: {}", stop->what(), error.what());
     throw;
   }
   population.end(stop);
+  return report;
 }
 
-/// For each architecture that the flags name, and each rank that the forecast looked at.
-void compile_kernels(const Invocation& call, const Job& job, const Survey& survey,
-                     const Forecast& forecast) {
-  const Arrangement& arrangement = forecast.arrangement;
-  for (const int architecture : call.options.architectures) {
-    gpu::Compiler compiler(gpu::load_toolkit(), architecture, gpu::default_cache(), call.notices);
-    for (const auto& [request, runs] : graphs_of(job.workload(), arrangement.micro_batch)) {
-      const SplitGraph split = survey.split_graph(arrangement, request);
-      for (const auto& [rank, bytes] : forecast.peaks)
-        gpu::precompile(compile(split, survey.backends, rank).kernels(Device::gpu), compiler);
-    }
-    const auto [kernels, compiled] = compiler.counts();
-    call.print_notices();
-    call.console.line(fmt::format("Kernels for sm_{}: {} compiled, {} in the cache already",
-                                  architecture, compiled, kernels - compiled));
-  }
-}
-
-void plan(const Invocation& call, Job& job) {
+std::string plan(const Invocation& call, Job& job) {
   const auto& [options, communicator, console, notices, neighbours, place, population] = call;
   const int threads =
       threads_if_run_here(neighbours[place], job.model.placement().ranks, options.threads);
@@ -141,23 +153,13 @@ void plan(const Invocation& call, Job& job) {
   call.print_notices();
   if (options.verbose) console.line(describe(job.model));
   console.line(format_forecast(result, job.model, brief.overhead));
-  if (!call.is_first()) return;
+  const std::string report = forecast_as_json(result, job.model, brief.overhead);
+  if (!call.is_first()) return report;
   if (job.model.uses(Device::gpu)) compile_kernels(call, job, survey, result);
-  if (options.report)
-    write_file(*options.report, forecast_as_json(result, job.model, brief.overhead));
+  if (options.report) write_file(*options.report, report);
   if (options.dot) write_file(*options.dot, forecast_as_dot(result, job.model));
+  return report;
 }
-
-void describe_job(const Invocation& call, const Job& job) {
-  job.data.check_samples(0, 1);
-  const std::optional<std::string>& path = call.options.write_experiment;
-  call.require_outputs({path});
-  call.print_notices();
-  call.console.line(describe(job.model));
-  if (path && call.is_first()) write_experiment(to_experiment(job.model), *path);
-}
-
-}  // namespace
 
 void run_command(const std::vector<std::string>& arguments, Communicator& communicator,
                  const std::vector<std::vector<int>>& neighbours, int place) {

@@ -3,9 +3,14 @@
 #include <string>
 #include <vector>
 
-#include "comm/communicator.hpp"
+#include "cli/invocation.hpp"
+#include "train/job.hpp"
 
 namespace tilewise {
+
+/// Each returns its report.
+std::string train(const Invocation& call, Job& job);
+std::string plan(const Invocation& call, Job& job);
 
 /// Does what the command line says, as one rank. `neighbours` has the processors of each rank on
 /// this host, and this rank is at `place`.

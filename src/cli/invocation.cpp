@@ -1,7 +1,6 @@
 #include "cli/invocation.hpp"
 
 #include <unistd.h>
-#include <iostream>
 #include "base/file.hpp"
 #include "base/text.hpp"
 #include "cli/arranging.hpp"
@@ -32,9 +31,9 @@ void Invocation::require_outputs(std::initializer_list<std::optional<std::string
 void Invocation::print_notices(bool own) const {
   const int trainer = population.index();
   for (const std::string& line : notices.take_new()) {
-    if (is_first()) std::cerr << "notice: " + line + "\n";
+    if (is_first()) console.notice(line);
     if (trainer > 0 && communicator.rank() == 0 && own)
-      std::cerr << fmt::format("notice: trainer {}: {}\n", trainer, line);
+      console.notice(fmt::format("trainer {}: {}", trainer, line));
   }
 }
 

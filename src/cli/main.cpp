@@ -30,10 +30,8 @@ Outcome attempt(const std::function<void()>& body) {
 }
 
 int run_alone(const std::vector<std::string>& arguments) {
-  const Outcome outcome = attempt([&] {
-    run_in_process(
-        1, [&](Communicator& self) { run_command(arguments, self, {allowed_processors()}, 0); });
-  });
+  const Outcome outcome =
+      attempt([&] { run_command(arguments, *make_single_rank(), {allowed_processors()}, 0); });
   if (outcome.status != 0) outcome.report();
   return outcome.status;
 }
@@ -45,7 +43,7 @@ int run_with_mpi(const std::vector<std::string>& arguments) {
     run_command(arguments, *world, neighbours, place);
   });
   if (outcome.status != 0) {
-    world->fail(outcome.status, [&] { outcome.report(); });
+    if (world->fail(outcome.status, [&] { outcome.report(); })) outcome.report();
   } else {
     // A rank that has finished waits here, where the failure of another can still end it.
     world->combine_all(0, Reduction::sum);

@@ -260,7 +260,8 @@ void add_output(CLI::App& app, Options& options) {
   app.add_flag("--verbose", options.verbose, "Describe the model before training");
 }
 
-void check_flags_of_command(const Options& options, const CLI::App& app, Notices& notices) {
+void check_flags_of_command(const Options& options, const CLI::App& app, bool needs_files,
+                            Notices& notices) {
   if (options.ranks && options.command != "plan") {
     reject("--ranks is for 'tilewise plan'. To run on {0} ranks, use 'mpirun -n {0} tilewise'.",
            *options.ranks);
@@ -270,10 +271,10 @@ void check_flags_of_command(const Options& options, const CLI::App& app, Notices
     const std::string flag = option->get_name();
     const std::string& group = option->get_group();
     if (option->count() == 0) continue;
-    if (group == "For predict" && !predicts)
+    if (group == "For predict" && !(predicts && needs_files))
       reject("{} is for 'tilewise predict'. Training saves and resumes with --checkpoint_dir.",
              flag);
-    if (predicts && group == "Experiment")
+    if (predicts && needs_files && group == "Experiment")
       reject("predict takes its experiment from --checkpoint. Leave out {}.", flag);
     const bool is_for_training =
         group == "Checkpoints" || flag == "--tensorboard" || flag == "--metrics-csv";
@@ -309,9 +310,7 @@ std::string take_command(std::vector<std::string>& arguments) {
   return command;
 }
 
-}  // namespace
-
-Options parse_options(std::vector<std::string> arguments, Notices& notices) {
+Options parse(std::vector<std::string> arguments, bool needs_files, Notices& notices) {
   Options options;
   CLI::App app("Trains neural networks whose samples or layers are too big for one device.",
                "tilewise");
@@ -359,13 +358,29 @@ Options parse_options(std::vector<std::string> arguments, Notices& notices) {
     if (file) options.files.push_back(*file);
   }
   if (const PredictOptions& predict = options.predict; options.command == "predict") {
-    if (predict.checkpoint.empty() || predict.inputs.empty() || predict.output.empty())
+    if (needs_files &&
+        (predict.checkpoint.empty() || predict.inputs.empty() || predict.output.empty()))
       reject("predict needs --checkpoint=DIR, --input=FILE and --output=FILE.");
     options.split = options.split.value_or("auto");
-  } else if (options.files.empty()) {
+  } else if (needs_files && options.files.empty()) {
     reject("there is no experiment. Pass --prototext=FILE.");
   }
-  check_flags_of_command(options, app, notices);
+  check_flags_of_command(options, app, needs_files, notices);
+  return options;
+}
+
+}  // namespace
+
+Options parse_options(std::vector<std::string> arguments, Notices& notices) {
+  return parse(std::move(arguments), true, notices);
+}
+
+Options parse_flags(const std::string& command, std::vector<std::string> flags, Notices& notices) {
+  flags.insert(flags.begin(), command);
+  const Options options = parse(std::move(flags), false, notices);
+  if (options.command.empty()) reject("--help and --version are for the program.");
+  if (options.procs_per_trainer || options.has_file_per_trainer)
+    reject("a model in memory is one trainer's. Run several with the tilewise program.");
   return options;
 }
 

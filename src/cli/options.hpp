@@ -87,5 +87,7 @@ struct Options {
 
 /// `arguments` lacks the program's name.
 Options parse_options(std::vector<std::string> arguments, Notices& notices);
+/// For a call into the library, which has its experiment and data already.
+Options parse_flags(const std::string& command, std::vector<std::string> flags, Notices& notices);
 
 }  // namespace tilewise

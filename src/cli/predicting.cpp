@@ -4,6 +4,7 @@
 #include <numeric>
 #include "cli/host.hpp"
 #include "cli/overrides.hpp"
+#include "cli/predictor.hpp"
 #include "io/volume_writer.hpp"
 #include "train/subject.hpp"
 
@@ -54,54 +55,6 @@ Data data_of(const Subject& subject, Index batch_size) {
   return data;
 }
 
-std::vector<GraphRequest> workload_of(const Data& data) {
-  const auto request = [&](Index index) {
-    return GraphRequest{.batch = data.batch(Mode::test, 0, index).places.size()};
-  };
-  return {request(0), request(data.batches(Mode::test) - 1)};
-}
-
-/// The model, compiled for inputs of one shape.
-class Engine {
- public:
-  Engine(const Invocation& call, const TrainedModel& trained, const Devices& devices, int threads,
-         Data data)
-      : data_(std::move(data)),
-        model_(trained.experiment, trained.fields_for(data_.fields.at("samples")),
-               trained.placement, call.notices, trained.target),
-        runtime_(devices.backends(), call.communicator, devices.gpu()),
-        learner_(model_, data_, runtime_,
-                 call.agree_on_arrangement(model_, devices, workload_of(data_), data_, threads),
-                 call.io_threads(model_, threads)) {
-    runtime_.poison = call.options.poison;
-    for (const auto& [name, weights] : model_.weights().all())
-      learner_.load(name, trained.checkpoint.open(name));
-    learner_.prepare(workload_of(data_));
-  }
-
-  /// Takes other samples, if it is compiled for them.
-  bool take(Data& data) {
-    if (data.fields != data_.fields || workload_of(data) != workload_of(data_)) return false;
-    data_.samplers = std::move(data.samplers);
-    return true;
-  }
-
-  void run(const std::function<void(const Volume&, const Box&)>& take_tile) {
-    const Index batches = data_.batches(Mode::test);
-    for (Index index = 0; index < batches; ++index) {
-      const auto next =
-          index + 1 < batches ? std::optional(data_.batch(Mode::test, 0, index + 1)) : std::nullopt;
-      learner_.predict(data_.batch(Mode::test, 0, index), next, take_tile);
-    }
-  }
-
- private:
-  Data data_;
-  Model model_;
-  Runtime runtime_;
-  Learner learner_;
-};
-
 Encoding encoding_for(const TrainedModel& trained) {
   const Type& output = trained.model.facts(trained.target.layer).outputs[0];
   if (!trained.target.picks_classes) return encoding_of(output.dtype);
@@ -109,7 +62,7 @@ Encoding encoding_for(const TrainedModel& trained) {
 }
 
 void write_prediction(const Invocation& call, const TrainedModel& trained, const Subject& subject,
-                      const Task& task, Engine& engine) {
+                      const Task& task, Predictor& engine) {
   const bool from_nifti = is_nifti(format_of(task.input));
   const bool to_nifti = is_nifti(format_of(task.output));
   const Axes axes = subject.written_axes(trained.target.picks_classes, trained.is_dense,
@@ -171,12 +124,18 @@ void predict(const Invocation& call, const Placement& placement) {
   call.console.line(fmt::format("Tilewise {}  Checkpoint: {}  Ranks: {}  Threads per rank: {}{}",
                                 TILEWISE_VERSION, checkpoint->path(), call.communicator.size(),
                                 threads, devices.summary()));
-  std::optional<Engine> engine;
+  std::optional<Predictor> engine;
   for (const Task& task : tasks) {
     const Subject subject(trained, task.input, options.key, call.notices);
     Data data = data_of(subject, batch_size);
-    if (!engine || !engine->take(data))
-      engine.emplace(call, trained, devices, threads, std::move(data));
+    if (!engine || !engine->take(data)) {
+      Model model(experiment, trained.fields_for(data.fields.at("samples")), placement,
+                  call.notices, trained.target);
+      Learner& learner =
+          engine.emplace(call, std::move(model), devices, threads, std::move(data)).learner();
+      for (const auto& [name, weights] : learner.model.weights().all())
+        learner.load(name, checkpoint->open(name));
+    }
     write_prediction(call, trained, subject, task, *engine);
   }
 }

@@ -127,7 +127,7 @@ class AllReduce final : public Communication {
   std::unique_ptr<Communication> exchange_;
 };
 
-class InProcessRank final : public Communicator {
+class InProcessRank : public Communicator {
  public:
   InProcessRank(PostOffice& office, int rank, int size)
       : office_(office), rank_(rank), size_(size) {}
@@ -152,7 +152,19 @@ class InProcessRank final : public Communicator {
   int size_;
 };
 
+/// Holds the office for the rank that derives from it.
+struct OwnOffice {
+  PostOffice office;
+};
+
+class SingleRank final : private OwnOffice, public InProcessRank {
+ public:
+  SingleRank() : InProcessRank(office, 0, 1) {}
+};
+
 }  // namespace
+
+std::unique_ptr<Communicator> make_single_rank() { return std::make_unique<SingleRank>(); }
 
 void run_in_process(int ranks, const std::function<void(Communicator&)>& body) {
   PostOffice office;

@@ -82,14 +82,21 @@ class World final : public MpiCommunicator {
  public:
   World() {
     int provided = 0;
-    MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided);
+    if (owns_mpi_) MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank_);
     MPI_Comm_size(MPI_COMM_WORLD, &size_);
     MPI_Comm_dup(MPI_COMM_WORLD, &failures_);
     MPI_Comm_dup(MPI_COMM_WORLD, &messages_);
-    groups_[{axis_range(0, size_), false}] = MPI_COMM_WORLD;
+    // The program around the library may have collectives of its own under way.
+    MPI_Comm_dup(MPI_COMM_WORLD, &everyone_);
+    groups_[{axis_range(0, size_), false}] = everyone_;
+    // mpi4py has errors returned instead.
+    for (MPI_Comm own : {failures_, messages_, everyone_})
+      MPI_Comm_set_errhandler(own, MPI_ERRORS_ARE_FATAL);
   }
-  ~World() override { MPI_Finalize(); }
+  ~World() override {
+    if (owns_mpi_ && mpi_is_running()) MPI_Finalize();
+  }
 
   int rank() const override { return rank_; }
   int size() const override { return size_; }
@@ -130,7 +137,7 @@ class World final : public MpiCommunicator {
   std::pair<std::vector<std::vector<int>>, int> gather_on_host(
       const std::vector<int>& numbers) override {
     MPI_Comm host = MPI_COMM_NULL;
-    MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, rank_, MPI_INFO_NULL, &host);
+    MPI_Comm_split_type(everyone_, MPI_COMM_TYPE_SHARED, rank_, MPI_INFO_NULL, &host);
     int place = 0;
     int neighbours = 0;
     MPI_Comm_rank(host, &place);
@@ -146,7 +153,7 @@ class World final : public MpiCommunicator {
     return {gathered, place};
   }
 
-  void fail(int status, const std::function<void()>& report) override {
+  bool fail(int status, const std::function<void()>& report) override {
     // Tell the higher ranks, which then leave the report to a lower one.
     std::vector<MPI_Request> notices(size_ - rank_ - 1);
     for (int i = 0; i < count_of(notices); ++i) {
@@ -165,7 +172,7 @@ class World final : public MpiCommunicator {
       has_reported = !has_message(failures_);
       if (has_reported) report();
       // Time for the launcher to pass the report on, or for the lower rank to make it.
-      if (!becomes_true(has_reported ? 1s : 10s, all_failed)) MPI_Abort(MPI_COMM_WORLD, status);
+      if (!becomes_true(has_reported ? 1s : 10s, all_failed)) abort_mpi_job(status);
     }
     for (int lower = 0; lower < rank_; ++lower) {
       MPI_Recv(nullptr, 0, MPI_BYTE, lower, 0, failures_, MPI_STATUS_IGNORE);
@@ -173,7 +180,20 @@ class World final : public MpiCommunicator {
     MPI_Waitall(count_of(notices), notices.data(), MPI_STATUSES_IGNORE);
     int reports = has_reported ? 1 : 0;
     MPI_Allreduce(MPI_IN_PLACE, &reports, 1, MPI_INT, MPI_SUM, failures_);
-    if (reports == 0 && rank_ == 0) report();
+    return reports == 0 && rank_ == 0;
+  }
+
+  void start_afresh(const std::function<void()>& report) override {
+    int busy = in_flight_ > 0 || !bulk_.is_idle() ? 1 : 0;
+    MPI_Allreduce(MPI_IN_PLACE, &busy, 1, MPI_INT, MPI_MAX, failures_);
+    if (busy == 0) {
+      MPI_Comm_dup(failures_, &messages_);
+      return;
+    }
+    report();
+    // Time for the launcher to pass the report on.
+    std::this_thread::sleep_for(1s);
+    abort_mpi_job(1);
   }
 
  private:
@@ -190,18 +210,20 @@ class World final : public MpiCommunicator {
     if (is_new) {
       MPI_Group world = MPI_GROUP_NULL;
       MPI_Group members = MPI_GROUP_NULL;
-      MPI_Comm_group(MPI_COMM_WORLD, &world);
+      MPI_Comm_group(everyone_, &world);
       MPI_Group_incl(world, count_of(ranks), ranks.data(), &members);
-      MPI_Comm_create_group(MPI_COMM_WORLD, members, 0, &entry->second);
+      MPI_Comm_create_group(everyone_, members, 0, &entry->second);
       MPI_Group_free(&members);
       MPI_Group_free(&world);
     }
     return entry->second;
   }
 
+  bool owns_mpi_ = !mpi_is_running();
   int rank_ = 0;
   int size_ = 1;
   int in_flight_ = 0;
+  MPI_Comm everyone_ = MPI_COMM_NULL;
   MPI_Comm messages_ = MPI_COMM_NULL;
   MPI_Comm failures_ = MPI_COMM_NULL;
   std::map<std::pair<std::vector<int>, bool>, MPI_Comm> groups_;
@@ -216,6 +238,19 @@ bool has_launcher() {
                                   "MV2_COMM_WORLD_SIZE",  "ALPS_APP_PE"};
   return std::ranges::any_of(markers,
                              [](const char* name) { return std::getenv(name) != nullptr; });
+}
+
+bool mpi_is_running() {
+  int has_begun = 0;
+  int has_ended = 0;
+  MPI_Initialized(&has_begun);
+  MPI_Finalized(&has_ended);
+  return has_begun != 0 && has_ended == 0;
+}
+
+void abort_mpi_job(int status) {
+  MPI_Abort(MPI_COMM_WORLD, status);
+  std::_Exit(status);
 }
 
 std::unique_ptr<MpiCommunicator> MpiCommunicator::create() { return std::make_unique<World>(); }

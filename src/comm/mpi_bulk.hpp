@@ -32,6 +32,7 @@ class BulkQueue {
   /// Peers may be waiting for later pieces, so every wait for anything must keep calling this.
   void advance();
   Index finished() const { return finished_; }
+  bool is_idle() const { return waiting_.empty() && finished_ == scattered_; }
 
  private:
   static constexpr Index window = 8;

@@ -292,7 +292,17 @@ Volume Checkpoint::open(const std::string& name) const {
   if (const Json& scalars = manifest_.at("scalars"); scalars.contains(name))
     return volume_of(name_in_file(name, path_), {1},
                      {scalars[name].is_null() ? NAN : scalars[name].get<double>()});
-  return open_npy_volume(fs::path(path_) / manifest_.at("arrays").at(name).get<std::string>());
+  return open_npy_volume(file_of(name));
+}
+
+std::pair<DType, Shape> Checkpoint::type_of(const std::string& name) const {
+  if (manifest_.at("scalars").contains(name)) return {DType::f64, {}};
+  const StoredArray array = open_npy(file_of(name));
+  return {array.encoding().size == 4 ? DType::f32 : DType::f64, array.shape()};
+}
+
+std::string Checkpoint::file_of(const std::string& array) const {
+  return fs::path(path_) / manifest_.at("arrays").at(array).get<std::string>();
 }
 
 }  // namespace tilewise

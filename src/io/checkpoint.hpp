@@ -56,9 +56,12 @@ class Checkpoint {
   bool has(const std::string& name) const;
   /// A scalar has the shape 1.
   Volume open(const std::string& name) const;
+  std::pair<DType, Shape> type_of(const std::string& name) const;
 
  private:
   Checkpoint(Communicator& ranks, std::string path);
+
+  std::string file_of(const std::string& array) const;
 
   std::string path_;
   Json manifest_;

@@ -91,9 +91,10 @@ void narrow_fields(std::map<std::string, Shape>& fields, const Dataset& dataset)
 }
 
 void add_reader(const proto::Reader& reader, Mode role, RandomStream stream, Data& data,
-                Notices& notices) {
+                Notices& notices, const GivenByRole& given) {
   const auto dataset = std::make_shared<const Dataset>(
-      open_dataset(reader, {stream.named("reader"), data.classes, notices, data.cache.get()}));
+      open_dataset(reader, {stream.named("reader"), data.classes, notices, data.cache.get(),
+                            given.contains(role) ? &given.at(role) : nullptr}));
   data.classes = or_default(dataset->classes, data.classes);
   if (data.samplers.empty()) {
     for (const auto& [name, field] : dataset->fields) data.fields[name] = field.shape;
@@ -149,7 +150,7 @@ void Data::check_samples(int rank, int ranks) const {
 }
 
 Data load_data(const Experiment& experiment, RandomStream stream, Index cache_bytes,
-               Notices& notices) {
+               Notices& notices, const GivenByRole& given) {
   const proto::DataReader& spec = experiment.root.data_reader();
   note_idle_fields(spec, {"max_par_io_size", "requires_data_set_metadata"}, notices);
   if (spec.reader().empty()) {
@@ -168,11 +169,17 @@ Data load_data(const Experiment& experiment, RandomStream stream, Index cache_by
       }
     });
   }
+  for (const auto& [role, samples] : given) {
+    if (!readers.contains(role))
+      reject("there are samples for '{}', but no reader has that role. Add one named \"memory\".",
+             name_of(role));
+  }
   Data data{.held_bytes = cache_bytes, .batch_size = experiment.root.trainer().mini_batch_size()};
   if (cache_bytes > 0) data.cache = std::make_unique<SampleCache>(cache_bytes);
   for (const auto& [role, reader] : readers) {
-    in_context(place_of(*reader),
-               [&] { add_reader(*reader, role, stream.named(name_of(role)), data, notices); });
+    in_context(place_of(*reader), [&] {
+      add_reader(*reader, role, stream.named(name_of(role)), data, notices, given);
+    });
   }
   return data;
 }

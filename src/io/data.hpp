@@ -4,6 +4,7 @@
 #include <set>
 
 #include "io/cache.hpp"
+#include "io/given.hpp"
 #include "io/sampler.hpp"
 #include "schema/experiment.hpp"
 #include "schema/mode.hpp"
@@ -56,6 +57,6 @@ struct Data {
 
 /// Opens every reader, and picks the samples of each mode.
 Data load_data(const Experiment& experiment, RandomStream stream, Index cache_bytes,
-               Notices& notices);
+               Notices& notices, const GivenByRole& given = {});
 
 }  // namespace tilewise

@@ -9,9 +9,8 @@ namespace tilewise {
 namespace {
 
 [[noreturn]] void reject_nan(Index sample, const std::string& name) {
-  reject(
-      "sample {} of {} has a NaN. Mend the file, or set replace_nan {{ value: 0 }} in the reader.",
-      sample, name);
+  reject("sample {} of {} has a NaN. Mend it, or set replace_nan {{ value: 0 }} in the reader.",
+         sample, name);
 }
 
 Volume volume_of_field(const Field& field, Draw draw) {

@@ -91,8 +91,12 @@ Value batch_normalization(LayerScope& layer, const Layer::BatchNormalization& co
   const Value counts = map("Greater", {population.count, 1});
   const Value rate =
       map("SafeDivide", {counts, sum(counts, {0})}) * (1 - or_default(config.decay(), 0.9));
+  const Value kept_variance =
+      config.unbiased_running_variance()
+          ? variance * (population.divisor / map("Max", {population.count - 1, 1}))
+          : variance;
   for (const auto& [running, latest] :
-       {std::pair(running_mean, mean), {running_variance, variance}}) {
+       {std::pair(running_mean, mean), {running_variance, kept_variance}}) {
     const Value change = sum(rate * (latest - per_channel(running, x)), {0});
     layer.update(running, running + reshape(change, channels));
   }

@@ -42,7 +42,8 @@ class Descent {
   Value adam(const Optimizer::Adam& config) const {
     // An entry whose gradient is not finite is left as it is, with its moments.
     const Value is_finite = map("IsFinite", {g_});
-    const auto [correction, direction] = moments(config, false, is_finite);
+    const auto [correction, direction] = moments(
+        config, config.eps_after_correction() ? Eps::after_correction : Eps::plain, is_finite);
     const Value rate = scaled(rate_);
     Value decayed = w_;
     if (config.adamw_weight_decay() != 0)
@@ -58,25 +59,28 @@ class Descent {
     const Value rate = set(
         rate_,
         multiply_add(scalar("hyper_learning_rate", config.hyper_learning_rate()), slope, rate_));
-    const auto [correction, direction] = moments(config, true, {});
+    const auto [correction, direction] = moments(config, Eps::also_in_gradient, {});
     return multiply_add(narrow(-scaled(rate)), set(last_step, narrow(correction) * direction), w_);
   }
 
  private:
+  enum class Eps : std::uint8_t { plain, after_correction, also_in_gradient };
+
   /// Adam's correction for its start, and the direction that this scales.
   template <class Config>
-  std::pair<Value, Value> moments(const Config& config, bool shifts_by_eps, Value is_wanted) const {
+  std::pair<Value, Value> moments(const Config& config, Eps use, Value is_wanted) const {
     const Value beta1 = scalar("beta1", config.beta1());
     const Value beta2 = scalar("beta2", config.beta2());
-    const Value eps = narrow(scalar("eps", config.eps()));
+    const Value eps = scalar("eps", config.eps());
     const Value steps = scalar("steps", 0);
     const Value t = set(steps, steps + 1);
-    const Value correction =
-        map("Sqrt", {1 - map("Pow", {beta2, t})}) / (1 - map("Pow", {beta1, t}));
-    const Value g = shifts_by_eps ? g_ + eps : g_;
+    const Value maturity = map("Sqrt", {1 - map("Pow", {beta2, t})});
+    const Value correction = maturity / (1 - map("Pow", {beta1, t}));
+    const Value floor = narrow(use == Eps::after_correction ? eps * maturity : eps);
+    const Value g = use == Eps::also_in_gradient ? g_ + floor : g_;
     const Value m = average("moment1", beta1, g, is_wanted);
     const Value v = average("moment2", beta2, square(g), is_wanted);
-    return {correction, m / (map("Sqrt", {v}) + eps)};
+    return {correction, m / (map("Sqrt", {v}) + floor)};
   }
 
   /// Moves a running mean, where `is_wanted` holds if there is one.

@@ -83,7 +83,7 @@ Value ModelScope::weights(const WeightsSlot& slot) {
   if (is_narrow(found.numbers.stored) && !builder_.placement_.storage && found.is_learned)
     stored = rounded(stored, found.numbers.stored);
   Value value = cast(found.numbers.is_complex ? parts_of(stored) : Complex{stored}, type).*part;
-  if (found.is_by_columns != slot.is_by_columns) {
+  if (found.is_by_columns != slot.is_by_columns && !found.spec.row_major()) {
     const Shape matrix = {found.height(), found.width};
     value =
         transpose(reshape(value, found.is_by_columns ? select(matrix, {1, 0}) : matrix), {1, 0});

@@ -47,7 +47,8 @@ Shape listed_shape_of(const WeightsSlot& slot) {
 
 void check_sharing(const Weights& weights, const WeightsSlot& slot, bool is_frozen) {
   const std::string& other = weights.layers.front();
-  if (weights.size() != weights.parts() * entries(slot.shape) || weights.width != width_of(slot)) {
+  if (weights.size() != weights.parts() * entries(slot.shape) ||
+      (weights.width != width_of(slot) && !weights.spec.row_major())) {
     reject(
         "it needs weights '{}' to be {}, but layer '{}' made them {}. Give each its own weights.",
         weights.name(), format_shape(listed_shape_of(slot)), other,

@@ -50,6 +50,8 @@ class Callback {
                            const std::vector<Array>& /*outputs*/) {}
   virtual void on_pass_end(Run& /*run*/, const Pass& /*pass*/) {}
   virtual void on_train_end(Run& /*run*/) {}
+  /// Last of all, and also after a failure. So it must not communicate.
+  virtual void on_exit(Run& /*run*/, const std::exception* /*failure*/) {}
 
   /// A callback with state keeps it in checkpoints, under a key of its own, which may be missing.
   virtual void save(nlohmann::json& /*states*/) const {}

@@ -1,6 +1,7 @@
 #include "train/console.hpp"
 
 #include <cmath>
+#include <iostream>
 #include <utility>
 
 #include <fmt/format.h>
@@ -31,19 +32,26 @@ void Console::erase_bar() {
 }
 
 void Console::line(const std::string& text) {
+  if (on_line) return on_line(text);
   if (stream_ == nullptr) return;
   erase_bar();
   *stream_ << text << '\n' << std::flush;
 }
 
+void Console::notice(const std::string& text) const {
+  if (on_notice) return on_notice(text);
+  std::cerr << "notice: " + text + "\n";
+}
+
 void Console::show(const Progress& progress) {
   using namespace std::chrono_literals;
-  if (stream_ == nullptr || style_ == ProgressStyle::none) return;
+  if ((stream_ == nullptr && !on_progress) || style_ == ProgressStyle::none) return;
   const bool is_bar = style_ == ProgressStyle::bar;
   const bool is_last = progress.step == progress.steps;
   const auto now = std::chrono::steady_clock::now();
   if (!is_last && now - shown_ < (is_bar ? 100ms : 10s)) return;
   shown_ = now;
+  if (on_progress) return on_progress(progress);
   if (is_last || !is_bar) {
     line(format_progress(progress, is_bar));
     return;

@@ -2,26 +2,15 @@
 
 #include <chrono>
 #include <cstdint>
+#include <functional>
 #include <ostream>
 #include <string>
 
-#include "base/shape.hpp"
+#include "base/progress.hpp"
 
 namespace tilewise {
 
 enum class ProgressStyle : std::uint8_t { bar, lines, none };
-
-/// Where training stands after a step. Epochs and steps count from 1, and steps within the epoch.
-struct Progress {
-  Index epoch;
-  Index epochs;
-  Index step;
-  Index steps;
-  /// The mean objective of the epoch so far.
-  double loss;
-  double samples_per_second;
-  double seconds_left;
-};
 
 /// What a run prints. Only the first rank has a stream.
 class Console {
@@ -34,6 +23,12 @@ class Console {
   void line(const std::string& text);
   /// Redraws the bar ten times a second, or prints a line every ten. An epoch's last step stays.
   void show(const Progress& progress);
+  void notice(const std::string& text) const;
+
+  /// Those that are set take the place of the streams.
+  std::function<void(const std::string&)> on_line;
+  std::function<void(const std::string&)> on_notice;
+  std::function<void(const Progress&)> on_progress;
 
  private:
   void erase_bar();

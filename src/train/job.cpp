@@ -17,7 +17,7 @@ void check_trainer(const proto::Trainer& trainer, int trainers, Notices& notices
 }
 
 /// What belongs to neither the data nor the model is checked first, since opening data can be slow.
-Data checked_data(const Experiment& experiment, Index cache_bytes, Notices& notices) {
+Data checked_data(const Experiment& experiment, const JobSettings& settings, Notices& notices) {
   const proto::LbannPB& root = experiment.root;
   for (const auto& [part, flag] :
        {std::pair("model", "model"), {"data_reader", "reader"}, {"optimizer", "optimizer"}}) {
@@ -33,14 +33,15 @@ Data checked_data(const Experiment& experiment, Index cache_bytes, Notices& noti
     reject("{}: num_epochs is {}. Use 0 or more.", experiment.where(root.model()),
            root.model().num_epochs());
   }
-  return load_data(experiment, trainer_stream(experiment), cache_bytes, notices);
+  return load_data(experiment, trainer_stream(experiment), settings.cache_bytes, notices,
+                   settings.given);
 }
 
 }  // namespace
 
 Job::Job(const Experiment& experiment, const Placement& placement, const JobSettings& settings,
          Notices& notices)
-    : data(checked_data(experiment, settings.cache_bytes, notices)),
+    : data(checked_data(experiment, settings, notices)),
       model(experiment, data.fields, placement, notices),
       tournament(Tournament::of(model, data, notices)),
       checkpoints(checkpoint_policy(experiment, settings, notices)),

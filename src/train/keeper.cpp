@@ -54,6 +54,7 @@ Keeper::Keeper(CheckpointPolicy policy, Run& run, const Callbacks& callbacks)
       reject("rank {} does not see the folder '{}'. Use a file system that all ranks share.",
              ranks_.rank(), policy_.folder);
   });
+  caught_signal = 0;
   handle_signals_with([](int number) { caught_signal = number; });
 }
 
@@ -156,10 +157,12 @@ void Keeper::at_boundary() {
   if (votes[0] + votes[1] > 0) save();
   if (votes[1] == 0) return;
   caught_signal = static_cast<int>(votes[1]);
-  throw Stopped(
+  const std::string cause =
       fmt::format("stopped by {} after step {}. {}",
                   std::ranges::find(stop_signals, caught_signal.load(), &Signal::first)->second,
-                  run_.learner.step, what_is_kept()));
+                  run_.learner.step, what_is_kept());
+  if (caught_signal == SIGINT) throw Interrupted(cause);
+  throw Stopped(cause);
 }
 
 void Keeper::save(bool has_changed) {

@@ -87,6 +87,11 @@ void Learner::revise(proto::LbannPB root) {
   }
 }
 
+void Learner::forget_samples() {
+  ahead_ = {};
+  loader_.expect({});
+}
+
 Index Learner::prefetch_bytes() const {
   Index bytes = 0;
   for (const auto& [request, own] : plans_)

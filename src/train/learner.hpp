@@ -50,6 +50,9 @@ class Learner {
   void predict(const MiniBatch& batch, const std::optional<MiniBatch>& next,
                const std::function<void(const Volume&, const Box&)>& take);
 
+  /// Lets go of the samples, which the next run may have replaced.
+  void forget_samples();
+
   /// The memory for samples that are read ahead of time.
   Index prefetch_bytes() const;
 

@@ -9,4 +9,7 @@ namespace tilewise {
 std::string format_report(const History& history, const std::vector<Metric>& metrics, int ranks,
                           Index planned_bytes);
 
+/// An entry of its "passes".
+std::string format_pass(const Pass& pass, const std::vector<Metric>& metrics);
+
 }  // namespace tilewise

@@ -2,11 +2,11 @@
 
 #include <limits>
 #include <optional>
-#include "base/shape.hpp"
+#include "io/given.hpp"
 
 namespace tilewise {
 
-/// What flags add to an experiment.
+/// What flags, or a program that calls the library, add to an experiment.
 struct JobSettings {
   /// How many entries of each weights object a gradient check probes.
   Index gradient_check_limit = std::numeric_limits<Index>::max();
@@ -20,6 +20,7 @@ struct JobSettings {
   std::optional<std::string> metrics_csv;
   /// `print` also shows figures over all trainers.
   bool global_statistics = false;
+  GivenByRole given;
 };
 
 }  // namespace tilewise

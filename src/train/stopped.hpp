@@ -10,4 +10,10 @@ class Stopped : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+/// Ctrl-C was the cause.
+class Interrupted : public Stopped {
+ public:
+  using Stopped::Stopped;
+};
+
 }  // namespace tilewise

@@ -18,18 +18,13 @@ const proto::Reader& first_reader(const Experiment& experiment) {
 
 std::string choose_layer(const Experiment& experiment, const std::string& wanted) {
   const Wiring wiring(experiment);
-  const std::optional<int> layer =
-      wanted.empty() ? prediction_layer(experiment, wiring) : wiring.find(wanted);
-  if (!layer)
-    reject(
-        "no layer stands out as the prediction, since the objective compares none with labels. "
-        "Name one with --layer.");
-  std::set<std::string> others = fields_behind(wiring)[*layer];
+  std::string layer = prediction_or(wanted, experiment);
+  std::set<std::string> others = fields_behind(wiring)[wiring.find(layer)];
   others.erase("samples");
   if (!others.empty())
     reject("layer '{}' needs the {}, which an input lacks. Name an earlier one with --layer.",
-           wanted, *others.begin());
-  return wiring.layers[*layer].name;
+           layer, *others.begin());
+  return layer;
 }
 
 Shape output_of(const Model& model, const Target& target) {

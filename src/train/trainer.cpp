@@ -54,6 +54,16 @@ void Trainer::resume() {
 }
 
 void Trainer::run() {
+  try {
+    train_and_test();
+  } catch (const std::exception& failure) {
+    for (const auto& callback : job_.callbacks) callback->on_exit(run_, &failure);
+    throw;
+  }
+  for (const auto& callback : job_.callbacks) callback->on_exit(run_, nullptr);
+}
+
+void Trainer::train_and_test() {
   for (const auto& callback : job_.callbacks) callback->on_train_begin(run_);
   run_round();
   const std::optional<Tournament>& tournament = job_.tournament;

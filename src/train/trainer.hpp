@@ -21,6 +21,7 @@ class Trainer {
   const History& history() const { return history_; }
 
  private:
+  void train_and_test();
   void run_round();
   bool has_reached_limit() const;
   void run_epoch();

@@ -6,6 +6,12 @@
 #include "backend/cpu/parallel.hpp"
 
 namespace tilewise {
+namespace {
+
+/// How many of this thread's OpenMP threads were last bound.
+thread_local int bound_threads = 0;
+
+}  // namespace
 
 std::vector<int> allowed_processors() {
   cpu_set_t set;
@@ -23,12 +29,23 @@ std::vector<int> allowed_processors() {
 }
 
 void pin_cpu_threads(std::span<const std::vector<int>> processors) {
-  cpu::on_threads(count_of(processors), [&](int thread) {
+  bound_threads = count_of(processors);
+  cpu::on_threads(bound_threads, [&](int thread) {
     cpu_set_t set;
     CPU_ZERO(&set);
     for (const int processor : processors[thread]) CPU_SET(processor, &set);
     sched_setaffinity(0, sizeof set, &set);
   });
+}
+
+void use_cpu_threads(int threads) { omp_set_num_threads(threads); }
+
+ThreadLoan::ThreadLoan() : threads_(omp_get_max_threads()), processors_(allowed_processors()) {}
+
+ThreadLoan::~ThreadLoan() {
+  if (bound_threads > 0) pin_cpu_threads(std::vector(bound_threads, processors_));
+  bound_threads = 0;
+  use_cpu_threads(threads_);
 }
 
 }  // namespace tilewise

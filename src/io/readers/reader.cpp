@@ -13,6 +13,12 @@ struct ReaderKind {
   Names fields;
 };
 
+Dataset memory(const proto::Reader& /*reader*/, const ReaderContext& context) {
+  if (context.given == nullptr)
+    reject("it serves the arrays of a Python or C++ program, and got none. Use a reader of files.");
+  return (*context.given)(context.stream);
+}
+
 const ReaderKind& reader_kind(const std::string& name) {
   using namespace readers;
   static const Names for_hdf5 = {"data_filedir",    "data_file_pattern",  "hdf5_key_data",
@@ -27,6 +33,7 @@ const ReaderKind& reader_kind(const std::string& name) {
          "has_header", "label_col", "response_col", "disable_labels", "disable_responses"}}},
       {"hdf5", {hdf5, for_hdf5}},
       {"imagenet", {imagenet, {"data_filedir", "data_filename"}}},
+      {"memory", {memory, {}}},
       {"mnist", {mnist, {"data_filedir", "data_filename", "label_filename"}}},
       {"numpy", {numpy, {"data_filename", "disable_labels", "disable_responses"}}},
       {"numpy_npz",
@@ -82,6 +89,8 @@ Dataset open_dataset(const proto::Reader& reader, const ReaderContext& context) 
     if (std::ranges::count(used, field) == 0)
       context.notices.add("{} has no effect on the {} reader", field, reader.name());
   }
+  if (context.given != nullptr && kind.open != memory)
+    reject("there are samples in memory for its role too. Name it \"memory\", or leave them out.");
   if (reader.num_labels() < 0)
     reject("num_labels is {}. Use the number of classes.", reader.num_labels());
   ReaderContext own = context;

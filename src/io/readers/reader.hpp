@@ -1,6 +1,7 @@
 #pragma once
 
 #include "io/cache.hpp"
+#include "io/given.hpp"
 #include "proto/readers.pb.h"
 #include "scalar/philox.hpp"
 #include "schema/messages.hpp"
@@ -15,6 +16,8 @@ struct ReaderContext {
   Notices& notices;
   /// Null for none.
   SampleCache* cache = nullptr;
+  /// What a program has handed over for this reader's role. Null for none.
+  const GivenData* given = nullptr;
 };
 
 /// Opens a reader's files, checks them, and applies its transforms.

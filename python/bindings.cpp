@@ -1,0 +1,169 @@
+// The module tilewise._engine: the C++ API, with arrays and callables.
+
+#include <google/protobuf/descriptor.pb.h>
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/function.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "api/session.hpp"
+#include "api/world.hpp"
+#include "cli/host.hpp"
+#include "proto/experiment.pb.h"
+#include "train/stopped.hpp"
+
+namespace nb = nanobind;
+using namespace nb::literals;
+
+namespace tilewise {
+namespace {
+
+using AnyArray = nb::ndarray<nb::ro, nb::device::cpu>;
+using Arrays = std::map<std::string, AnyArray>;
+/// The engine's threads take the lock when they call Python.
+using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+
+ArrayView view_of(const AnyArray& array) {
+  using Code = nb::dlpack::dtype_code;
+  static const std::map<Code, char> kinds = {
+      {Code::Int, 'i'}, {Code::UInt, 'u'}, {Code::Float, 'f'}, {Code::Bool, 'b'}};
+  const auto kind = kinds.find(static_cast<Code>(array.dtype().code));
+  return {array.data(),
+          {array.shape_ptr(), array.shape_ptr() + array.ndim()},
+          fmt::format("{}{}", kind == kinds.end() ? '?' : kind->second, array.itemsize()),
+          {array.stride_ptr(), array.stride_ptr() + array.ndim()},
+          std::make_shared<AnyArray>(array)};
+}
+
+Fields fields_of(const Arrays& arrays) {
+  Fields fields;
+  for (const auto& [name, array] : arrays) fields[name] = view_of(array);
+  return fields;
+}
+
+/// Runs `make` without the lock, and hands its memory to NumPy.
+nb::ndarray<nb::numpy> as_array(const std::function<Tensor()>& make) {
+  auto tensor = std::make_unique<Tensor>();
+  {
+    const nb::gil_scoped_release unlocked;
+    *tensor = make();
+  }
+  const std::vector<std::size_t> shape(tensor->shape.begin(), tensor->shape.end());
+  const auto dtype = tensor->dtype == DType::f32 ? nb::dtype<float>() : nb::dtype<double>();
+  void* const data = tensor->bytes.data();
+  const nb::capsule owner(tensor.release(),
+                          [](void* held) noexcept { delete static_cast<Tensor*>(held); });
+  return {data, shape.size(), shape.data(), owner, nullptr, dtype};
+}
+
+void check_signals() {
+  const nb::gil_scoped_acquire locked;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+}
+
+/// The schema's files, each after those that it imports.
+void list_files(const google::protobuf::FileDescriptor& file,
+                google::protobuf::FileDescriptorSet& files) {
+  const auto is_it = [&](const auto& listed) { return listed.name() == file.name(); };
+  if (std::ranges::any_of(files.file(), is_it)) return;
+  for (int i = 0; i < file.dependency_count(); ++i) list_files(*file.dependency(i), files);
+  file.CopyTo(files.add_file());
+}
+
+void bind_requests(nb::module_& module) {
+  nb::class_<Progress>(module, "Progress")
+      .def_ro("epoch", &Progress::epoch)
+      .def_ro("epochs", &Progress::epochs)
+      .def_ro("step", &Progress::step)
+      .def_ro("steps", &Progress::steps)
+      .def_ro("loss", &Progress::loss)
+      .def_ro("samples_per_second", &Progress::samples_per_second);
+
+  nb::class_<Samples>(module, "Samples")
+      .def_static("from_arrays", [](const Arrays& arrays) { return Samples{fields_of(arrays)}; })
+      .def_static("from_function",
+                  [](Index size, const std::function<Arrays(Index, std::uint64_t)>& fetch) {
+                    return Samples{{}, size, [fetch](Index index, std::uint64_t seed) {
+                                     return fields_of(fetch(index, seed));
+                                   }};
+                  });
+
+  nb::class_<Listener>(module, "Listener")
+      .def("__init__", [](Listener* self) { new (self) Listener{.poll = check_signals}; })
+      .def_rw("line", &Listener::line)
+      .def_rw("notice", &Listener::notice)
+      .def_rw("progress", &Listener::progress)
+      .def_rw("end_of_pass", &Listener::pass);
+
+  nb::class_<Request>(module, "Request")
+      .def(nb::init<std::string, std::vector<std::string>, std::map<std::string, Samples>,
+                    Listener>(),
+           "experiment"_a, "flags"_a, "data"_a, "listener"_a);
+}
+
+void bind_session(nb::module_& module) {
+  nb::class_<Session>(module, "Session")
+      .def(nb::init())
+      .def("train", &Session::train, Unlocked())
+      .def("predict",
+           [](Session& self, const Request& request, const std::string& layer) {
+             return as_array([&] { return self.predict(request, layer); });
+           })
+      .def("initialize", &Session::initialize, Unlocked())
+      .def("weights",
+           [](Session& self, const std::string& name) {
+             return as_array([&] { return self.weights(name); });
+           })
+      .def(
+          "set_weights",
+          [](Session& self, const std::string& name, const AnyArray& values) {
+            self.set_weights(name, view_of(values));
+          },
+          Unlocked())
+      .def("forget_optimizer", &Session::forget_optimizer)
+      .def("steps", &Session::steps)
+      .def("save", &Session::save, Unlocked())
+      .def("load", &Session::load, Unlocked())
+      .def_static("plan", &Session::plan, Unlocked())
+      .def_static("outline", &Session::outline, Unlocked())
+      .def_rw("notes", &Session::notes);
+}
+
+void bind_world(nb::module_& module) {
+  module.def("rank", &world_rank, Unlocked());
+  module.def("size", &world_size, Unlocked());
+  module.def("leave", &World::leave, Unlocked());
+  module.def("abandon", &World::abandon, Unlocked());
+  module.def("has_launcher", &has_launcher);
+  module.def("output_is_terminal", &output_is_terminal);
+}
+
+void bind(nb::module_& module) {
+  const nb::exception<InputError> input_error(module, "InputError", PyExc_ValueError);
+  nb::register_exception_translator([](const std::exception_ptr& fault, void*) {
+    try {
+      std::rethrow_exception(fault);
+    } catch (const Interrupted& cause) {
+      PyErr_SetString(PyExc_KeyboardInterrupt, cause.what());
+    }
+  });
+  // Tracebacks and notebooks keep models alive until the interpreter has gone.
+  nb::set_leak_warnings(false);
+  module.attr("version") = TILEWISE_VERSION;
+  module.def("schema", [] {
+    google::protobuf::FileDescriptorSet files;
+    list_files(*lbann_data::LbannPB::descriptor()->file(), files);
+    const std::string bytes = files.SerializeAsString();
+    return nb::bytes(bytes.data(), bytes.size());
+  });
+  bind_requests(module);
+  bind_session(module);
+  bind_world(module);
+}
+
+}  // namespace
+}  // namespace tilewise
+
+NB_MODULE(_engine, module) { tilewise::bind(module); }

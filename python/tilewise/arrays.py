@@ -1,0 +1,74 @@
+"""Checks users' arrays against what a model takes."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilewise.graph import Shape
+
+type Array = NDArray[Any]
+# As in PyTorch, a position with this label counts for nothing.
+IGNORED_LABEL = -100
+
+
+def as_array(value: Any) -> Array:
+    """Without a copy, unless the engine cannot address its entries."""
+    if hasattr(value, "detach"):
+        value = value.detach().cpu()
+        # NumPy lacks PyTorch's narrow floats.
+        value = value.float() if value.is_floating_point() and value.element_size() < 4 else value
+    if np.ma.is_masked(value):
+        raise TypeError("a masked array has entries without a value. Use its filled().")
+    array = np.asarray(value)
+    if array.dtype.kind not in "biuf":
+        return array
+    dtype = array.dtype.newbyteorder("=") if array.itemsize <= 8 else np.dtype(np.float64)
+    is_odd = any(stride % array.itemsize for stride in array.strides) or not array.flags.aligned
+    return array.astype(dtype, copy=is_odd)
+
+
+def show_batch(shape: Shape) -> str:
+    return f"({', '.join(['N', *map(str, shape)])}{'' if shape else ','})"
+
+
+@dataclass(frozen=True)
+class Spec:
+    """What one sample of a field must be."""
+
+    shape: Shape
+    dtype: str = "float32"
+    # Its entries are whole numbers below this, such as tokens or classes.
+    limit: int | None = None
+    may_ignore: bool = False
+
+    def check(self, array: Array, name: str, is_batch: bool) -> Array:
+        if array.dtype.kind not in "biuf" or (
+            array.dtype.kind == "f" and np.dtype(self.dtype).kind != "f"
+        ):
+            raise TypeError(f"{name} has the type {array.dtype}, but the model takes {self.dtype}.")
+        if array.shape[is_batch:] != self.shape or array.ndim < is_batch:
+            wanted = f"{show_batch(self.shape)}: N samples of " if is_batch else ""
+            raise ValueError(
+                f"{name} has the shape {array.shape}, but the model takes {wanted}{self.shape}."
+            )
+        if is_batch and array.size == 0:
+            raise ValueError(f"{name} has the shape {array.shape}, and so no samples.")
+        if self.limit is not None:
+            # A part at a time, since it may be a mapped file.
+            parts = min(array.size // 2**22 + 1, len(array)) if is_batch else 1
+            for part in np.array_split(np.atleast_1d(array), parts):
+                self._check_range(part, name, self.limit)
+        return array
+
+    def _check_range(self, part: Array, name: str, limit: int) -> None:
+        is_good = (part >= 0) & (part < limit)
+        if part.dtype.kind == "f":
+            is_good &= part == np.floor(part)
+        if self.may_ignore and part.dtype.kind in "if":
+            is_good |= part == IGNORED_LABEL
+        if not is_good.all():
+            raise ValueError(
+                f"{name} holds {part[~is_good][0]}, but the model takes whole numbers from 0 to {limit - 1}."
+            )

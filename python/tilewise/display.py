@@ -1,0 +1,98 @@
+"""What a run shows, in a terminal, a notebook or a log."""
+
+import json
+import re
+import shutil
+import sys
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from tilewise import _engine
+from tilewise.results import figures_of
+
+LOG_SECONDS = 10
+
+
+class Notice(UserWarning):
+    """Something that the user should know, but that need not stop the run."""
+
+
+def notify(text: str) -> None:
+    package = str(Path(__file__).parent)
+    warnings.warn(_without_line_numbers(text), Notice, skip_file_prefixes=(package,), stacklevel=2)
+
+
+def _without_line_numbers(text: str) -> str:
+    """Nobody has seen the experiment that they count in."""
+    return re.sub(r"\bexperiment(:\d+)*: ", "", text)
+
+
+class Display:
+    def __init__(self) -> None:
+        self.in_notebook = "ipykernel" in sys.modules
+        self.has_bars = self.in_notebook or _engine.output_is_terminal()
+        self.bar: Any = None
+        self.logged = time.monotonic()
+
+    def line(self, text: str) -> None:
+        self.close()
+        print(text, flush=True)
+
+    def progress(self, at: _engine.Progress) -> None:
+        title = f"epoch {at.epoch}/{at.epochs}"
+        status = f"loss {at.loss:.4g}, {at.samples_per_second:.4g} samples/s"
+        if not self.has_bars:
+            if time.monotonic() - self.logged > LOG_SECONDS:
+                self.logged = time.monotonic()
+                self.line(f"{title}, step {at.step}/{at.steps}: {status}")
+            return
+        if self.bar is None:
+            from tqdm.auto import tqdm  # In a notebook, this takes its time to find widgets.
+
+            # A launcher's terminal has no size.
+            columns, rows = shutil.get_terminal_size()
+            size: dict[str, Any] = {} if self.in_notebook else {"ncols": columns, "nrows": rows}
+            self.bar = tqdm(
+                desc=title,
+                total=at.steps,
+                initial=at.step,
+                unit="step",
+                postfix=status,
+                leave=False,
+                file=sys.stdout,
+                **size,
+            )
+        self.bar.set_postfix_str(status, refresh=False)
+        self.bar.update(at.step - self.bar.n)
+
+    def end_of_pass(self, text: str) -> None:
+        found = json.loads(text)
+        figures = "  ".join(f"{name} {value:.4g}" for name, value in figures_of(found).items())
+        self.line(f"epoch {found['epoch'] + 1} {found['mode']:<10}  {figures}")
+
+    def close(self) -> None:
+        if self.bar is not None:
+            self.bar.close()
+            self.bar = None
+
+
+@contextmanager
+def listening(shows_progress: bool = False) -> Iterator[_engine.Listener]:
+    """For one call into the engine. Its notices become warnings."""
+    listener, display = _engine.Listener(), Display()
+    listener.notice = notify
+    if shows_progress:
+        listener.line = display.line
+        listener.progress = display.progress
+        listener.end_of_pass = display.end_of_pass
+    try:
+        yield listener
+    except _engine.InputError as error:
+        error.args = (_without_line_numbers(str(error)),)
+        raise
+    finally:
+        display.close()

@@ -1,0 +1,310 @@
+"""A network with its weights, which trains and predicts on all ranks of the job."""
+
+import dataclasses
+import json
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, Unpack
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tilewise import _engine
+from tilewise.arrays import Array, Spec, as_array
+from tilewise.display import listening, notify
+from tilewise.graph import Layer, Shape, export_graph
+from tilewise.losses import Loss
+from tilewise.network import Experiment, Metrics, Network, datatype_of
+from tilewise.optimizers import Adam, Frozen
+from tilewise.options import FitOptions, Options, Path, as_flags
+from tilewise.results import History, Plan, figures_of
+from tilewise.schema import new_message
+from tilewise.settings import Callback, Optimizer, fill
+from tilewise.sources import Source, placeholder, source_of
+
+# Of the notes that a saved model has beside its checkpoint.
+NOTES_VERSION = 1
+
+
+class Model:
+    """The layers that lead to `output`, for samples of `input_shape`.
+
+    With several inputs, that is a dictionary by their `data_field`. `batch_size` and `options` are
+    the defaults of every call. Under a launcher, all ranks make each call, with all the data.
+    """
+
+    def __init__(
+        self,
+        output: Layer,
+        input_shape: Sequence[int] | Mapping[str, Sequence[int] | Spec],
+        *,
+        dtype: DTypeLike = np.float32,
+        batch_size: int = 32,
+        seed: int = 42,
+        **options: Unpack[Options],
+    ) -> None:
+        if not isinstance(output, Layer):
+            raise TypeError(f"a model's output must be a Layer, and not {type(output).__name__}.")
+        kind = np.dtype(dtype).name
+        shapes = input_shape if isinstance(input_shape, Mapping) else {"samples": input_shape}
+        inputs = {
+            name: shape if isinstance(shape, Spec) else Spec(tuple(map(int, shape)), kind)
+            for name, shape in shapes.items()
+        }
+        graph = export_graph([output], datatype=datatype_of(kind))
+        self._adopt(
+            Network(graph, output.name, inputs, kind, seed), _engine.Session(), batch_size, options
+        )
+
+    def _adopt(
+        self, network: Network, session: _engine.Session, batch_size: int, options: Options
+    ) -> None:
+        as_flags(options, Options, "a model")
+        self._network, self._session = network, session
+        self.batch_size, self.options = batch_size, options
+        # Those of the last fit.
+        self._loss: Loss | None = None
+        self._metrics: Metrics = ()
+        self._optimizer: Optimizer | None = None
+
+    @property
+    def input_shape(self) -> Shape:
+        """Of one sample, and of the first input if there are several."""
+        return next(iter(self._network.inputs.values())).shape
+
+    @property
+    def output_shape(self) -> Shape:
+        return self._network.output_shape
+
+    def __repr__(self) -> str:
+        entries = sum(int(np.prod(shape)) for shape in self._network.weights.values())
+        return f"<tilewise.{type(self).__name__}: {self.input_shape} -> {self.output_shape}, {entries:,} weights>"
+
+    def fit(
+        self,
+        x: Any,
+        y: Any = None,
+        *,
+        loss: Loss | None = None,
+        optimizer: Optimizer | None = None,
+        epochs: int | None = None,
+        steps: int | None = None,
+        batch_size: int | None = None,
+        shuffle: bool = True,
+        validation: Any = None,
+        metrics: Metrics | None = None,
+        callbacks: Sequence[Callback] = (),
+        l2_penalty: float = 0,
+        progress: bool = True,
+        **options: Unpack[FitOptions],
+    ) -> History:
+        """Trains for some more `epochs` (by default 1) or `steps`.
+
+        `x` is an array, a map-style data set or one of `tilewise.readers`. `validation` is one of
+        the last two, or a pair of arrays. `loss`, `metrics` and `optimizer` default to those of the
+        last fit, and the first optimizer to Adam. Ctrl-C keeps the steps so far.
+        """
+        flags = as_flags({**self.options, **options}, FitOptions, "fit")
+        loss, metrics = self._judges(loss, metrics)
+        optimizer = self._checked(optimizer)
+        source = self._source(x, y, flags)
+        experiment = self._experiment(batch_size)
+        target = self._network.judge(experiment, source, loss, metrics)
+        experiment.add_data("train", source, target, shuffle)
+        if validation is not None:
+            pair = (
+                validation
+                if isinstance(validation, tuple) and len(validation) == 2
+                else (validation, None)
+            )
+            experiment.add_data("validate", self._source(*pair, flags), target)
+        _limit_training(experiment.root, epochs, steps)
+        fill(experiment.root, {"optimizer": optimizer, "model": {"callback": callbacks}})
+        if l2_penalty:
+            experiment.root.model.objective_function.l2_weight_regularization.add(
+                scale_factor=l2_penalty, weights=self._network.trained
+            )
+
+        if self._optimizer is not None and self._optimizer.message != optimizer.message:
+            self._session.forget_optimizer()
+        self._loss, self._metrics, self._optimizer = loss, metrics, optimizer
+        return History.of(self._run(experiment, flags, progress))
+
+    def evaluate(
+        self,
+        x: Any,
+        y: Any = None,
+        *,
+        loss: Loss | None = None,
+        metrics: Metrics | None = None,
+        batch_size: int | None = None,
+        **options: Unpack[Options],
+    ) -> dict[str, float]:
+        """The mean "loss" and each metric, by default those of the last fit."""
+        flags = as_flags({**self.options, **options}, Options, "evaluate")
+        source = self._source(x, y, flags)
+        experiment = self._experiment(batch_size)
+        target = self._network.judge(experiment, source, *self._judges(loss, metrics))
+        experiment.add_data("test", source, target)
+        fill(experiment.root, {"optimizer": Frozen()})
+        return figures_of(self._run(experiment, flags, False)["passes"][-1])
+
+    def predict(
+        self, x: Any, *, batch_size: int | None = None, **options: Unpack[Options]
+    ) -> Array:
+        """The output for each sample, whole on every rank."""
+        flags = as_flags({**self.options, **options}, Options, "predict")
+        experiment = self._experiment(batch_size)
+        experiment.add_data("test", self._source(x, None, flags))
+        with listening() as listener:
+            outputs = self._session.predict(
+                experiment.request(listener, flags), self._network.output
+            )
+        return outputs.reshape(len(outputs), *self.output_shape)
+
+    def plan(
+        self,
+        ranks: int | None = None,
+        *,
+        batch_size: int | None = None,
+        optimizer: Optimizer | None = None,
+        loss: Loss = "mse",
+        target_shape: Sequence[int] | None = None,
+        **options: Unpack[Options],
+    ) -> Plan:
+        """What a training step would cost on that many ranks, by default those of the split.
+
+        It runs on this rank alone, and needs no data. `target_shape` is that of one sample's target,
+        and by default the output's.
+        """
+        flags = as_flags({**self.options, **options}, Options, "plan")
+        experiment = self._experiment(batch_size)
+        shape = self.output_shape if target_shape is None else tuple(target_shape)
+        source = placeholder(self._network.inputs, shape, experiment.root.trainer.mini_batch_size)
+        self._network.judge(experiment, source, loss, ())
+        experiment.add_data("train", source, Spec(shape))
+        fill(experiment.root, {"optimizer": self._checked(optimizer), "model": {"num_epochs": 1}})
+        lines: list[str] = []
+        with listening() as listener:
+            listener.line = lines.append
+            request = experiment.request(
+                listener, flags if ranks is None else [*flags, f"--ranks={ranks}"]
+            )
+            return Plan(report=json.loads(_engine.Session.plan(request)), table="\n".join(lines))
+
+    def state_dict(self) -> dict[str, Any]:
+        """A copy of the weights by name, whole on every rank."""
+        self._initialize()
+        return {
+            name: self._session.weights(name).reshape(shape)
+            for name, shape in self._network.weights.items()
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> None:
+        """Takes rank 0's values. Unless it is `strict`, names may be missing or unknown."""
+        for name, array in checked_state(state, self._network.weights, strict).items():
+            self._session.set_weights(name, array.astype(self._network.dtype, copy=False))
+
+    def reset_optimizer(self) -> None:
+        """The next fit starts without momentum or moments."""
+        self._session.forget_optimizer()
+
+    def save(self, folder: Path) -> None:
+        """For `tilewise.load` and `tilewise predict`, with the optimizer's state."""
+        self._initialize()
+        self._session.notes = json.dumps(self._notes(), default=float)
+        with listening() as listener:
+            self._session.save(
+                os.fspath(folder), self._network.blank(self.batch_size).request(listener)
+            )
+
+    @staticmethod
+    def load(folder: Path, layer: str | None = None, **options: Unpack[Options]) -> "Model":
+        """The same as `tilewise.load`."""
+        from tilewise.loading import load  # It knows the kinds of model.
+
+        return load(folder, layer, **options)
+
+    def _notes(self) -> dict[str, Any]:
+        network = self._network
+        return {
+            "version": NOTES_VERSION,
+            "output": network.output,
+            "output_shape": network.output_shape,
+            "inputs": {name: dataclasses.asdict(spec) for name, spec in network.inputs.items()},
+            "dtype": network.dtype,
+            "loss": self._loss if isinstance(self._loss, str) else None,
+            "optimizer": self._optimizer and [self._optimizer.message, self._optimizer.field_values()],
+        }
+
+    def _initialize(self) -> None:
+        with listening() as listener:
+            self._session.initialize(self._network.blank().request(listener), self._network.output)
+
+    def _experiment(self, batch_size: int | None) -> Experiment:
+        return self._network.experiment(self.batch_size if batch_size is None else batch_size)
+
+    def _judges(self, loss: Loss | None, metrics: Metrics | None) -> tuple[Loss, Metrics]:
+        loss = self._loss if loss is None else loss
+        if loss is None:
+            raise TypeError(
+                'the model has no loss yet. Pass one, as in loss="cross_entropy" or loss="mse".'
+            )
+        return loss, self._metrics if metrics is None else metrics
+
+    def _checked(self, optimizer: object) -> Optimizer:
+        optimizer = optimizer or self._optimizer or Adam()
+        if not isinstance(optimizer, Optimizer):
+            kind = type(optimizer)
+            raise TypeError(
+                f"the optimizer is a {kind.__module__}.{kind.__name__}. Use one such as tilewise.Adam(lr=1e-3)."
+            )
+        return optimizer
+
+    def _source(self, x: Any, y: Any, flags: Sequence[str]) -> Source:
+        source = source_of(x, y, self._network.inputs)
+        if not source.is_repeatable and (_engine.size() > 1 or "--num_io_threads=0" in flags):
+            notify(
+                "the data set gave two different results for one sample and seed, so ranks that share a sample see parts of different ones. "
+                "Draw from the global generators of random, NumPy or PyTorch, or split by samples alone"
+            )
+        return source
+
+    def _run(self, experiment: Experiment, flags: Sequence[str], progress: bool) -> dict[str, Any]:
+        for name, values in experiment.constants.items():
+            self._session.set_weights(name, values)
+        self._session.notes = json.dumps(self._notes(), default=float)
+        with listening(progress) as listener:
+            report: dict[str, Any] = json.loads(
+                self._session.train(experiment.request(listener, flags))
+            )
+        return report
+
+
+def _limit_training(root: Any, epochs: int | None, steps: int | None) -> None:
+    if epochs is not None and steps is not None:
+        raise TypeError("fit takes epochs or steps, and not both.")
+    for name, count in {"epochs": epochs, "steps": steps}.items():
+        if count is not None and count < 1:
+            raise ValueError(f"{name} is {count}. Use 1 or more.")
+    if steps is None:
+        fill(root.model, {"num_epochs": epochs or 1})
+        return
+    loop = fill(new_message("SGD"), {"stopping_criteria": {"max_batches": steps}})
+    fill(root.trainer, {"training_algorithm": {"parameters": loop}})
+
+
+def checked_state(
+    state: Mapping[str, Any], shapes: Mapping[str, Shape], strict: bool
+) -> dict[str, Array]:
+    """The entries that a model has a use for, once all have been found to fit."""
+    missing, unknown = sorted(shapes.keys() - state.keys()), sorted(state.keys() - shapes.keys())
+    if strict and (missing or unknown):
+        raise ValueError(
+            f"the state lacks {missing}, and the model lacks {unknown}. Pass strict=False to load the rest."
+        )
+    return {
+        name: Spec(shape).check(as_array(state[name]), repr(name), is_batch=False)
+        for name, shape in shapes.items()
+        if name in state
+    }

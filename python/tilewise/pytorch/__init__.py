@@ -1,0 +1,1 @@
+"""Turns the graph that `torch.export` traces into layers. Nothing else imports PyTorch."""

@@ -1,0 +1,242 @@
+"""Turns arrays, data sets and readers into what the engine reads."""
+
+import json
+import random
+import sys
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from tilewise import _engine
+from tilewise.arrays import Array, Spec, as_array
+from tilewise.display import listening
+from tilewise.graph import Shape
+from tilewise.readers import Reader
+from tilewise.schema import as_text, new_message
+from tilewise.settings import fill
+
+type Specs = Mapping[str, Spec]
+TARGET = "labels"
+# What dictionaries commonly call a sample and its target.
+INPUT_KEYS = ("samples", "image", "input_ids", "x")
+TARGET_KEYS = ("labels", "label", "target", "y")
+
+
+class Source(ABC):
+    """Samples for a model's `inputs`, perhaps with targets."""
+
+    target_field = TARGET
+    target_shape: Shape | None = None
+    # Whether two readings of a sample with one seed gave the same numbers.
+    is_repeatable = True
+
+    def reader(self) -> Any:
+        return Reader("memory").message
+
+    @abstractmethod
+    def samples(self, target: Spec | None) -> _engine.Samples | None:
+        """With the targets if they have a spec, which they must meet."""
+
+
+def _named_inputs(x: Any, inputs: Specs) -> dict[str, Any]:
+    if isinstance(x, Mapping):
+        if len(inputs) == 1 and not inputs.keys() & x.keys():
+            return {next(iter(inputs)): _pick(x, INPUT_KEYS, "input")}
+        return {name: _pick(x, [name], "input") for name in inputs}
+    parts = x if isinstance(x, tuple) or (isinstance(x, list) and len(inputs) > 1) else (x,)
+    if len(parts) != len(inputs):
+        raise ValueError(
+            f"there are {len(parts)} input(s), but the model takes {len(inputs)}: {list(inputs)}."
+        )
+    return dict(zip(inputs, parts, strict=True))
+
+
+def _pick(item: Mapping[str, Any], keys: Sequence[str], role: str) -> Any:
+    for key in keys:
+        if key in item:
+            return item[key]
+    raise ValueError(
+        f"the data has the keys {list(item)}, but its {role} must be one of {list(keys)}."
+    )
+
+
+def _label(field: str, inputs: Specs) -> str:
+    if field == TARGET:
+        return "y"
+    return "x" if len(inputs) == 1 else f"the input {field!r}"
+
+
+class Arrays(Source):
+    def __init__(self, x: Any, y: Any, inputs: Specs) -> None:
+        self.arrays = {
+            name: inputs[name].check(as_array(part), _label(name, inputs), is_batch=True)
+            for name, part in _named_inputs(x, inputs).items()
+        }
+        self.y = None if y is None else as_array(y)
+        everything = self.arrays | ({} if self.y is None else {TARGET: self.y})
+        if len({array.shape[:1] for array in everything.values()}) > 1:
+            shapes = (
+                f"{_label(name, inputs)} has the shape {one.shape}"
+                for name, one in everything.items()
+            )
+            raise ValueError(f"{', but '.join(shapes)}. Give them the same number of samples.")
+        self.target_shape = None if self.y is None else self.y.shape[1:]
+
+    def samples(self, target: Spec | None) -> _engine.Samples:
+        if target is None or self.y is None:
+            return _engine.Samples.from_arrays(self.arrays)
+        return _engine.Samples.from_arrays(
+            self.arrays | {TARGET: target.check(self.y, "y", is_batch=True)}
+        )
+
+
+@contextmanager
+def _seeded(dataset: Any, seed: int) -> Iterator[None]:
+    """Ranks that share a sample must draw the same random numbers for it."""
+    generators: list[tuple[Any, Any, Any]] = [
+        (random.getstate, random.setstate, random.seed),
+        (np.random.get_state, np.random.set_state, np.random.seed),
+    ]
+    if torch := sys.modules.get("torch"):
+        own = torch.default_generator
+        generators.append((own.get_state, own.set_state, own.manual_seed))
+    seed %= 2**32
+    states = [get() for get, _, _ in generators]
+    for _, _, reseed in generators:
+        reseed(seed)
+    # MONAI's transforms have generators of their own.
+    for owner in (dataset, getattr(dataset, "transform", None)):
+        if owner is not None and hasattr(owner, "set_random_state"):
+            owner.set_random_state(seed=seed)
+    try:
+        yield
+    finally:
+        for (_, restore, _), state in zip(generators, states, strict=True):
+            restore(state)
+
+
+class Items(Source):
+    """A map-style data set, whose items are x, (x, y) or dictionaries."""
+
+    # The generators belong to the whole process.
+    _turn = threading.Lock()
+
+    def __init__(self, dataset: Any, inputs: Specs) -> None:
+        self.dataset, self.inputs = dataset, inputs
+        if len(dataset) == 0:
+            raise ValueError("the data set has no samples.")
+        first, again = self._read(0, 0), self._read(0, 0)
+        self.is_repeatable = all(
+            np.array_equal(part, again[name], equal_nan=part.dtype.kind == "f")
+            for name, part in first.items()
+        )
+        self.target_shape = first[TARGET].shape if TARGET in first else None
+
+    def _read(self, index: int, seed: int) -> dict[str, Array]:
+        with self._turn, _seeded(self.dataset, seed):
+            item = self.dataset[index]
+        x, y = item, None
+        if isinstance(item, Mapping):
+            y = next((item[key] for key in TARGET_KEYS if key in item), None)
+        elif isinstance(item, tuple | list) and len(item) == len(self.inputs) + 1:
+            x, y = item[0] if len(item) == 2 else tuple(item[:-1]), item[-1]
+        parts = {
+            name: self.inputs[name].check(
+                as_array(part), f"{_label(name, self.inputs)} of sample {index}", is_batch=False
+            )
+            for name, part in _named_inputs(x, self.inputs).items()
+        }
+        return parts if y is None else parts | {TARGET: as_array(y)}
+
+    def samples(self, target: Spec | None) -> _engine.Samples:
+        def fetch(index: int, seed: int) -> dict[str, Array]:
+            parts = self._read(index, seed)
+            y = parts.pop(TARGET, None)
+            if target is not None:
+                if y is None:
+                    raise ValueError(f"sample {index} has no target, but sample 0 has one.")
+                parts[TARGET] = target.check(y, f"y of sample {index}", is_batch=False)
+            return parts
+
+        return _engine.Samples.from_function(len(self.dataset), fetch)
+
+
+class Rows:
+    """Stored arrays such as h5py's and Zarr's, read a sample at a time."""
+
+    def __init__(self, *arrays: Any) -> None:
+        if len({array.shape[0] for array in arrays}) > 1:
+            raise ValueError(
+                f"x has the shape {arrays[0].shape}, but y has {arrays[1].shape}. Give them the same number of samples."
+            )
+        self.arrays = arrays
+
+    def __len__(self) -> int:
+        return int(self.arrays[0].shape[0])
+
+    def __getitem__(self, index: int) -> tuple[Any, ...]:
+        return tuple(array[index] for array in self.arrays)
+
+
+class Files(Source):
+    def __init__(self, reader: Reader, inputs: Specs) -> None:
+        self.message = reader.message
+        root = fill(
+            new_message("LbannPB"),
+            {"data_reader": {"reader": self.message}, "trainer": {"mini_batch_size": 1}},
+        )
+        root.data_reader.reader[0].role = "train"
+        with listening() as listener:
+            request = _engine.Request(as_text(root), [], {}, listener)
+            found = json.loads(_engine.Session.outline(request, ""))
+        shapes = {name: tuple(shape) for name, shape in found["fields"].items()}
+        for name, spec in inputs.items():
+            if (shape := _pick(shapes, [name], "input")) != spec.shape:
+                raise ValueError(
+                    f"the reader's samples have the shape {shape}, but the model takes {spec.shape}."
+                )
+        for name in ("responses", "label_reconstruction", TARGET):
+            if name in shapes:
+                self.target_field, self.target_shape = name, shapes[name]
+
+    def reader(self) -> Any:
+        return self.message
+
+    def samples(self, target: Spec | None) -> None:
+        return None
+
+
+def source_of(x: Any, y: Any, inputs: Specs) -> Source:
+    if hasattr(x, "chunks") and hasattr(x, "shape"):
+        return Items(
+            Rows(x) if y is None else Rows(x, y if hasattr(y, "shape") else as_array(y)), inputs
+        )
+    has_items = isinstance(x, list) and bool(x) and isinstance(x[0], tuple | Mapping)
+    if hasattr(x, "__array__") or (isinstance(x, list | tuple | Mapping) and not has_items):
+        return Arrays(x, y, inputs)
+    is_map_style = (
+        hasattr(x, "__len__") and hasattr(x, "__getitem__") and not isinstance(x, str | bytes)
+    )
+    if not is_map_style and not isinstance(x, Reader):
+        raise TypeError(
+            f"x has the type {type(x).__name__}, but the model takes an array of {next(iter(inputs.values())).dtype}, a data set with "
+            "__len__ and __getitem__, or one of tilewise.readers."
+        )
+    if y is not None:
+        raise TypeError("a data set or a reader brings its own targets. Leave out y.")
+    return Files(x, inputs) if isinstance(x, Reader) else Items(x, inputs)
+
+
+def placeholder(inputs: Specs, target_shape: Shape | None = None, count: int = 1) -> Source:
+    """Zeros that take no memory, for calls that need just the shapes."""
+
+    def zeros(shape: Shape) -> Array:
+        return np.broadcast_to(np.zeros((), bool), (count, *shape))
+
+    unlimited = {name: Spec(spec.shape) for name, spec in inputs.items()}
+    x = {name: zeros(spec.shape) for name, spec in inputs.items()}
+    return Arrays(x, None if target_shape is None else zeros(target_shape), unlimited)

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "api/request.hpp"
+#include "comm/communicator.hpp"
+#include "io/given.hpp"
+
+namespace tilewise {
+
+/// A scalar has the shape 1. `name` is for messages.
+Volume volume_of(const ArrayView& view, const std::string& name);
+
+GivenByRole given_data(const std::map<std::string, Samples>& data);
+
+/// The shapes and a few entries, which tell ranks that have different data apart.
+std::string fingerprint_of(const std::map<std::string, Samples>& data);
+
+/// A tensor that ranks put together from tiles. No two may put the same entry.
+class Mosaic {
+ public:
+  Mosaic(DType dtype, const Shape& shape);
+
+  void put(const Volume& tile, const Box& box);
+  /// All ranks call this together.
+  Tensor finish(Communicator& ranks) &&;
+
+ private:
+  Tensor whole_;
+};
+
+}  // namespace tilewise

@@ -1,0 +1,35 @@
+#include "api/setting.hpp"
+
+#include "api/arrays.hpp"
+#include "cli/arranging.hpp"
+#include "cli/overrides.hpp"
+
+namespace tilewise {
+
+Setting::Setting(const std::string& command, const Request& request, World& world)
+    : options(parse_flags(command, request.flags, notices)),
+      population(world.ranks(), world.ranks().size()),
+      console(nullptr, ProgressStyle::bar),
+      call{options, population.own(), console, notices, world.neighbours, world.place, population},
+      placement(placement_of(options, world.ranks().size())) {
+  listen(request.listener);
+  options.job.given = given_data(request.data);
+  if (!request.experiment.empty()) experiment.merge_text(request.experiment, "experiment");
+  load_experiment(options, experiment);
+}
+
+void Setting::listen(const Listener& listener) {
+  if (!call.is_first()) return;
+  console.on_line = listener.line;
+  console.on_notice = listener.notice;
+  console.on_progress = listener.progress;
+}
+
+Data Setting::open_data(const Request& request) {
+  if (const Index size = experiment.root.trainer().mini_batch_size(); size < 1)
+    reject("mini_batch_size is {}. Use 1 or more.", size);
+  return load_data(experiment, trainer_stream(experiment), options.job.cache_bytes, notices,
+                   given_data(request.data));
+}
+
+}  // namespace tilewise
