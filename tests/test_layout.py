@@ -24,17 +24,18 @@ BUILDS_ON = {
     "planner": ["model", "compiler"],
     "train": ["planner", "runtime", "io"],
     "cli": ["train"],
+    "api": ["cli"],
 }
 # Concrete back ends and communicators, and the libraries behind them.
 PRIVATE = {
-    "backend/cpu/": ("backend/cpu/", "cli/"),
+    "backend/cpu/": ("backend/cpu/", "cli/", "api/"),
     "backend/gpu/": ("backend/gpu/", "cli/"),
     "cu": ("cuda/",),
     "nccl.h": ("cuda/",),
     "nvrtc.h": ("cuda/",),
     "comm/gpu": ("comm/", "cli/"),
-    "comm/mpi": ("comm/", "cli/"),
-    "comm/in_process": ("comm/", "cli/"),
+    "comm/mpi": ("comm/", "cli/", "api/"),
+    "comm/in_process": ("comm/", "cli/", "api/"),
     "mpi.h": ("comm/mpi.cpp", "comm/mpi_bulk."),
     "comm/mpi_bulk": ("comm/mpi.cpp", "comm/mpi_bulk.cpp"),
     "oneapi/": ("backend/cpu/conv/onednn.cpp",),

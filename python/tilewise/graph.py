@@ -224,7 +224,9 @@ class OneOperator(Layer):
     """An `OperatorLayer` of the one operator that `message` names, in the layer's type."""
 
     def export_settings(self) -> Any:
-        operator = _export_operator(self.message, self.field_values(), device_allocation=self.device)
+        operator = _export_operator(
+            self.message, self.field_values(), device_allocation=self.device
+        )
         return fill(new_message("Layer.OperatorLayer"), {"ops": operator})
 
 

@@ -234,7 +234,8 @@ class Model:
             "inputs": {name: dataclasses.asdict(spec) for name, spec in network.inputs.items()},
             "dtype": network.dtype,
             "loss": self._loss if isinstance(self._loss, str) else None,
-            "optimizer": self._optimizer and [self._optimizer.message, self._optimizer.field_values()],
+            "optimizer": self._optimizer
+            and [self._optimizer.message, self._optimizer.field_values()],
         }
 
     def _initialize(self) -> None:

@@ -169,10 +169,10 @@ def attention(
     values: Layer,
     width: int,
     heads: int,
-    mask: Layer | None = None,
+    mask: Several[Layer] | None = None,
     drop: float = 0,
 ) -> Layer:
-    """Of sequences of `width` features. `mask` is queries by keys, and adds to each head's scores."""
+    """Of sequences of `width` features. Each `mask` is queries by keys, perhaps for each head, and adds to the scores."""
     if width % heads:
         raise ValueError(f"{heads} heads cannot share {width} features equally.")
 
@@ -183,9 +183,8 @@ def attention(
 
     scaled = by_head(queries) / math.sqrt(width // heads)
     scores: Layer = layers.MatMul(scaled, by_head(keys), transpose_b=True)
-    if mask is not None:
-        one_head = layers.Reshape(mask, hint_layer=piece(scores, 0, 0, 1))
-        scores = scores + layers.Tessellate(one_head, hint_layer=scores)
+    for one in listed(mask):
+        scores = scores + layers.Tessellate(one, hint_layer=scores)
     shares = dropout(layers.ChannelwiseSoftmax(scores, dim=2, single_dim_mode=True), drop)
     mixed = layers.TensorPermute(layers.MatMul(shares, by_head(values)), axes=(1, 0, 2))
     return layers.Reshape(mixed, dims=(-1, width))

@@ -80,6 +80,11 @@ def fill(message: Any, values: Mapping[str, Any]) -> Any:
     return message
 
 
+def build(path: str, /, **values: Any) -> Any:
+    """A new message with those fields."""
+    return fill(new_message(path), values)
+
+
 def choose(holder: Any, choice: Any) -> Any:
     """Makes a message the choice of the holder's oneof, and returns the holder."""
     name = next(
@@ -100,7 +105,9 @@ class Settings:
 
     def __repr__(self) -> str:
         given = (
-            f"{key}={value!r:.80}" for key, value in self.field_values().items() if value is not None
+            f"{key}={value!r:.80}"
+            for key, value in self.field_values().items()
+            if value is not None
         )
         return f"{type(self).__name__}({', '.join(given)})"
 
@@ -111,7 +118,9 @@ class Choice(Settings):
     holder: ClassVar[str]
 
     def export_proto(self) -> Any:
-        return choose(new_message(self.holder), fill(new_message(self.message), self.field_values()))
+        return choose(
+            new_message(self.holder), fill(new_message(self.message), self.field_values())
+        )
 
 
 class Callback(Choice):

@@ -52,11 +52,13 @@ Value permute(LayerScope& layer, const Layer::TensorPermute& config) {
 Value tessellate_layer(LayerScope& layer, const Layer::Tessellate& config) {
   const Value x = layer.input();
   const Shape shape = layer.output_shape(config.dims(), "dims");
-  if (count_of(shape) != x.rank() - 1) {
+  const int missing = count_of(shape) - (x.rank() - 1);
+  if (missing < 0) {
     reject("the output shape {} differs in rank from {}. Reshape the input to rank {} first.",
            format_shape(shape), layer.show_input(), shape.size());
   }
-  return tessellate(x, layer.batch_of(shape).shape);
+  return tessellate(reshape_samples(x, joined(Shape(missing, 1), x.sample_shape())),
+                    layer.batch_of(shape).shape);
 }
 
 Value concatenation(LayerScope& layer, const Layer::Concatenation& config) {

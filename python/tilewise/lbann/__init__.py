@@ -1,0 +1,73 @@
+"""LBANN's Python front end: `import tilewise.lbann as lbann`. docs/lbann.md has the differences."""
+
+import sys
+
+from tilewise.callbacks import *
+from tilewise.graph import Layer as Layer
+from tilewise.graph import Weights as Weights
+from tilewise.graph import traverse_layer_graph as traverse_layer_graph
+from tilewise.initializers import *
+from tilewise.layers import *
+from tilewise.lbann import contrib as contrib
+from tilewise.lbann import launcher as launcher
+from tilewise.lbann import messages
+from tilewise.lbann import models as models
+from tilewise.lbann import modules as modules
+from tilewise.lbann import ops as ops
+from tilewise.lbann import proto as proto
+from tilewise.lbann import util as util
+from tilewise.lbann.algorithms import *
+from tilewise.lbann.evaluation import evaluate as evaluate
+from tilewise.lbann.experiment import *
+from tilewise.lbann.launcher import lbann_exe as lbann_exe
+from tilewise.lbann.launcher import run as run
+from tilewise.lbann.optimizers import *
+from tilewise.lbann.refusals import refusing
+from tilewise.settings import Callback as Callback
+from tilewise.settings import Initializer as Initializer
+from tilewise.settings import Optimizer as Optimizer
+
+DataType = messages.DataType
+DeviceAllocation = messages.DeviceAllocation
+ConvTensorOpsMode = messages.ConvTensorOpsMode
+ShardingStrategy = messages.ShardingStrategy
+SubgraphCommunication = messages.SubGraphCommunication
+
+# LBANN has a module for each file of its schema. Here each has all the messages.
+callbacks_pb2 = datatype_pb2 = layers_pb2 = lbann_pb2 = metrics_pb2 = model_pb2 = messages
+objective_functions_pb2 = operators_pb2 = optimizers_pb2 = reader_pb2 = trainer_pb2 = messages
+training_algorithm_pb2 = transforms_pb2 = weights_pb2 = messages
+
+
+def has_feature(name: str) -> bool:
+    """Whether what needs this option of LBANN's build works here."""
+    return name.upper() in {
+        "CNPY",
+        "DISTCONV",
+        "FFTW",
+        "HALF",
+        "ONEDNN",
+        "PYTHON",
+        "TENSOR_PERMUTE",
+    }
+
+
+__getattr__ = refusing(__name__, {"torch": "tilewise.from_torch", "onnx": "tilewise.from_torch"})
+
+
+def _answer_to_lbanns_name() -> None:
+    """Scripts go on to say `import lbann.modules`, and so do the files that they import."""
+    if hasattr(sys.modules.get("lbann"), "__file__"):
+        return
+    own = {
+        name: module
+        for name, module in sys.modules.items()
+        if f"{name}.".startswith(f"{__name__}.")
+    }
+    own |= {f"{__name__}.{name}": messages for name in globals() if name.endswith("_pb2")}
+    sys.modules.update(
+        own | {name.removeprefix("tilewise."): module for name, module in own.items()}
+    )
+
+
+_answer_to_lbanns_name()

@@ -11,7 +11,6 @@ from tilewise.arrays import Spec, as_array
 from tilewise.graph import Layer, Weights, export_graph, in_running_order
 from tilewise.imported import Entry, TorchModel, UnsupportedError
 from tilewise.network import Network, datatype_of
-from tilewise.optimizers import Frozen
 from tilewise.options import Options
 from tilewise.pytorch import batches, tensors
 from tilewise.pytorch.lowering import (
@@ -55,9 +54,8 @@ class State:
             entry = self.entries[key] = self._by_identity.setdefault(id(values), new)
             entry.is_fixed = not values.is_floating_point() or values.numel() == 0
             if not entry.is_fixed:
-                optimizer = None if values.requires_grad else Frozen()
-                self._weights.setdefault(
-                    entry.weights, Weights(optimizer=optimizer, name=entry.weights, row_major=True)
+                self._weights[entry.weights] = tensors.given_weights(
+                    entry.weights, values.requires_grad
                 )
 
     def entry_of(self, values: Any) -> Entry | None:

@@ -152,7 +152,8 @@ class Lowering:
             for key, value in map_arg(node.kwargs, value_of).items()
         }
         try:
-            return node.target(*map_arg(node.args, value_of), **settings)
+            result = node.target(*map_arg(node.args, value_of), **settings)
+            return result.zero_() if "empty" in name_of(node) else result
         except (IndexError, RuntimeError):
             raise Unsupported("it needs a mini-batch of several samples") from None
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from tilewise import layers, nn
+from tilewise import initializers, layers, nn
 from tilewise.arrays import Array
 from tilewise.graph import Layer, Shape, Weights, operate
 from tilewise.optimizers import Frozen
@@ -62,6 +62,13 @@ def tensor(layer: Layer, shape: Sequence[int]) -> Tensor:
     return Tensor(layer, sample_shape(tuple(shape)), tuple(shape))
 
 
+def given_weights(name: str, is_trained: bool) -> Weights:
+    """Their values come from the session."""
+    return Weights(
+        initializers.ConstantInitializer(), None if is_trained else Frozen(), name, row_major=True
+    )
+
+
 def of_weights(weights: Weights, shape: Shape) -> Tensor:
     stored = sample_shape(shape)
     return Tensor(layers.WeightsLayer(weights=weights, dims=stored), stored, shape, weights)
@@ -90,9 +97,7 @@ class Constants:
         entries = np.ascontiguousarray(array, np.float64)
         name = f"{self.prefix}constant/{hashlib.sha256(entries.tobytes()).hexdigest()[:16]}"
         self.values[name] = entries
-        weights = self._weights.setdefault(
-            name, Weights(optimizer=Frozen(), name=name, row_major=True)
-        )
+        weights = self._weights.setdefault(name, given_weights(name, False))
         return of_weights(weights, array.shape)
 
     def compact(self, array: Array) -> Tensor:

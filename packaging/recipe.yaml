@@ -1,0 +1,64 @@
+# `./run package` builds this from the source distribution, and sets the two variables.
+package:
+  name: tilewise
+  version: ${{ env.get("TILEWISE_VERSION") }}
+
+source:
+  path: ${{ env.get("TILEWISE_SDIST") }}
+
+build:
+  script:
+    - >-
+      cmake -B build -G Ninja -DCMAKE_INSTALL_PREFIX="$PREFIX" -DCMAKE_PREFIX_PATH="$PREFIX"
+      -DCMAKE_CXX_FLAGS_RELEASE="-O2 -DNDEBUG" -DPython_EXECUTABLE="$PYTHON"
+      -DTILEWISE_PYTHON=ON -DTILEWISE_BUILD_TESTS=OFF -DTILEWISE_CUDA=OFF
+    - cmake --build build --parallel "$((CPU_COUNT < 16 ? CPU_COUNT : 16))"
+    - cmake --install build --strip
+
+requirements:
+  build:
+    - ${{ compiler("c") }}
+    - ${{ compiler("cxx") }}
+    - cmake >=3.25
+    - ninja
+    - pkg-config
+  # Each library adds the range of versions that the package then needs.
+  host:
+    - openmpi >=5,<6
+    - onednn >=3.13,<4 omp*
+    - openblas >=0.3.28 openmp*
+    - libhwy >=1.2,<2
+    - libprotobuf >=5
+    - libabseil
+    - cli11 >=2.4,<3
+    - fmt >=10
+    - nlohmann_json >=3.11,<4
+    - zlib
+    - libzip >=1.10,<2
+    - hdf5 >=1.14 nompi*
+    - blosc >=1.21,<2
+    - zstd
+    - libcrc32c
+    - libjpeg-turbo >=3
+    - libpng >=1.6,<2
+    - python 3.13.*
+    - nanobind >=2.4,<3
+    - protobuf >=5
+  run:
+    - python
+    - numpy >=2
+    - protobuf >=5
+    - tqdm
+    - onednn * omp*
+    - libopenblas * openmp*
+
+tests:
+  - python:
+      imports: [tilewise, tilewise.lbann]
+      pip_check: false
+  - script: tilewise --version
+
+about:
+  summary: Trains neural networks whose samples or layers are too big for one device
+  license: Apache-2.0
+  license_file: LICENSE

@@ -1,0 +1,206 @@
+"""The base of all modules, and those of one learned layer."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from tilewise import initializers, layers
+from tilewise.graph import Layer, Weights
+from tilewise.settings import Initializer, Several, listed
+
+type Activation = type[Layer] | Layer | None
+
+
+class Module:
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.forward(*args, **kwargs)
+
+
+class NamedModule(Module):
+    """Without a name, it has its stem and a number."""
+
+    _counts: ClassVar[Counter[str]] = Counter()
+
+    def __init__(self, stem: str, name: str | None) -> None:
+        self._counts[stem] += 1
+        self.name = name or f"{stem}{self._counts[stem]}"
+        self.instance = 0
+
+    def _filled(self, given: Several[Weights], slots: Mapping[str, Initializer]) -> list[Weights]:
+        """The given weights, and new ones for the slots that are left."""
+        weights = listed(given)
+        if len(weights) > len(slots):
+            raise ValueError(
+                f"{type(self).__name__} takes up to {len(slots)} weights, and not {len(weights)}."
+            )
+        rest = list(slots.items())[len(weights) :]
+        return weights + [Weights(start, name=f"{self.name}_{suffix}") for suffix, start in rest]
+
+
+class LearnedModule(NamedModule):
+    """One layer with a matrix or kernel and a bias, and then an activation."""
+
+    def __init__(
+        self,
+        stem: str,
+        name: str | None,
+        factor: str,
+        weights: Several[Weights],
+        bias: bool,
+        activation: Activation,
+        **options: Any,
+    ) -> None:
+        super().__init__(stem, name)
+        slots = {
+            factor: initializers.HeNormalInitializer(),
+            "bias": initializers.ConstantInitializer(value=0),
+        }
+        self.weights = self._filled(weights, slots)[: 1 + bias]
+        self.bias, self.options = bias, options
+        kind: Any = type(activation) if isinstance(activation, Layer) else activation
+        if kind is not None and not (isinstance(kind, type) and issubclass(kind, Layer)):
+            raise TypeError(f"an activation is a class of layer, and not {activation!r:.60}.")
+        self.activation = kind
+        self._activation_settings = (
+            activation.field_values() if isinstance(activation, Layer) else {}
+        )
+
+    def _apply(self, kind: Any, suffix: str, x: Layer, **settings: Any) -> Layer:
+        self.instance += 1
+        name = f"{self.name}_instance{self.instance}"
+        own = f"{name}_{suffix}" if self.activation else name
+        y: Layer = kind(x, name=own, weights=self.weights, **settings, **self.options)
+        if self.activation:
+            y = self.activation(
+                y, name=f"{name}_activation", **self._activation_settings, **self.options
+            )
+        return y
+
+
+class FullyConnectedModule(LearnedModule):
+    def __init__(
+        self,
+        size: int,
+        bias: bool = True,
+        transpose: bool = False,
+        weights: Several[Weights] = (),
+        activation: Activation = None,
+        name: str | None = None,
+        data_layout: str | None = None,
+        parallel_strategy: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__(
+            "fcmodule",
+            name,
+            "matrix",
+            weights,
+            bias,
+            activation,
+            data_layout=data_layout,
+            parallel_strategy=parallel_strategy,
+        )
+        self.size, self.transpose = size, transpose
+
+    def forward(self, x: Layer) -> Layer:
+        return self._apply(
+            layers.FullyConnected,
+            "fc",
+            x,
+            num_neurons=self.size,
+            has_bias=self.bias,
+            transpose=self.transpose,
+        )
+
+
+class ChannelwiseFullyConnectedModule(LearnedModule):
+    def __init__(
+        self,
+        size: Several[int],
+        bias: bool = False,
+        weights: Several[Weights] = (),
+        activation: Activation = None,
+        transpose: bool = False,
+        name: str | None = None,
+        parallel_strategy: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__(
+            "channelwisefc",
+            name,
+            "matrix",
+            weights,
+            bias,
+            activation,
+            parallel_strategy=parallel_strategy,
+        )
+        self.size, self.transpose = size, transpose
+
+    def forward(self, x: Layer) -> Layer:
+        return self._apply(
+            layers.ChannelwiseFullyConnected,
+            "fc",
+            x,
+            output_channel_dims=self.size,
+            bias=self.bias,
+            transpose=self.transpose,
+        )
+
+
+class ConvolutionModule(LearnedModule):
+    def __init__(
+        self,
+        num_dims: int,
+        out_channels: int,
+        kernel_size: Several[int],
+        stride: Several[int] = 1,
+        padding: Several[int] = 0,
+        dilation: Several[int] = 1,
+        groups: int = 1,
+        bias: bool = True,
+        weights: Several[Weights] = (),
+        activation: Activation = None,
+        name: str | None = None,
+        transpose: bool = False,
+        parallel_strategy: Mapping[str, Any] | None = None,
+    ) -> None:
+        super().__init__(
+            "convmodule",
+            name,
+            "kernel",
+            weights,
+            bias,
+            activation,
+            parallel_strategy=parallel_strategy,
+        )
+        self.num_dims, self.out_channels, self.kernel_size = num_dims, out_channels, kernel_size
+        self.stride, self.padding, self.dilation = stride, padding, dilation
+        self.groups, self.transpose = groups, transpose
+
+    def forward(self, x: Layer) -> Layer:
+        names = (
+            "num_dims",
+            "out_channels",
+            "kernel_size",
+            "stride",
+            "padding",
+            "dilation",
+            "groups",
+        )
+        kind, suffix = (
+            (layers.Deconvolution, "deconv") if self.transpose else (layers.Convolution, "conv")
+        )
+        return self._apply(
+            kind, suffix, x, has_bias=self.bias, **{name: getattr(self, name) for name in names}
+        )
+
+
+class Convolution2dModule(ConvolutionModule):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(2, *args, **kwargs)
+
+
+class Convolution3dModule(ConvolutionModule):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(3, *args, **kwargs)

@@ -1,0 +1,15 @@
+"""Names the parts of LBANN's front end that are missing."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+
+def refusing(module: str, remedies: Mapping[str, str]) -> Callable[[str], Any]:
+    """A module's `__getattr__`."""
+
+    def refuse(name: str) -> Any:
+        if name in remedies:
+            raise AttributeError(f"{module}.{name} is not supported. Use {remedies[name]}.")
+        raise AttributeError(f"module {module!r} has no attribute {name!r}")
+
+    return refuse
