@@ -1,5 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
-project(Tilewise VERSION 0.1.0 LANGUAGES C CXX)
+file(STRINGS pyproject.toml version REGEX "^version = ")
+string(REGEX MATCH "[0-9.]+" version "${version}")
+project(Tilewise VERSION ${version} LANGUAGES C CXX)
 
 option(TILEWISE_BUILD_TESTS "Build the unit tests" ON)
 option(TILEWISE_PYTHON "Build the Python package" OFF)

@@ -3,6 +3,7 @@
 A script runs alone or under `mpirun`. docs/python.md is the guide.
 """
 
+import importlib.util
 from typing import Any, Unpack
 
 from tilewise import _engine, callbacks, initializers, layers, models, nn, readers, transforms
@@ -62,7 +63,11 @@ def from_torch(
     the shape of a sample and the default batch size. If the module returns several things, `output`
     picks one by its place or key; the default is the first tensor.
     """
-    from tilewise.pytorch.importing import import_module  # PyTorch is optional.
+    if importlib.util.find_spec("torch") is None:
+        raise ModuleNotFoundError(
+            "from_torch needs PyTorch 2.13 or later. Install it.", name="torch"
+        )
+    from tilewise.pytorch.importing import import_module
 
     return import_module(module, example_input, output, seed, options)
 

@@ -42,6 +42,8 @@ class Spec:
     # Its entries are whole numbers below this, such as tokens or classes.
     limit: int | None = None
     may_ignore: bool = False
+    # Its entries lie from 0 to 1.
+    is_share: bool = False
 
     def check(self, array: Array, name: str, is_batch: bool) -> Array:
         if array.dtype.kind not in "biuf" or (
@@ -55,20 +57,22 @@ class Spec:
             )
         if is_batch and array.size == 0:
             raise ValueError(f"{name} has the shape {array.shape}, and so no samples.")
-        if self.limit is not None:
+        if self.limit is not None or self.is_share:
             # A part at a time, since it may be a mapped file.
             parts = min(array.size // 2**22 + 1, len(array)) if is_batch else 1
             for part in np.array_split(np.atleast_1d(array), parts):
-                self._check_range(part, name, self.limit)
+                self._check_range(part, name)
         return array
 
-    def _check_range(self, part: Array, name: str, limit: int) -> None:
-        is_good = (part >= 0) & (part < limit)
-        if part.dtype.kind == "f":
+    def _check_range(self, part: Array, name: str) -> None:
+        most = 1 if self.limit is None else self.limit - 1
+        is_good = (part >= 0) & (part <= most)
+        if self.limit is not None and part.dtype.kind == "f":
             is_good &= part == np.floor(part)
-        if self.may_ignore and part.dtype.kind in "if":
+        if self.limit is not None and self.may_ignore and part.dtype.kind in "if":
             is_good |= part == IGNORED_LABEL
         if not is_good.all():
+            kind = "numbers" if self.limit is None else "whole numbers"
             raise ValueError(
-                f"{name} holds {part[~is_good][0]}, but the model takes whole numbers from 0 to {limit - 1}."
+                f"{name} holds {part[~is_good][0]}, but the model takes {kind} from 0 to {most}."
             )

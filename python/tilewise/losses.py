@@ -27,6 +27,7 @@ class Comparison:
     dtype: str
     # What the losses and metrics have made of the target so far.
     classes: int | None = None
+    has_shares: bool = False
     # The values of frozen weights that they have made.
     constants: dict[str, Array] = field(default_factory=dict)
 
@@ -38,7 +39,7 @@ class Comparison:
 
     @property
     def spec(self) -> Spec:
-        return Spec(self.target_shape, self.dtype, self.classes, may_ignore=True)
+        return Spec(self.target_shape, self.dtype, self.classes, True, self.has_shares)
 
     def mismatch(self, *wanted: Shape) -> ValueError:
         shapes = " or ".join(dict.fromkeys(map(show_batch, wanted)))
@@ -57,6 +58,12 @@ class Comparison:
             raise self.mismatch(self.shape)
         return self.output, layers.Reshape(target, dims=self.shape or 1)
 
+    @property
+    def by_entry(self) -> tuple[Layer, Layer]:
+        """The same, where each entry is a class of its own."""
+        self.has_shares = True
+        return self.alike
+
     @cached_property
     def by_class(self) -> tuple[Layer, Layer, Shape]:
         """Both with the classes first, and that shape. Class numbers have one channel."""
@@ -66,6 +73,7 @@ class Comparison:
                 f'the model\'s output has the shape {show_batch(shape)}, and so one class. Use "binary_cross_entropy".'
             )
         if self.target_shape == shape:
+            self.has_shares = True
             return logits, target, shape
         if self.target_shape not in (shape[1:], (1, *shape[1:])):
             if self.target_shape != shape[:-1]:
@@ -93,12 +101,12 @@ def _cross_entropy(pair: Comparison) -> Layer:
 
 
 def _binary_cross_entropy(pair: Comparison) -> Layer:
-    return layers.Reduction(layers.SigmoidBinaryCrossEntropy(*pair.alike), mode="mean")
+    return layers.Reduction(layers.SigmoidBinaryCrossEntropy(*pair.by_entry), mode="mean")
 
 
 def _dice(pair: Comparison) -> Layer:
     if pair.shape[:1] == (1,):
-        logits, target = pair.alike
+        logits, target = pair.by_entry
         return layers.DiceLoss(layers.Sigmoid(logits), target)
     logits, target, _ = pair.by_class
     return layers.DiceLoss(
@@ -147,7 +155,7 @@ def _best_class(x: Layer, shape: Shape) -> Layer:
 def _accuracy(pair: Comparison) -> Layer:
     """The share of positions at which the target's class has the greatest logit."""
     if pair.shape[:1] == (1,):
-        logits, target = pair.alike
+        logits, target = pair.by_entry
         return layers.Reduction(layers.BooleanAccuracy(layers.Sigmoid(logits), target), mode="mean")
     logits, target, shape = pair.by_class
 

@@ -264,7 +264,8 @@ class Model:
 
     def _source(self, x: Any, y: Any, flags: Sequence[str]) -> Source:
         source = source_of(x, y, self._network.inputs)
-        if not source.is_repeatable and (_engine.size() > 1 or "--num_io_threads=0" in flags):
+        reads_twice = _engine.size() > 1 or "--num_io_threads=0" in flags
+        if not source.is_repeatable and reads_twice and _engine.rank() == 0:
             notify(
                 "the data set gave two different results for one sample and seed, so ranks that share a sample see parts of different ones. "
                 "Draw from the global generators of random, NumPy or PyTorch, or split by samples alone"

@@ -85,14 +85,13 @@ class World final : public MpiCommunicator {
     if (owns_mpi_) MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank_);
     MPI_Comm_size(MPI_COMM_WORLD, &size_);
-    MPI_Comm_dup(MPI_COMM_WORLD, &failures_);
-    MPI_Comm_dup(MPI_COMM_WORLD, &messages_);
-    // The program around the library may have collectives of its own under way.
+    // A program around the library may have messages of its own under way.
     MPI_Comm_dup(MPI_COMM_WORLD, &everyone_);
     groups_[{axis_range(0, size_), false}] = everyone_;
     // mpi4py has errors returned instead.
-    for (MPI_Comm own : {failures_, messages_, everyone_})
-      MPI_Comm_set_errhandler(own, MPI_ERRORS_ARE_FATAL);
+    MPI_Comm_set_errhandler(everyone_, MPI_ERRORS_ARE_FATAL);
+    MPI_Comm_dup(everyone_, &failures_);
+    MPI_Comm_dup(everyone_, &messages_);
   }
   ~World() override {
     if (owns_mpi_ && mpi_is_running()) MPI_Finalize();

@@ -22,15 +22,15 @@ def volume_network(name, **settings):
     module = getattr(monai.networks.nets, name)(
         spatial_dims=3, in_channels=1, out_channels=3, **settings
     )
-    x, y = torch.randn(2, 1, 32, 32, 32), torch.randint(3, (2, 32, 32, 32))
-    return module, x, y, "depth=2"
+    x = torch.randn(2, 1, 32, 32, 32)
+    return module, x, (x[:, 0] > 0).long() + (x[:, 0] > 1), "depth=2"
 
 
 def resnet18():
     import timm
 
     module = timm.create_model("resnet18.a1_in1k", pretrained=True)
-    return module, torch.randn(4, 3, 128, 128), torch.randint(1000, (4,)), "height=2"
+    return module, torch.randn(4, 3, 224, 224), torch.randint(1000, (4,)), "height=2"
 
 
 def distilgpt2():
@@ -41,6 +41,9 @@ def distilgpt2():
     return module, torch.randint(50257, (2, 16)), None, "filter=2"
 
 
+# As in fine-tuning. A rate that learns a mini-batch by heart in five steps would magnify the rounding
+# at a ReLU's kink, also between two runs of PyTorch.
+RATE = 1e-3
 NETWORKS = {
     "UNet": lambda: volume_network(
         "UNet", channels=(16, 32, 64, 128), strides=(2, 2, 2), num_res_units=2
@@ -67,9 +70,7 @@ def outputs_of(module, x):
 
 
 def train_in_pytorch(module, x, y):
-    optimizer = torch.optim.SGD(
-        module.train().parameters(), lr=1e-3 if y is None else 1e-2, momentum=0.9
-    )
+    optimizer = torch.optim.SGD(module.train().parameters(), lr=RATE, momentum=0.9)
     losses = []
     for _ in range(5):
         optimizer.zero_grad()
@@ -77,7 +78,7 @@ def train_in_pytorch(module, x, y):
         loss.backward()
         optimizer.step()
         losses.append(loss.item())
-    return losses, optimizer.defaults["lr"]
+    return losses
 
 
 def compare(name):
@@ -85,9 +86,9 @@ def compare(name):
     module, x, y, split = NETWORKS[name]()
     model = tw.from_torch(module, x, split=split if tw.ranks() > 1 else None)
     outputs = distance(model.predict(x.numpy()), outputs_of(module, x))
-    expected, rate = train_in_pytorch(copy.deepcopy(module), x, y)
+    expected = train_in_pytorch(copy.deepcopy(module), x, y)
     loss = "next_token" if y is None else "cross_entropy"
-    history = model.fit(x, y, loss=loss, optimizer=tw.SGD(rate, 0.9), steps=5, progress=False)
+    history = model.fit(x, y, loss=loss, optimizer=tw.SGD(RATE, 0.9), steps=5, progress=False)
     objective = max(abs(a / b - 1) for a, b in zip(history.losses, expected, strict=True))
     module.load_state_dict(model.state_dict())
     back = distance(model.predict(x), outputs_of(module, x))
@@ -95,7 +96,7 @@ def compare(name):
         print(
             f"{name} on {tw.ranks()} rank(s): outputs {outputs:.1e}, objective {objective:.1e}, loaded back {back:.1e}"
         )
-    assert expected[-1] < 0.99 * expected[0]
+    assert expected[-1] < (1 - 5e-3) * expected[0]
     assert outputs < 1e-4
     assert objective < 1e-3
     assert back < 1e-4

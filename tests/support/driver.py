@@ -5,6 +5,8 @@ import json
 import re
 import struct
 import subprocess
+import sys
+import textwrap
 from pathlib import Path
 
 import numpy as np
@@ -14,12 +16,12 @@ ROOT = Path(__file__).resolve().parents[2]
 PLAIN = "disable_labels: true disable_responses: true"
 
 
-def launch(command):
+def launch(command, timeout=900):
     return subprocess.run(
         list(map(str, command)),
         capture_output=True,
         text=True,
-        timeout=900,
+        timeout=timeout,
         errors="replace",
         stdin=subprocess.DEVNULL,
     )
@@ -28,6 +30,19 @@ def launch(command):
 def tilewise(*arguments, ranks=1):
     launcher = ["mpirun", "-n", ranks] if ranks > 1 else []
     return launch([*launcher, "tilewise", *arguments])
+
+
+def python(script, ranks=1):
+    """Runs the text of a script."""
+    Path("script.py").write_text(textwrap.dedent(script))
+    launcher = ["mpirun", "--timeout", 100, "-n", ranks] if ranks > 1 else []
+    return launch([*launcher, sys.executable, "script.py"], 120)
+
+
+def output_of(done):
+    """Of a command that must succeed."""
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
 
 
 def run_files(*arguments, ranks=1):

@@ -96,8 +96,8 @@ class ChannelwiseGRU(NamedModule):
 
     def __init__(
         self,
-        size: int,
         num_channels: int,
+        size: int,
         bias: bool = True,
         weights: Several[Weights] = (),
         name: str | None = None,
