@@ -1,6 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
 file(STRINGS pyproject.toml version REGEX "^version = ")
 string(REGEX MATCH "[0-9.]+" version "${version}")
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG" CACHE STRING "What the kernels are tuned for")
 project(Tilewise VERSION ${version} LANGUAGES C CXX)
 
 option(TILEWISE_BUILD_TESTS "Build the unit tests" ON)

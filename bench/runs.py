@@ -74,14 +74,19 @@ def tilewise(command: str, folder: Path, ranks: int, *flags: str, threads: int =
     return measure([*line, "--report="], folder, {})
 
 
-def pytorch(name: str, mode: str, threads: int, saves_memory: bool = False) -> Outcome:
-    python = Path(os.environ["TILEWISE_PYTORCH"])
-    # Its own compiler is for torch.compile. Pinned threads and kept memory make it quicker.
-    environment = {"PATH": f"{python.parent}:{os.environ['PATH']}", "OMP_PROC_BIND": "true"}
+def pytorch_environment(saves_memory: bool = False) -> dict[str, str]:
+    """Its own compiler is for torch.compile. Pinned threads and kept memory make it quicker."""
+    programs = Path(os.environ["TILEWISE_PYTORCH"]).parent
+    environment = {"PATH": f"{programs}:{os.environ['PATH']}", "OMP_PROC_BIND": "true"}
     if not saves_memory:
         environment |= {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 36)}
-    line = [str(python), "-B", "in_pytorch.py", name, mode, str(threads), "cpu", "fp32", ""]
-    return measure(line, Path(__file__).parent, environment)
+    return environment
+
+
+def pytorch(name: str, mode: str, threads: int, saves_memory: bool = False) -> Outcome:
+    script = [os.environ["TILEWISE_PYTORCH"], "-B", "in_pytorch.py"]
+    line = [*script, name, mode, str(threads), "cpu", "fp32", ""]
+    return measure(line, Path(__file__).parent, pytorch_environment(saves_memory))
 
 
 @contextmanager

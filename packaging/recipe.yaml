@@ -10,7 +10,7 @@ build:
   script:
     - >-
       cmake -B build -G Ninja -DCMAKE_INSTALL_PREFIX="$PREFIX" -DCMAKE_PREFIX_PATH="$PREFIX"
-      -DCMAKE_CXX_FLAGS_RELEASE="-O2 -DNDEBUG" -DPython_EXECUTABLE="$PYTHON"
+      -DPython_EXECUTABLE="$PYTHON"
       -DTILEWISE_PYTHON=ON -DTILEWISE_BUILD_TESTS=OFF -DTILEWISE_CUDA=OFF
     - cmake --build build --parallel "$((CPU_COUNT<16?CPU_COUNT:16))"
     - cmake --install build --strip

@@ -1,12 +1,14 @@
 """The examples train, and give the same objectives on any split."""
 
+import json
 import os
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-from driver import ROOT, launch, objectives, run_files, tilewise, write_idx
+from driver import ROOT, launch, objectives, run_files, write_idx
+from manual import follow
 
 LENET = f"--prototext={ROOT}/examples/lenet/lenet.prototext"
 UNET = f"--prototext={ROOT}/examples/unet3d/unet3d.prototext"
@@ -64,13 +66,7 @@ def test_the_demo_learns():
 @whole_run
 @pytest.mark.skipif(not MRI.exists(), reason="needs Debian's mricron-data")
 def test_the_tutorial_predicts_a_mask_of_the_scans_size():
-    brain = ROOT / "examples/brain"
-    flags = ["--split=depth=2", "--checkpoint_dir=saved", "--num_epochs=4"]
-    losses = objectives(run_files(f"--prototext={brain}/brain.prototext", *flags, ranks=2))
+    assert "Dice 0." in follow("docs/tutorial.md", "--num_epochs=4 --report=report.json")
+    losses = objectives(json.loads(Path("report.json").read_text()))
     assert losses[-1] < 0.8 * losses[0]
-    files = ["--checkpoint=saved", f"--input={MRI}", "--output=brain.nii.gz"]
-    assert tilewise("predict", *files, "--classes", ranks=3).returncode == 0
-    assert launch([sys.executable, brain / "compare.py", "brain.nii.gz"]).stdout.startswith(
-        "Dice 0."
-    )
     assert Path("overlay.png").exists()

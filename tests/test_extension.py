@@ -1,14 +1,15 @@
 """The example extension, built against an installed Tilewise."""
 
+import contextlib
 import os
 import re
-import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 from driver import ROOT, error_of, launch, objectives, operator, run_files, tilewise
 from formulas import check
+from manual import follow
 from resuming import assert_resumes
 
 pytestmark = pytest.mark.skipif("TILEWISE_SANITIZED" in os.environ, reason="needs a plain build")
@@ -20,35 +21,20 @@ X = np.random.default_rng(10).normal(size=(2, 3, 4, 5))
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
     folder = tmp_path_factory.mktemp("extension")
-    shutil.copytree(ROOT / "examples/extension", folder / "source")
-    build = Path(shutil.which("tilewise")).parents[1]
-    environment = Path(shutil.which("cmake")).parents[1]
-    for command in [
-        ["--install", build, "--prefix", folder / "installed"],
-        [
-            "-S",
-            folder / "source",
-            "-B",
-            folder / "build",
-            "-GNinja",
-            f"-DCMAKE_PREFIX_PATH={folder}/installed;{environment}",
-        ],
-        ["--build", folder / "build"],
-    ]:
-        done = launch(["cmake", *command])
-        assert done.returncode == 0, done.stdout + done.stderr
+    with contextlib.chdir(folder):
+        follow("docs/extending.md")
     return folder
 
 
 @pytest.fixture(autouse=True)
 def installed(built, in_scratch_folder, monkeypatch):
-    monkeypatch.setenv("PATH", f"{built}/installed/bin:{os.environ['PATH']}")
-    Path("build").symlink_to(built / "build")
+    monkeypatch.setenv("PATH", f"{built}/tilewise/bin:{os.environ['PATH']}")
+    Path("build").symlink_to(built / "examples/extension/build")
     Path("net.prototext").write_text(EXAMPLE)
 
 
 def test_the_installed_program_needs_nothing_of_the_checkout(built):
-    assert str(ROOT) not in launch(["ldd", built / "installed/bin/tilewise"]).stdout
+    assert str(ROOT) not in launch(["ldd", built / "tilewise/bin/tilewise"]).stdout
 
 
 def test_values():
@@ -90,7 +76,7 @@ def test_it_is_described_and_fused():
         ("value: 0.5", "value: 0", "layer 'bent': frequency is 0"),
         (
             "build/libexample.so",
-            "build/../installed/lib/libtilewise.so",
+            "build/../../../tilewise/lib/libtilewise.so",
             "has no TILEWISE_EXTENSION",
         ),
     ],

@@ -201,6 +201,7 @@ LAYERS = [
     ("matmul { transpose_a: true }", [X, Y], XT @ Y),
     ("matmul { transpose_b: true }", [X, Y], X @ YT),
     ("matmul { transpose_a: true transpose_b: true }", [X, YT], XT @ Y),
+    ("tessellate { dims: [2, 4, 3, 2] }", [X], np.tile(X[:, None, :, :3, :2], (1, 2, 1, 1, 1))),
     ("tessellate { dims: [3, 13, 10] }", [X], np.tile(X, (1, 1, 3, 2))[:, :3, :13]),
     ("permute { axes: [1, 2, 0] }", [X], X.transpose(0, 2, 3, 1)),
     ("permute { axes: [1, 0] }", [X], XT),

@@ -15,15 +15,12 @@ from driver import (
     layer,
     metric,
     objective,
+    opt_in,
     stored_weights,
     train,
     written_values,
 )
 from volumes import segmentation
-
-
-def opt_in(variable, needs):
-    return pytest.mark.skipif(not os.getenv(variable), reason=f"set {variable}=1; needs {needs}")
 
 
 @opt_in("TILEWISE_TEST_LARGE", "19 GiB of memory")

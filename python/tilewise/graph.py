@@ -90,13 +90,14 @@ def _all_of[T](kind: type[T], items: Any, role: str) -> list[T]:
     for item in found:
         if not isinstance(item, kind):
             raise TypeError(
-                f"a layer's {role} must be {kind.__name__} objects, but one is {item!r:.60}. Pass settings by name."
+                f"a layer's {role} must be {kind.__name__} objects, but one is {item!r:.60}. "
+                "Pass settings by name."
             )
     return found
 
 
 class Layer(Settings, Named):
-    """Its output is a tensor for each sample. `+ - * /` combine it with numbers and other layers."""
+    """It gives a tensor for each sample. `+ - * /` combine it with numbers and other layers."""
 
     _numbers = itertools.count(1)
     _stem = "layer"

@@ -63,7 +63,8 @@ class TorchModel(Model):
                 array, self._session.weights(entry.weights).reshape(entry.shape)
             ):
                 raise ValueError(
-                    f"{key!r} is built into the layers, and differs. Load it into the module, and import that."
+                    f"{key!r} is built into the layers, and differs. "
+                    "Load it into the module, and import that."
                 )
         self._store(arrays)
 

@@ -1,4 +1,4 @@
-"""Losses and metrics, by name. Each gives a number for each sample, and a mini-batch has their mean.
+"""Losses and metrics. Each gives a number for each sample, and a mini-batch has their mean.
 
 Those for classes take logits. Their targets are class numbers, or else have the output's shape.
 """
@@ -44,7 +44,8 @@ class Comparison:
     def mismatch(self, *wanted: Shape) -> ValueError:
         shapes = " or ".join(dict.fromkeys(map(show_batch, wanted)))
         return ValueError(
-            f"y has the shape {show_batch(self.target_shape)}, but the model's output has {show_batch(self.shape)}. This loss or metric takes {shapes}."
+            f"y has the shape {show_batch(self.target_shape)}, but the model's output has "
+            f"{show_batch(self.shape)}. This loss or metric takes {shapes}."
         )
 
     @cached_property
@@ -70,7 +71,8 @@ class Comparison:
         target, shape, logits = self.target, self.shape, self.output
         if not shape or (shape[0] == 1 and (len(shape) == 1 or self.target_shape != shape[:-1])):
             raise ValueError(
-                f'the model\'s output has the shape {show_batch(shape)}, and so one class. Use "binary_cross_entropy".'
+                f"the model's output has the shape {show_batch(shape)}, and so one class. "
+                'Use "binary_cross_entropy".'
             )
         if self.target_shape == shape:
             self.has_shares = True
@@ -182,7 +184,8 @@ def apply(loss: Loss, pair: Comparison, table: Mapping[str, Rule]) -> Layer:
     if isinstance(loss, str):
         if loss not in table:
             raise ValueError(
-                f"there is no {'loss' if table is LOSSES else 'metric'} {loss!r}. Use one of {', '.join(table)}, or a function."
+                f"there is no {'loss' if table is LOSSES else 'metric'} {loss!r}. "
+                f"Use one of {', '.join(table)}, or a function."
             )
         return table[loss](pair)
     if (torch := sys.modules.get("torch")) and isinstance(loss, torch.nn.Module):

@@ -78,7 +78,8 @@ class Model:
 
     def __repr__(self) -> str:
         entries = sum(int(np.prod(shape)) for shape in self._network.weights.values())
-        return f"<tilewise.{type(self).__name__}: {self.input_shape} -> {self.output_shape}, {entries:,} weights>"
+        shapes = f"{self.input_shape} -> {self.output_shape}"
+        return f"<tilewise.{type(self).__name__}: {shapes}, {entries:,} weights>"
 
     def fit(
         self,
@@ -174,8 +175,8 @@ class Model:
     ) -> Plan:
         """What a training step would cost on that many ranks, by default those of the split.
 
-        It runs on this rank alone, and needs no data. `target_shape` is that of one sample's target,
-        and by default the output's.
+        It runs on this rank alone, and needs no data. `target_shape` is that of one sample's
+        target, and by default the output's.
         """
         flags = as_flags({**self.options, **options}, Options, "plan")
         experiment = self._experiment(batch_size)
@@ -258,7 +259,8 @@ class Model:
         if not isinstance(optimizer, Optimizer):
             kind = type(optimizer)
             raise TypeError(
-                f"the optimizer is a {kind.__module__}.{kind.__name__}. Use one such as tilewise.Adam(lr=1e-3)."
+                f"the optimizer is a {kind.__module__}.{kind.__name__}. "
+                "Use one such as tilewise.Adam(lr=1e-3)."
             )
         return optimizer
 
@@ -267,8 +269,10 @@ class Model:
         reads_twice = _engine.size() > 1 or "--num_io_threads=0" in flags
         if not source.is_repeatable and reads_twice and _engine.rank() == 0:
             notify(
-                "the data set gave two different results for one sample and seed, so ranks that share a sample see parts of different ones. "
-                "Draw from the global generators of random, NumPy or PyTorch, or split by samples alone"
+                "the data set gave two different results for one sample and seed, "
+                "so ranks that share a sample see parts of different ones. "
+                "Draw from the global generators of random, NumPy or PyTorch, "
+                "or split by samples alone"
             )
         return source
 
@@ -303,7 +307,8 @@ def checked_state(
     missing, unknown = sorted(shapes.keys() - state.keys()), sorted(state.keys() - shapes.keys())
     if strict and (missing or unknown):
         raise ValueError(
-            f"the state lacks {missing}, and the model lacks {unknown}. Pass strict=False to load the rest."
+            f"the state lacks {missing}, and the model lacks {unknown}. "
+            "Pass strict=False to load the rest."
         )
     return {
         name: Spec(shape).check(as_array(state[name]), repr(name), is_batch=False)

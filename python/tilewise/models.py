@@ -21,7 +21,8 @@ def unet3d(
     factor = 2 ** (len(widths) - 1)
     if any(extent % factor for extent in input_shape[1:]):
         raise ValueError(
-            f"a U-Net of {len(widths)} levels takes extents that are multiples of {factor}, and not {tuple(input_shape[1:])}."
+            f"a U-Net of {len(widths)} levels takes extents that are multiples of {factor}, "
+            f"and not {tuple(input_shape[1:])}."
         )
     output = architectures.unet(nn.samples(), nn.Scope(), classes, widths)
     return Model(output, input_shape, batch_size=1, seed=seed, **options)

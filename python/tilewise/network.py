@@ -114,6 +114,7 @@ def datatype_of(dtype: str) -> str | None:
     """The schema's name, or None for its default."""
     if dtype not in ("float32", "float64"):
         raise TypeError(
-            f"a model computes in float32 or float64, and not in {dtype}. For narrower products, pass precision=."
+            f"a model computes in float32 or float64, and not in {dtype}. "
+            "For narrower products, pass precision=."
         )
     return "DOUBLE" if dtype == "float64" else None

@@ -172,7 +172,10 @@ def attention(
     mask: Several[Layer] | None = None,
     drop: float = 0,
 ) -> Layer:
-    """Of sequences of `width` features. Each `mask` is queries by keys, perhaps for each head, and adds to the scores."""
+    """Of sequences of `width` features.
+
+    Each `mask` is queries by keys, perhaps for each head, and adds to the scores.
+    """
     if width % heads:
         raise ValueError(f"{heads} heads cannot share {width} features equally.")
 

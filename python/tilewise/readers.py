@@ -10,7 +10,7 @@ from tilewise.settings import Transform, fill
 
 
 class Reader:
-    """Any reader by its name, with the fields of its message: `Reader("csv", data_filename=...)`."""
+    """Any reader by its name, with its fields: `Reader("csv", data_filename=...)`."""
 
     def __init__(self, name: str, **fields: Any) -> None:
         if taken := fields.keys() & {"role", "shuffle"}:

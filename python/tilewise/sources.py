@@ -171,7 +171,8 @@ class Rows:
     def __init__(self, *arrays: Any) -> None:
         if len({array.shape[0] for array in arrays}) > 1:
             raise ValueError(
-                f"x has the shape {arrays[0].shape}, but y has {arrays[1].shape}. Give them the same number of samples."
+                f"x has the shape {arrays[0].shape}, but y has {arrays[1].shape}. "
+                "Give them the same number of samples."
             )
         self.arrays = arrays
 
@@ -197,7 +198,8 @@ class Files(Source):
         for name, spec in inputs.items():
             if (shape := _pick(shapes, [name], "input")) != spec.shape:
                 raise ValueError(
-                    f"the reader's samples have the shape {shape}, but the model takes {spec.shape}."
+                    f"the reader's samples have the shape {shape}, "
+                    f"but the model takes {spec.shape}."
                 )
         for name in ("responses", "label_reconstruction", TARGET):
             if name in shapes:
@@ -223,7 +225,8 @@ def source_of(x: Any, y: Any, inputs: Specs) -> Source:
     )
     if not is_map_style and not isinstance(x, Reader):
         raise TypeError(
-            f"x has the type {type(x).__name__}, but the model takes an array of {next(iter(inputs.values())).dtype}, a data set with "
+            f"x has the type {type(x).__name__}, "
+            f"but the model takes an array of {next(iter(inputs.values())).dtype}, a data set with "
             "__len__ and __getitem__, or one of tilewise.readers."
         )
     if y is not None:

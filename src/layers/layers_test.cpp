@@ -49,6 +49,7 @@ const std::vector<Row>& rows() {
       {{{5, 4, 3}, {5, 2, 4}}, "matmul { transpose_a: true transpose_b: true }"},
       {{{3}}, "tessellate { dims: 7 }"},
       {{image}, "tessellate { dims: [2, 11, 4] }"},
+      {{{5, 1}}, "tessellate { dims: [3, 5, 4] }"},
       {{{1, 5, 1}}, "tessellate { dims: [3, 5, 4] }"},
       {{{2, 1, 3, 2, 3}}, "tessellate { dims: [3, 2, 2, 5, 7] }"},
       {{image}, "permute { axes: [1, 2, 0] }"},
@@ -349,6 +350,8 @@ TEST_CASE(
   };
   check_close(run("", {-5, 1, 3, 9}), {{6}, {-1.4, -0.2, 0.2, 1.4, 1, 13}}, 1e-9);
   check_close(run("statistics_group_size: 1", {-5, 1, 3, 9}), {{6}, {-1, 1, -1, 1, 1, 5}}, 1e-9);
+  check_close(run("unbiased_running_variance: true", {-5, 1, 3, 9}),
+              {{6}, {-1.4, -0.2, 0.2, 1.4, 1, 0.5 + 50.0 / 3}}, 1e-9);
   check_close(run("", {7}), {{3}, {0, 0, 1}}, 1e-9);
 }
 

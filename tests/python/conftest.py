@@ -1,6 +1,7 @@
 import warnings
 
 import pytest
+
 import tilewise as tw
 
 

@@ -10,9 +10,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import tilewise as tw
 from driver import ROOT, output_of, python
 from small_models import X, assert_same_weights, classifier, fit
+
+import tilewise as tw
 
 START = "import sys, numpy as np, tilewise as tw\nfrom small_models import *\n"
 
@@ -28,7 +29,8 @@ model = classifier()
 for split in ("sample=4", "height=2,filter=2", "auto"):
     fit(model, split=split, shard_weights=split == "auto")
 fit(model, list(zip(X, CLASSES)), None, split={"width": 4})
-outputs = [model.predict(X, split=split) for split in ("sample=4", "height=4", "filter=2,channel=2")]
+splits = ("sample=4", "height=4", "filter=2,channel=2")
+outputs = [model.predict(X, split=split) for split in splits]
 model.save("saved")
 np.save(f"{tw.rank()}of{tw.ranks()}.npy", [*outputs, tw.load("saved").predict(X)])
 """
@@ -180,5 +182,9 @@ sys.stderr.write(sys.stdout.getvalue())
 
 
 def test_the_package_does_not_import_pytorch():
-    script = "import tilewise, tilewise.lbann, sys; assert 'torch' not in sys.modules; tilewise.from_torch(None, None)"
+    script = """
+import sys, tilewise, tilewise.lbann
+assert "torch" not in sys.modules
+tilewise.from_torch(None, None)
+"""
     assert "from_torch needs PyTorch" in python(script).stderr

@@ -4,9 +4,10 @@ import re
 
 import numpy as np
 import pytest
-import tilewise.lbann as lbann
 from driver import ROOT
 from google.protobuf import text_format
+
+import tilewise.lbann as lbann
 from tilewise.schema import as_text
 
 RANDOM = np.random.default_rng(8)
@@ -71,9 +72,11 @@ def test_python_values_fill_a_layers_message():
         parallel_strategy={"depth_groups": 2, "grid_tag": 1},
     )
     y.out_channels = 5
-    expected = """name: "y" parents: "x" weights: "w" device_allocation: "cpu" datatype: DOUBLE hint_layer: "x" grid_tag {}
+    expected = """name: "y" parents: "x" weights: "w" device_allocation: "cpu" datatype: DOUBLE
+        hint_layer: "x" grid_tag {}
         parallel_strategy { depth_groups: 2 grid_tag { value: 1 } }
-        convolution { out_channels: 5 kernel_size: 3 stride: [2, 1] padding: [0, 1] groups { value: 2 } has_bias {} }"""
+        convolution { out_channels: 5 kernel_size: 3 stride: [2, 1] padding: [0, 1]
+                      groups { value: 2 } has_bias {} }"""
     assert y.export_proto() == text_format.Parse(expected, lbann.layers_pb2.Layer())
     assert x.export_proto().children == ["y"]
     assert lbann.CallbackDumpOutputs(layers=[x, "y"]).export_proto().dump_outputs.layers == "x y"

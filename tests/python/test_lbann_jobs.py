@@ -7,9 +7,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from driver import output_of, python
+
 import tilewise as tw
 import tilewise.lbann as lbann
-from driver import output_of, python
 
 NASTY = "a b'; touch ${HOME:+}planted; '\"$(touch planted)`touch planted` \\ #%j"
 
@@ -193,7 +194,8 @@ parser = argparse.ArgumentParser()
 lbann.contrib.args.add_scheduler_arguments(parser, "points")
 lbann.contrib.args.add_optimizer_arguments(parser)
 lbann.contrib.args.add_amp_arguments(parser)
-args = parser.parse_args(["--procs-per-node=2", "--optimizer=sgd", "--optimizer-learning-rate=0.1", "--amp"])
+flags = "--procs-per-node=2 --optimizer=sgd --optimizer-learning-rate=0.1 --amp"
+args = parser.parse_args(flags.split())
 x, y = lbann.Input(data_field="samples"), lbann.Input(data_field="responses")
 loss = lbann.MeanSquaredError(FullyConnectedModule(1)(x), y)
 model = lbann.Model(8, lbann.traverse_layer_graph([x, y]), objective_function=loss)
@@ -201,7 +203,8 @@ lbann.util.amp.enable_amp(model, args)
 data = DataReader(reader=[lbann.util.data.construct_python_dataset_reader(Points())])
 sys.exit(lbann.contrib.launcher.run(
     lbann.Trainer(8), model, data, lbann.contrib.args.create_optimizer(args), work_dir="work",
-    scheduler="openmpi", lbann_args=["--report=report.json"], **lbann.contrib.args.get_scheduler_kwargs(args)))
+    scheduler="openmpi", lbann_args=["--report=report.json"],
+    **lbann.contrib.args.get_scheduler_kwargs(args)))
 """
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from small_models import echo
+
 from tilewise import layers
 
 RANDOM = np.random.default_rng(5)

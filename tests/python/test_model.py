@@ -6,9 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import tilewise as tw
 from driver import ROOT, data_layer, experiment, layer, objective, output_of, tilewise, train
 from small_models import CLASSES, QUIET, X, assert_same_weights, classifier, fit
+
+import tilewise as tw
 from tilewise import layers, nn
 
 ROWS = X[:, 0, 0].astype(np.float64)
@@ -254,7 +255,7 @@ def test_the_ready_models_learn(make, loss, shape):
         x,
         y,
         loss=loss,
-        optimizer=tw.Adam(1e-3 if "cross_entropy" == loss else 1e-2),
+        optimizer=tw.Adam(1e-3 if loss == "cross_entropy" else 1e-2),
         epochs=25,
         batch_size=4,
         **QUIET,

@@ -6,9 +6,10 @@ import weakref
 import h5py
 import numpy as np
 import pytest
-import tilewise as tw
 import zarr
 from small_models import CLASSES, QUIET, X, classifier, echo, fit
+
+import tilewise as tw
 
 WHOLE = np.arange(120).reshape(5, 4, 6)
 

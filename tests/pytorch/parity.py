@@ -4,9 +4,10 @@ import copy
 import sys
 
 import numpy as np
-import tilewise as tw
 import torch
 from torch.nn import functional
+
+import tilewise as tw
 
 
 def distance(found, expected):
@@ -41,8 +42,8 @@ def distilgpt2():
     return module, torch.randint(50257, (2, 16)), None, "filter=2"
 
 
-# As in fine-tuning. A rate that learns a mini-batch by heart in five steps would magnify the rounding
-# at a ReLU's kink, also between two runs of PyTorch.
+# As in fine-tuning. A rate that learns a mini-batch by heart in five steps would magnify the
+# rounding at a ReLU's kink, also between two runs of PyTorch.
 RATE = 1e-3
 NETWORKS = {
     "UNet": lambda: volume_network(
@@ -94,7 +95,8 @@ def compare(name):
     back = distance(model.predict(x), outputs_of(module, x))
     if tw.rank() == 0:
         print(
-            f"{name} on {tw.ranks()} rank(s): outputs {outputs:.1e}, objective {objective:.1e}, loaded back {back:.1e}"
+            f"{name} on {tw.ranks()} rank(s): outputs {outputs:.1e}, objective {objective:.1e}, "
+            f"loaded back {back:.1e}"
         )
     assert expected[-1] < (1 - 5e-3) * expected[0]
     assert outputs < 1e-4

@@ -8,11 +8,12 @@ from pathlib import Path
 import monai
 import numpy as np
 import pytest
-import tilewise as tw
 import torch
 from driver import launch, output_of, python
 from parity import NETWORKS, distance
 from torch import nn
+
+import tilewise as tw
 
 X = torch.randn(4, 2, 6, 6, generator=torch.Generator().manual_seed(0))
 LABELS = (X[:, 0] > 0).long() + (X[:, 1] > 1)
@@ -186,7 +187,7 @@ def test_a_transformer_with_a_mask():
     }
     model = tw.from_torch(module, batch)
     assert distance(model.predict(batch), module(**batch).logits) < 1e-5
-    with pytest.raises(ValueError, match="'input_ids' holds 2[0-9], but"):
+    with pytest.raises(ValueError, match=r"'input_ids' holds 2[0-9], but"):
         model.predict(batch | {"input_ids": batch["input_ids"] % 10 + 20})
 
 
@@ -204,7 +205,8 @@ def test_all_unsupported_operations_are_listed_with_their_modules():
         "  sort in 1.0 (Does)",
         "  max_pool2d_with_indices in 1.1 (MaxPool2d): its windows are dilated",
         "  lgamma in 2 (Does), 3 (Does)",
-        "  _native_batch_norm_legit in 4 (BatchNorm2d): it keeps no running statistics for evaluation",
+        "  _native_batch_norm_legit in 4 (BatchNorm2d): it keeps no running statistics for "
+        "evaluation",
     ]
 
 
@@ -274,8 +276,9 @@ def test_ranks_agree_on_weights_and_on_monais_random_transforms():
         model = tw.from_torch(torch.nn.Conv3d(1, 2, 3, padding=1), torch.zeros(1, 1, 4, 4, 4))
         scans = np.random.default_rng(0).normal(size=(3, 1, 9, 9, 9)).astype("f4")
         crop = transforms.RandSpatialCropd(["image", "label"], 4)
-        data = monai.data.Dataset([{"image": x, "label": x > 0} for x in scans], transforms.Compose(crop))
-        history = model.fit(data, loss="dice", epochs=2, split={"depth": tw.ranks()}, progress=False)
+        items = [{"image": x, "label": x > 0} for x in scans]
+        data = monai.data.Dataset(items, transforms.Compose(crop))
+        history = model.fit(data, loss="dice", epochs=2, split={"depth": tw.ranks()})
         np.save(f"{tw.ranks()}.npy", history.losses) if tw.rank() == 0 else None
     """
     for ranks in (1, 2):

@@ -3,11 +3,12 @@
 import copy
 
 import pytest
-import tilewise as tw
 import torch
 from parity import distance
 from torch import nn
 from torch.nn import functional as F
+
+import tilewise as tw
 
 IMAGE, VOLUME, SEQUENCE, VECTOR = (4, 6, 8), (2, 4, 5, 6), (5, 8), (8,)
 MASK = torch.arange(25).reshape(5, 5) % 3 > 0
@@ -50,11 +51,9 @@ def last_of_each(x):
     return x[torch.arange(x.shape[0]), x[..., 0].argmax(-1)]
 
 
+PLAIN = "abs asinh atan cos cosh erf exp expm1 neg relu selu sigmoid sin sinh square tanh"
 CASES = {
-    **{
-        name: (IMAGE, getattr(torch, name))
-        for name in "abs asinh atan cos cosh erf exp expm1 neg relu selu sigmoid sin sinh square tanh".split()
-    },
+    **{name: (IMAGE, getattr(torch, name)) for name in PLAIN.split()},
     "steps": (IMAGE, lambda x: x * (x.ceil() + x.floor() + x.sign() + x.trunc() + x.long())),
     "bounded": (
         IMAGE,

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import os
 import re
 import struct
 import subprocess
@@ -14,6 +15,10 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 PLAIN = "disable_labels: true disable_responses: true"
+
+
+def opt_in(variable, needs):
+    return pytest.mark.skipif(not os.getenv(variable), reason=f"set {variable}=1; needs {needs}")
 
 
 def launch(command, timeout=900):

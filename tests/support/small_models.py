@@ -1,6 +1,7 @@
 """Models and data for the tests of the Python package."""
 
 import numpy as np
+
 import tilewise as tw
 from tilewise import layers, nn
 

@@ -47,7 +47,8 @@ class BatchedIterativeOptimizer(TrainingAlgorithm):
         chosen = {name: limit for name, limit in limits.items() if limit}
         if len(chosen) > 1:
             raise ValueError(
-                f"the algorithm {self.name!r} has several limits. Keep one of num_iterations, epoch_count and max_seconds."
+                f"the algorithm {self.name!r} has several limits. "
+                "Keep one of num_iterations, epoch_count and max_seconds."
             )
         return build("SGD", stopping_criteria=chosen or {"max_epochs": 0})
 

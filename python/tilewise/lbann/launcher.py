@@ -77,13 +77,14 @@ def make_batch_script(
     **settings: Any,
 ) -> BatchScript:
     """`settings` are `nodes`, `procs_per_node`, `time_limit` in minutes, `job_name`, `partition`,
-    `account`, `reservation`, `launcher` and `launcher_args`. The default scheduler is Slurm if it is
-    installed, and else Open MPI."""
+    `account`, `reservation`, `launcher` and `launcher_args`. The default scheduler is Slurm if it
+    is installed, and else Open MPI."""
     resources = Resources(**{name: value for name, value in settings.items() if value is not None})
     scheduler = scheduler or ("slurm" if shutil.which("srun") else "openmpi")
     if scheduler.lower() not in SCHEDULERS:
         raise ValueError(
-            f'the scheduler {scheduler!r} is not supported. Use "slurm" or "openmpi", whose mpirun also works in a job of another.'
+            f"the scheduler {scheduler!r} is not supported. "
+            'Use "slurm" or "openmpi", whose mpirun also works in a job of another.'
         )
     folder = work_dir or experiment_dir or (script_file and Path(script_file).parent)
     folder = Path(
@@ -119,10 +120,11 @@ def run(
     nvprof: bool = False,
     **settings: Any,
 ) -> int:
-    """Returns the job's exit status, or that of submitting it. `settings` are `make_batch_script`'s."""
+    """Returns the exit status of the job, or of sbatch. `settings` are `make_batch_script`'s."""
     if IN_JOB in os.environ and sys.argv[:1] == ["-c"]:
         raise RuntimeError(
-            "the reader has imported a script that calls run. Put that call under if __name__ == '__main__'."
+            "the reader has imported a script that calls run. "
+            "Put that call under if __name__ == '__main__'."
         )
     if nvprof:
         raise ValueError("nvprof is not supported. Pass --trace=FILE or --profile in lbann_args.")

@@ -93,7 +93,7 @@ class BatchScript:
     def add_parallel_command(
         self, command: Several[Any], work_dir: str | None = None, **changes: Any
     ) -> None:
-        """The same under the launcher. `changes` replace the script's nodes, partition and so on."""
+        """The same under the launcher. `changes` replace the script's resources."""
         resources = replace(
             self.resources, **{key: value for key, value in changes.items() if value is not None}
         )
@@ -141,7 +141,7 @@ class BatchScript:
             try:
                 return job.wait()
             except KeyboardInterrupt:
-                # Passed on in the same way from a terminal and a notebook. The job may want to save.
+                # Passed on alike from a terminal and a notebook. The job may want to save.
                 os.killpg(job.pid, signal.SIGINT)
                 raise
             finally:
@@ -223,7 +223,8 @@ def _for_sbatch(name: str, value: str) -> str:
     """sbatch knows quotes and backslashes, but a directive ends with its line."""
     if re.search(r"[\x00-\x1f]", value):
         raise ValueError(
-            f"Slurm's {name} cannot be {value!r}, which has a line break or another control character."
+            f"Slurm's {name} cannot be {value!r}, "
+            "which has a line break or another control character."
         )
     if shlex.quote(value) == value:
         return value

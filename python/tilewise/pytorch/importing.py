@@ -184,7 +184,8 @@ def _examples(example: Any) -> tuple[dict[str, Any], list[str] | None]:
         hasattr(part, "__array__") and len(part.shape) > 0 and 0 not in part.shape for part in parts
     ):
         raise TypeError(
-            "example_input must be a mini-batch: a tensor or array, or a tuple or dictionary of them."
+            "example_input must be a mini-batch: a tensor or array, "
+            "or a tuple or dictionary of them."
         )
     found = [
         part if isinstance(part, torch.Tensor) else torch.tensor(as_array(part).copy())
@@ -192,7 +193,8 @@ def _examples(example: Any) -> tuple[dict[str, Any], list[str] | None]:
     ]
     if len({len(part) for part in found}) > 1:
         raise ValueError(
-            f"the example's parts have the shapes {[tuple(part.shape) for part in found]}. Give them the same samples along axis 0."
+            f"the example's parts have the shapes {[tuple(part.shape) for part in found]}. "
+            "Give them the same samples along axis 0."
         )
     if keys and TARGET in keys:
         raise ValueError(f"the example has {TARGET!r}, which are for fit. Leave them out.")
@@ -216,11 +218,13 @@ def _arithmetic_of(state: State, examples: Mapping[str, Any]) -> str:
     }
     if len(own) > 1 or own - {"float32", "float64"}:
         raise TypeError(
-            f"the module's parameters have the types {sorted(own)}. Call its float(), and pass precision= for narrower products."
+            f"the module's parameters have the types {sorted(own)}. "
+            "Call its float(), and pass precision= for narrower products."
         )
     if own and given - own:
         raise TypeError(
-            f"the example has the type {min(given - own)}, but the module's parameters have {min(own)}."
+            f"the example has the type {min(given - own)}, "
+            f"but the module's parameters have {min(own)}."
         )
     return max(own | given, default="float32")
 

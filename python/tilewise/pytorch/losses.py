@@ -39,7 +39,8 @@ def _require_mean_of_samples(loss: Any, pair: Comparison, dtypes: Sequence[Any])
         together = loss(output, target)
     if together.numel() != 1 or not torch.allclose(together, apart, rtol=1e-5):
         raise UnsupportedError(
-            f"{type(loss).__name__} of a mini-batch is not the mean over its samples. Use the reduction "
+            f"{type(loss).__name__} of a mini-batch is not the mean over its samples. "
+            "Use the reduction "
             '"mean", and no setting that pools samples or weighs them by class.'
         )
 
@@ -63,7 +64,8 @@ def import_loss(loss: Any, pair: Comparison) -> Layer:
         if isinstance(error, UnsupportedError):
             raise
         raise ValueError(
-            f"y has the shape {show_batch(pair.target_shape)} and the model's output has {show_batch(pair.shape)}, which {type(loss).__name__} refuses: {error}"
+            f"y has the shape {show_batch(pair.target_shape)} and the model's output has "
+            f"{show_batch(pair.shape)}, which {type(loss).__name__} refuses: {error}"
         ) from error
 
     wrapper = Wrapper(loss, None, None)

@@ -132,7 +132,7 @@ def _average_pool(
 
 
 def _by_matrices(call: Call, x: Tensor, resize: Callable[[Any, int], Any]) -> Tensor:
-    """Any resizing that is linear along each axis. PyTorch shows what it does to the unit vectors."""
+    """Any resizing that is linear along each axis. PyTorch shows its effect on unit vectors."""
     for i, extent in enumerate(x.shape[2:]):
         matrix = resize(torch.eye(extent, dtype=torch.float64)[None], i)[0]
         x = along(x, 2 + i, call.whole(matrix))

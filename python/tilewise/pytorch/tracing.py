@@ -136,5 +136,6 @@ def trace(wrapper: Wrapper, inputs: Sequence[Any], is_batched: bool) -> Any:
     except Exception as error:
         cause = str(error).strip().split("\n\n")[0]
         raise UnsupportedError(
-            f"torch.export cannot trace the module, for any batch size, on inputs of {[tuple(x.shape) for x in inputs]}: {cause}"
+            "torch.export cannot trace the module, for any batch size, "
+            f"on inputs of {[tuple(x.shape) for x in inputs]}: {cause}"
         ) from error

@@ -29,7 +29,8 @@ class MultiheadAttention(NamedModule):
         super().__init__("multiheadattention", name)
         if subgraph_branches:
             raise ValueError(
-                "subgraph_branches is not supported. Pass --split=channel=N or --split=auto in lbann_args."
+                "subgraph_branches is not supported. "
+                "Pass --split=filter=N or --split=auto in lbann_args."
             )
         self.embed_dim, self.num_heads, self.self_attention = embed_dim, num_heads, self_attention
         self.dropout, self.bias, self.positional_encoding = dropout, bias, positional_encoding

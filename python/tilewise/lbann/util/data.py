@@ -54,7 +54,8 @@ def construct_python_dataset_reader(
     kind = type(dataset)
     if kind.__module__ == "__main__":
         raise ValueError(
-            f"the job cannot import {kind.__name__} from the script itself. Define it in a module of its own."
+            f"the job cannot import {kind.__name__} from the script itself. "
+            "Define it in a module of its own."
         )
     path = Path(dataset_path or f"{role}_dataset.pkl").absolute()
     path.write_bytes(pickle.dumps(dataset))

@@ -1,0 +1,82 @@
+"""The manual's commands and examples work, and its links lead somewhere."""
+
+import re
+from pathlib import Path
+
+import nibabel
+import numpy as np
+import pytest
+from driver import ROOT, data_layer, experiment, layer, objective, reader
+from manual import NOT_RUN, PAGES, blocks, follow, steps
+
+ELSEWHERE = {
+    "README.md": "pytorch/test_tutorial.py",
+    "docs/pytorch.md": "pytorch/test_tutorial.py",
+    "docs/tutorial-pytorch.md": "pytorch/test_tutorial.py",
+    "docs/tutorial.md": "test_examples.py",
+    "docs/extending.md": "test_extension.py",
+    "docs/install.md": "python/test_installing.py",
+    "docs/library.md": "python/test_installing.py",
+}
+# These speak of the reader's own experiment, which the first trains.
+OF_A_NETWORK = ["docs/checkpoints.md", "docs/results.md", "docs/training.md"]
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if steps(page) and page not in [*ELSEWHERE, *OF_A_NETWORK]]
+)
+def test_a_page_runs(page):
+    follow(page)
+
+
+def test_the_python_guide_runs_on_two_ranks():
+    first, second = re.findall(r"\{'loss.*?\}", follow("docs/python.md", ranks=2))
+    assert first == second
+
+
+def test_the_pages_about_an_experiment_run():
+    x = np.random.default_rng(0).normal(size=(8, 1, 4, 4, 4)).astype(np.float32)
+    np.save("x.npy", x)
+    for folder in ("scans", "masks"):
+        Path(folder).mkdir()
+    nibabel.Nifti1Image(x[0, 0], np.eye(4)).to_filename("scans/a.nii.gz")
+    model = data_layer() + layer("y", "x", "convolution { out_channels: 2 kernel_size: 1 }")
+    model += layer("twice", "x", "tessellate { dims: [2, 4, 4, 4] }")
+    model += layer("loss", "y twice", "mean_squared_error {}") + objective("loss")
+    text = experiment(model, reader(), "sgd { learn_rate: 0.1 }", batch=8, epochs=2)
+    Path("net.prototext").write_text(text)
+    for page in OF_A_NETWORK:
+        follow(page)
+    assert nibabel.load("masks/a.nii.gz").shape == (4, 4, 4)
+
+
+def test_no_block_is_forgotten():
+    for page, test in ELSEWHERE.items():
+        assert f'"{page}"' in (ROOT / "tests" / test).read_text()
+    every = [block for page in PAGES for block in blocks(page)]
+    for start in NOT_RUN:
+        assert sum(text.startswith(start) for _, _, text in every) == 1
+    shown = {title: text for _, title, text in every if title}
+    assert shown
+    assert shown == {title: (ROOT / title).read_text() for title in shown}
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_links_lead_somewhere_and_the_readme_lists_each_page():
+    links = [
+        (page, ((ROOT / page).parent / file if file else ROOT / page), anchor)
+        for page in PAGES
+        for file, anchor in re.findall(r"\]\(([^):#]*)#?([^):]*)\)", (ROOT / page).read_text())
+    ]
+    broken = [
+        (page, target.name, anchor)
+        for page, target, anchor in links
+        if not target.exists() or (anchor and anchor not in anchors(target))
+    ]
+    assert broken == []
+    listed = {target for page, target, _ in links if page == "README.md"}
+    assert {ROOT / page for page in PAGES[1:]} <= listed
