@@ -16,7 +16,8 @@ dependencies:
   - onednn >=3.13,<4 omp*
   - openblas >=0.3.28 openmp*
   - libhwy >=1.2,<2
-  - libprotobuf >=5
+  # As in bench/environment.yml.
+  - libprotobuf 7.35.*
   - cli11 >=2.4,<3
   - fmt >=10
   - nlohmann_json >=3.11,<4
@@ -47,4 +48,5 @@ dependencies:
   - nibabel
   - zarr >=3
   - pillow
-  - tensorboard
+  # conda-forge's would hold libprotobuf back.
+  - pip: [tensorboard]

@@ -15,29 +15,14 @@ from monai.networks import nets
 
 RATE, MOMENTUM, CLASSES = 0.01, 0.9, 3
 WIDTHS = (16, 32, 64, 128)
-ENDS = {"spatial_dims": 3, "in_channels": 1, "out_channels": CLASSES}
-# The module, the side of its cubes, and the steps.
-NETWORKS = {
-    "UNet": (
-        lambda: nets.UNet(**ENDS, channels=WIDTHS, strides=(2, 2, 2), num_res_units=2),
-        96,
-        12,
-    ),
-    "BasicUNet": (lambda: nets.BasicUNet(**ENDS), 64, 7),
-    "SegResNet": (lambda: nets.SegResNet(**ENDS), 64, 10),
-    "DynUNet": (
-        lambda: nets.DynUNet(
-            **ENDS,
-            kernel_size=[3] * 4,
-            strides=[1, 2, 2, 2],
-            upsample_kernel_size=[2] * 3,
-            filters=WIDTHS,
-            res_block=True,
-        ),
-        64,
-        8,
-    ),
-    "small": (lambda: nets.UNet(**ENDS, channels=WIDTHS[:2], strides=(2,)), 24, 400),
+LEVELS = {"kernel_size": [3] * 4, "strides": [1, 2, 2, 2], "upsample_kernel_size": [2] * 3}
+# The class, its settings, the side of its cubes, and the steps.
+NETWORKS: dict[str, tuple[Any, dict[str, Any], int, int]] = {
+    "UNet": (nets.UNet, {"channels": WIDTHS, "strides": (2, 2, 2), "num_res_units": 2}, 96, 12),
+    "BasicUNet": (nets.BasicUNet, {}, 64, 7),
+    "SegResNet": (nets.SegResNet, {}, 64, 10),
+    "DynUNet": (nets.DynUNet, LEVELS | {"filters": WIDTHS, "res_block": True}, 64, 8),
+    "small": (nets.UNet, {"channels": WIDTHS[:2], "strides": (2,)}, 24, 400),
 }
 
 type Steps = list[tuple[float, float]]
@@ -83,11 +68,12 @@ def in_tilewise(module: Any, x: Any, y: Any, steps: int, way: str) -> Steps:
 def main(name: str, way: str, threads: str, report: str) -> None:
     torch.set_num_threads(int(threads))
     torch.manual_seed(0)
-    build, side, steps = NETWORKS[name]
+    kind, settings, side, steps = NETWORKS[name]
+    module = kind(spatial_dims=3, in_channels=1, out_channels=CLASSES, **settings)
     x = torch.randn(1, 1, side, side, side)
     y = (x[:, 0] > 0).long() + (x[:, 0] > 1)
     train = in_tilewise if way in ("fit", "write") else in_pytorch
-    found = [{"objective": a, "seconds": b} for a, b in train(build(), x, y, steps, way)]
+    found = [{"objective": a, "seconds": b} for a, b in train(module, x, y, steps, way)]
     Path(report).write_text(json.dumps({"version": torch.__version__, "steps": found}))
 
 

@@ -11,5 +11,5 @@ def main() -> None:
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
     os.environ.setdefault("TILEWISE_PYTHON", sys.executable)
-    program = Path(__file__).parent / "tilewise/bin/tilewise"
+    program = str(Path(__file__).parent / "tilewise/bin/tilewise")
     os.execv(program, [program, *sys.argv[1:]])

@@ -11,6 +11,7 @@ from driver import (
     experiment,
     layer,
     metric,
+    packed,
     reader,
     tilewise,
     train,
@@ -21,9 +22,8 @@ RANDOM = np.random.default_rng(0)
 ERF = np.vectorize(math.erf)
 
 
-def operator(name, settings=""):
-    kind = f"type.googleapis.com/lbann_data.{name}Operator"
-    return f"ops {{ parameters {{ [{kind}] {{ {settings} }} }} }}"
+def one_op(name, settings=""):
+    return f"ops {{ parameters {{ {packed(f'{name}Operator', settings)} }} }}"
 
 
 def sigmoid(x):
@@ -146,7 +146,7 @@ def test_the_table_has_every_operator_of_the_schema():
 @pytest.mark.parametrize("name", OPERATORS)
 def test_operator(name):
     inputs, expected, *settings = OPERATORS[name]
-    check(f"operator_layer {{ {operator(name, *settings)} }}", inputs, expected)
+    check(f"operator_layer {{ {one_op(name, *settings)} }}", inputs, expected)
     assert f"operator {name}(" in tilewise("describe", "--prototext=net.prototext").stdout
 
 
@@ -260,7 +260,7 @@ LAYERS = [
     ("mini_batch_index {}", [], np.arange(5)[:, None]),
     ("mini_batch_size {}", [], np.full((5, 1), 5)),
     (
-        f"operator_layer {{ {operator('Subtract')} {operator('Tanh')} {operator('Multiply')} }}",
+        f"operator_layer {{ {one_op('Subtract')} {one_op('Tanh')} {one_op('Multiply')} }}",
         [A, B, C],
         np.tanh(A - B) * C,
     ),

@@ -113,12 +113,9 @@ class Model:
         target = self._network.judge(experiment, source, loss, metrics)
         experiment.add_data("train", source, target, shuffle)
         if validation is not None:
-            pair = (
-                validation
-                if isinstance(validation, tuple) and len(validation) == 2
-                else (validation, None)
-            )
-            experiment.add_data("validate", self._source(*pair, flags), target)
+            is_pair = isinstance(validation, tuple) and len(validation) == 2
+            x, y = validation if is_pair else (validation, None)
+            experiment.add_data("validate", self._source(x, y, flags), target)
         _limit_training(experiment.root, epochs, steps)
         fill(experiment.root, {"optimizer": optimizer, "model": {"callback": callbacks}})
         if l2_penalty:

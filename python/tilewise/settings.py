@@ -17,7 +17,7 @@ type Text = str | os.PathLike[str] | Iterable[object]
 def listed(value: Any) -> list[Any]:
     """A single thing is a list of one, and None a list of none."""
     if isinstance(value, np.ndarray):
-        return value.ravel().tolist()  # type: ignore[no-any-return]
+        return list(value.ravel().tolist())
     if isinstance(value, Iterable) and not isinstance(value, str | Mapping):
         return list(value)
     return [] if value is None else [value]

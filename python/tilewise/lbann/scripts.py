@@ -21,7 +21,7 @@ def words_of(arguments: Several[Any]) -> list[str]:
     flags, or a flag and its value."""
     if isinstance(arguments, str):
         return shlex.split(arguments)
-    words = []
+    words: list[str] = []
     for item in map(str, listed(arguments)):
         for part in re.split(r"\s+(?=--\w)", item) if item.startswith("-") else [item]:
             words += part.split(maxsplit=1) if re.match(r"-[\w-]+\s", part) else [part]

@@ -112,7 +112,7 @@ def _group_norm(
     call: Call, x: Tensor, groups: int, scale: Any, bias: Any, epsilon: float, *_: Any
 ) -> Tensor:
     learned = _learned(call, scale, bias)
-    settings = learned | {"epsilon": epsilon}
+    settings: dict[str, Any] = learned | {"epsilon": epsilon}
     source = call.images(x).natural
     is_instance = groups == x.shape[1]
     layer = (

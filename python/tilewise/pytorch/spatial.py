@@ -167,7 +167,7 @@ def _resizer(mode: str) -> Callable[..., Tensor]:
     def resize(call: Call, x: Tensor, _size: Any, *rest: Any) -> Tensor:
         x = _space(call, x)
         corners = None if mode.startswith("nearest") else rest[0]
-        scales = rest[corners is not None :]
+        scales: Any = rest[corners is not None :]
         scales = scales[0] or [None] * 3 if call.operation._overloadname == "vec" else scales
         factors = _ratios(call.shape, x.shape)
         is_whole = all(
