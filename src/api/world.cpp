@@ -6,6 +6,7 @@
 #include <iostream>
 
 #include "backend/cpu/threads.hpp"
+#include "cli/host.hpp"
 #include "comm/in_process.hpp"
 
 namespace tilewise {
@@ -101,6 +102,7 @@ void World::call(const std::string& title, const std::string& details,
     return body();
   }
   if (has_left_ || !mpi_is_running()) reject("MPI has ended. Call Tilewise before that.");
+  require_connected(ranks_->size());
   if (const auto difference = meet(title, details))
     reject("{}. All ranks must make the same calls, each with all the data.", *difference);
   try {

@@ -1,7 +1,5 @@
 #include "cli/arranging.hpp"
 
-#include <cstdlib>
-
 #include "base/text.hpp"
 
 namespace tilewise {
@@ -28,11 +26,6 @@ int ranks_per_trainer(const Options& options, int job_ranks) {
 }
 
 Placement placement_of(const Options& options, int job_ranks) {
-  const char* tasks = std::getenv("SLURM_STEP_NUM_TASKS");
-  if (job_ranks == 1 && tasks != nullptr && parse_integer(tasks) > 1 &&
-      std::getenv("OMPI_COMM_WORLD_SIZE") == nullptr) {
-    reject("srun started {} tasks, but MPI did not connect them. Try 'srun --mpi=pmix'.", tasks);
-  }
   Placement placement{.ranks = job_ranks,
                       .subgrids = options.subgrids,
                       .shards_all_weights = options.shards_weights,

@@ -176,6 +176,7 @@ void run_command(const std::vector<std::string>& arguments, Communicator& commun
     console.line(options.text);
     return;
   }
+  require_connected(communicator.size());
   const Placement placement = placement_of(options, communicator.size());
   const Invocation call{options, population.own(), console, notices, neighbours, place, population};
   if (options.command == "predict") return predict(call, placement);

@@ -70,6 +70,14 @@ int threads_if_run_here(const std::vector<int>& processors, int ranks, std::opti
   return wanted.value_or(std::max(count_of(cores_of(processors)) / ranks, 1));
 }
 
+void require_connected(int job_ranks) {
+  const char* tasks = std::getenv("SLURM_STEP_NUM_TASKS");
+  if (job_ranks == 1 && tasks != nullptr && parse_integer(tasks) > 1 &&
+      std::getenv("OMPI_COMM_WORLD_SIZE") == nullptr) {
+    reject("srun started {} tasks, but MPI did not connect them. Try 'srun --mpi=pmix'.", tasks);
+  }
+}
+
 bool output_is_terminal() {
   if (const char* kind = std::getenv("TERM"); kind != nullptr && std::string_view(kind) == "dumb")
     return false;

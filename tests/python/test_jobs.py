@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from driver import ROOT, output_of, python
+from driver import ROOT, launch, output_of, python, tilewise
 from small_models import X, assert_same_weights, classifier, fit
 
 import tilewise as tw
@@ -40,6 +40,16 @@ np.save(f"{tw.rank()}of{tw.ranks()}.npy", [*outputs, tw.load("saved").predict(X)
     assert_same_weights(tw.load("saved"), alone, 1e-5)
     for rank in range(4):
         np.testing.assert_allclose(np.load(f"{rank}of4.npy"), [alone.predict(X)] * 4, atol=1e-5)
+
+
+def test_under_srun_the_tasks_must_be_connected(monkeypatch):
+    monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "2")
+    script = START + "classifier().plan(2)\nfit(classifier())"
+    for done in (python(script), tilewise("--prototext=any")):
+        assert done.returncode != 0
+        assert "srun started 2 tasks, but MPI did not connect them" in done.stderr
+    like_srun = ["mpirun", "-n", 2, "env", "-u", "OMPI_COMM_WORLD_SIZE"]
+    output_of(launch([*like_srun, sys.executable, "script.py"]))
 
 
 @pytest.mark.parametrize("first", ["from mpi4py import MPI", "tw.rank()"])

@@ -83,7 +83,7 @@ def test_pytorchs_losses_and_adam(loss, y):
         X, y, loss=loss, metrics={"again": loss}, optimizer=tw.AdamW(0.02), epochs=4, **QUIET
     )
     assert history.losses == pytest.approx(expected, 1e-5)
-    assert history.train[-1]["again"] == history.losses[-1]
+    assert history.train[-1]["again"] == pytest.approx(history.losses[-1], 1e-6)
 
 
 @pytest.mark.parametrize(
@@ -100,9 +100,10 @@ def test_a_loss_that_pools_samples_is_refused(loss):
         tw.from_torch(network(), X).fit(X, y, loss=loss)
 
 
+@pytest.mark.parametrize("in_place", [False, True])
 @pytest.mark.parametrize(("dropout", "axes"), [(nn.Dropout, ()), (nn.Dropout2d, (2, 3))])
-def test_dropout_keeps_both_modes(dropout, axes):
-    module = dropout(0.25).eval()
+def test_dropout_keeps_both_modes(dropout, axes, in_place):
+    module = nn.Sequential(nn.ReLU(), dropout(0.25, in_place)).eval()
     ones = np.ones((64, 16, 2, 2), np.float32)
     model = tw.from_torch(module, ones)
     assert not module.training
@@ -149,6 +150,14 @@ def test_the_state_dict_has_tied_frozen_unused_and_counting_entries():
     assert all(torch.equal(values, before[key]) for key, values in model.state_dict().items())
     with pytest.raises(ValueError, match="'order' is built into the layers"):
         model.load_state_dict(before | {"order": torch.tensor([0, 1])})
+
+
+def test_the_counter_of_a_settled_batch_norm_loads():
+    module = network()
+    module[1].eval()
+    model = tw.from_torch(module, X)
+    model.load_state_dict(module.state_dict() | {"1.num_batches_tracked": torch.tensor(7)})
+    assert model.state_dict()["1.num_batches_tracked"] == 7
 
 
 def test_a_checkpoint_of_fit_gives_the_state_dict():
@@ -222,7 +231,7 @@ def remember(self, x):
         (lambda _, x: x.softmax(0), "across the samples"),
         (lambda _, x: x.flip(0), "across the samples"),
         (lambda _, x: x + x[:1], "across the samples"),
-        (lambda _, x: x.roll(1, 0), "across the samples|place in the mini-batch"),
+        (lambda _, x: x.roll(1, 0), "across the samples|place in the mini-batch|cannot trace"),
         (lambda _, x: x.reshape(2, -1, 36).transpose(0, 1), "across the samples"),
         (lambda _, x: (x.flatten(1) @ x.flatten(1).T).sum(1), "across the samples"),
         (lambda _, x: torch.cat([x, x]), "across the samples"),

@@ -196,6 +196,7 @@ class SlurmBatchScript(BatchScript):
         return [
             *words_of(resources.launcher or "srun"),
             *settings,
+            "--kill-on-bad-exit",
             *words_of(resources.launcher_args),
         ]
 

@@ -40,6 +40,7 @@ class State:
         self.entries: dict[str, Entry] = {}
         self._by_identity: dict[int, Entry] = {}
         self._weights: dict[str, Weights] = {}
+        self._read: set[str] = set()
         for key, values in self.tensors.items():
             if (
                 not isinstance(values, torch.Tensor)
@@ -61,8 +62,17 @@ class State:
     def entry_of(self, values: Any) -> Entry | None:
         return self._by_identity.get(id(values))
 
-    def source_of(self, values: Any) -> Known | Lowered:
+    def settle(self) -> None:
+        """Once all graphs are lowered: counters, and what no graph reads, are free to change."""
+        for entry in self.entries.values():
+            entry.is_fixed &= (
+                entry.weights in self._read and not entry.rate and 0 not in entry.shape
+            )
+
+    def source_of(self, values: Any, is_read: bool) -> Known | Lowered:
         entry = self.entry_of(values)
+        if entry is not None and is_read:
+            self._read.add(entry.weights)
         if entry is None or entry.is_fixed:
             return Known((values.detach().cpu(),) * len(batches.SIZES))
         return Lowered(tensors.of_weights(self._weights[entry.weights], entry.shape))
@@ -85,13 +95,16 @@ def lower(
     """The graph's output. Without a `state`, the module's tensors are constants."""
     signature, given = program.graph_signature, iter(inputs)
     sources: dict[str, Known | Lowered] = {}
+    read = {node.name for node in program.graph.find_nodes(op="placeholder") if node.users}
     for spec in signature.input_specs:
         if spec.kind == InputKind.USER_INPUT:
             sources[spec.arg.name] = next(given)
         else:
             values = _attribute(wrapper, program, spec.target)
             sources[spec.arg.name] = (
-                state.source_of(values) if state else Known((values.detach().cpu(),) * 2)
+                state.source_of(values, spec.arg.name in read)
+                if state
+                else Known((values.detach().cpu(),) * 2)
             )
     walk = Lowering(program, sources, shared, is_training)
     output = tensors.filled(0)
@@ -251,8 +264,10 @@ def import_module(
     inputs = [
         Lowered(tensors.tensor(starts[name], (1, *shape)), 1) for name, shape in shapes.items()
     ]
-    # Tracing would take a size of 1 for a constant.
-    traced = [x.detach()[[0, 0]] for x in examples.values()]
+    # Tracing would take a size of 1 for a constant. It never touches the values.
+    traced = [
+        torch.empty(2, *x.shape[1:], dtype=x.dtype, device=x.device) for x in examples.values()
+    ]
 
     wrapper, shared = Wrapper(module, keys, choice), Shared(Constants())
     outputs, problems = [], []
@@ -284,6 +299,7 @@ def import_module(
 
     model = object.__new__(TorchModel)
     model._adopt(network, _engine.Session(), len(next(iter(examples.values()))), options)
+    state.settle()
     model._entries = state.entries
     distinct = {entry.weights: key for key, entry in state.entries.items()}
     model._store({key: as_array(state.tensors[key]) for key in distinct.values()})

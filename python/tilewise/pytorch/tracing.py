@@ -1,17 +1,15 @@
 """Has `torch.export` trace a module, and break down the operations that have no rule."""
 
 import contextlib
-import operator
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
-from unittest import mock
 
 import torch
 
-from tilewise.display import notify
 from tilewise.imported import UnsupportedError
 from tilewise.pytorch import entrywise, products, shaping, spatial  # noqa: F401
+from tilewise.pytorch.mending import mend, while_exporting
 from tilewise.pytorch.rules import RULES
 
 # The wrapper's attribute for the module, with which all paths begin.
@@ -71,37 +69,6 @@ def in_mode(module: Any, is_training: bool) -> Iterator[None]:
             part.training = mode
 
 
-@contextlib.contextmanager
-def _noticing_own_gradients() -> Iterator[None]:
-    seen: set[str] = set()
-    apply = torch.autograd.Function.apply.__func__
-
-    def spy(function: Any, *arguments: Any, **settings: Any) -> Any:
-        seen.add(function.__name__)
-        return apply(function, *arguments, **settings)
-
-    with mock.patch.object(torch.autograd.Function, "apply", classmethod(spy)):
-        yield
-    for name in sorted(seen):
-        notify(
-            f"the backward method of {name} is not imported, so the gradient is that of its forward"
-        )
-
-
-def _detach_results_of_no_grad(graph: Any) -> None:
-    """Breaking operations down would forget that they had no gradient."""
-    for node in graph.nodes:
-        if node.target is torch.ops.higher_order.wrap_with_set_grad_enabled and not node.args[0]:
-            for result in [user for user in node.users if user.target is operator.getitem]:
-                if isinstance(result.meta.get("val"), torch.Tensor):
-                    readers = list(result.users)
-                    with graph.inserting_after(result):
-                        detached = graph.call_function(aten.detach.default, (result,))
-                    detached.meta = dict(result.meta)
-                    for reader in readers:
-                        reader.replace_input_with(result, detached)
-
-
 def _instance_norm(
     x: Any,
     scale: Any,
@@ -125,11 +92,11 @@ def trace(wrapper: Wrapper, inputs: Sequence[Any], is_batched: bool) -> Any:
     table = {op: way for op, way in table.items() if op.overloadpacket.__name__ not in RULES}
     table[aten.instance_norm.default] = _instance_norm
     try:
-        with torch.enable_grad(), _noticing_own_gradients(), warnings.catch_warnings():
+        with torch.enable_grad(), warnings.catch_warnings():
             warnings.simplefilter("ignore", FutureWarning)
-            program = torch.export.export(wrapper, tuple(inputs), dynamic_shapes=shapes)
-            _detach_results_of_no_grad(program.graph)
-            program.graph_module.recompile()
+            with while_exporting():
+                program = torch.export.export(wrapper, tuple(inputs), dynamic_shapes=shapes)
+            mend(program)
             return program.run_decompositions(table)
     except OutputError:
         raise
