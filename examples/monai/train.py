@@ -3,6 +3,7 @@ import torch
 
 import tilewise as tw
 
+torch.manual_seed(0)
 unet = monai.networks.nets.UNet(3, 1, 2, channels=(16, 32, 64), strides=(2, 2), num_res_units=2)
 model = tw.from_torch(unet, torch.zeros(1, 1, 48, 48, 48), split={"depth": tw.ranks()})
 

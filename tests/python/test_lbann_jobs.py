@@ -101,6 +101,13 @@ def test_users_text_stays_text_in_a_slurm_script(slurm):
     assert not list(Path().rglob("planted"))
 
 
+@pytest.mark.parametrize(("folder", "pattern"), [("5%j", "5%%j"), ("a\\%j", "a\\\\%j")])
+def test_slurm_expands_nothing_in_the_path_of_a_log(folder, pattern):
+    lbann.run(*parts(), folder, scheduler="slurm", setup_only=True)
+    words = shlex.split(Path(folder, "batch.sh").read_text())
+    assert f"--output={os.getcwd()}/{pattern}/out.log" in words
+
+
 def test_a_batch_job_is_submitted_and_a_set_up_is_not(slurm):
     assert lbann.run(*parts(), "first", setup_only=True) == 0
     assert not list(Path().glob("s*.txt"))

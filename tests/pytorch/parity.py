@@ -42,9 +42,9 @@ def distilgpt2():
     return module, torch.randint(50257, (2, 16)), None, "filter=2"
 
 
-# As in fine-tuning. A rate that learns a mini-batch by heart in five steps would magnify the
-# rounding at a ReLU's kink, also between two runs of PyTorch.
-RATE = 1e-3
+# Pretrained networks are fine-tuned. A rate that learns a mini-batch by heart in five steps would
+# magnify the rounding at a ReLU's kink.
+RATE, FINE_RATE = 1e-2, 1e-4
 NETWORKS = {
     "UNet": lambda: volume_network(
         "UNet", channels=(16, 32, 64, 128), strides=(2, 2, 2), num_res_units=2
@@ -70,8 +70,8 @@ def outputs_of(module, x):
     return getattr(result, "logits", result)
 
 
-def train_in_pytorch(module, x, y):
-    optimizer = torch.optim.SGD(module.train().parameters(), lr=RATE, momentum=0.9)
+def train_in_pytorch(module, x, y, rate):
+    optimizer = torch.optim.SGD(module.train().parameters(), lr=rate, momentum=0.9)
     losses = []
     for _ in range(5):
         optimizer.zero_grad()
@@ -87,9 +87,10 @@ def compare(name):
     module, x, y, split = NETWORKS[name]()
     model = tw.from_torch(module, x, split=split if tw.ranks() > 1 else None)
     outputs = distance(model.predict(x.numpy()), outputs_of(module, x))
-    expected = train_in_pytorch(copy.deepcopy(module), x, y)
+    rate = RATE if x.dim() == 5 else FINE_RATE
+    expected = train_in_pytorch(copy.deepcopy(module), x, y, rate)
     loss = "next_token" if y is None else "cross_entropy"
-    history = model.fit(x, y, loss=loss, optimizer=tw.SGD(RATE, 0.9), steps=5, progress=False)
+    history = model.fit(x, y, loss=loss, optimizer=tw.SGD(rate, 0.9), steps=5, progress=False)
     objective = max(abs(a / b - 1) for a, b in zip(history.losses, expected, strict=True))
     module.load_state_dict(model.state_dict())
     back = distance(model.predict(x), outputs_of(module, x))

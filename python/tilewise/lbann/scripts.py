@@ -186,7 +186,8 @@ class OpenMPIBatchScript(BatchScript):
 class SlurmBatchScript(BatchScript):
     def __init__(self, script_file: Path, work_dir: Path, resources: Resources) -> None:
         super().__init__(script_file, work_dir, resources)
-        places = {"chdir": self.work_dir, "output": "out.log", "error": "err.log"}
+        logs = _as_file_pattern(self.work_dir)
+        places = {"chdir": self.work_dir, "output": f"{logs}/out.log", "error": f"{logs}/err.log"}
         for name, value in (places | _slurm_settings(resources)).items():
             self.add_header_line(f"#SBATCH --{name}={_for_sbatch(name, value)}")
 
@@ -218,6 +219,11 @@ def _slurm_settings(resources: Resources) -> dict[str, str]:
         "reservation": resources.reservation,
     }
     return {name: str(value) for name, value in settings.items() if value}
+
+
+def _as_file_pattern(path: str) -> str:
+    """Slurm expands %j and its kin, unless the pattern has a backslash."""
+    return path.replace("\\", "\\\\") if "\\" in path else path.replace("%", "%%")
 
 
 def _for_sbatch(name: str, value: str) -> str:
