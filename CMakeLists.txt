@@ -28,16 +28,7 @@ endif()
 include(cmake/dependencies.cmake)
 
 if(TILEWISE_SANITIZE)
-  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all
-                      -fno-omit-frame-pointer -D_GLIBCXX_ASSERTIONS)
-  # Instrumentation makes GCC warn falsely, inside the standard library.
-  add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
-  # Abseil's tables must keep the layout that the uninstrumented protobuf library gives them.
-  add_compile_definitions(NDEBUG_SANITIZER)
-  # With checks for null, GCC cannot compare the functions of Abseil's tables at compile time.
-  set_source_files_properties(src/schema/messages.cpp PROPERTIES COMPILE_OPTIONS
-    -fno-sanitize=null,nonnull-attribute,returns-nonnull-attribute)
-  add_link_options(-fsanitize=address,undefined)
+  include(cmake/sanitize.cmake)
 endif()
 
 file(GLOB schema_files CONFIGURE_DEPENDS proto/*.proto)

@@ -41,14 +41,15 @@ int Prediction::take_threads() const {
 void Prediction::compile(Data data, const Store& store) {
   const Invocation& call = setting_.call;
   predictor_.reset();
-  model_.emplace(setting_.experiment, data.fields, setting_.placement, call.notices,
-                 Target{layer_});
+  devices_.reset();
+  model_ = std::make_unique<Model>(setting_.experiment, data.fields, setting_.placement,
+                                   call.notices, Target{layer_});
   const int threads = take_threads();
-  devices_.emplace(call.options, *model_, threads, call.notices)
-      .open(call.communicator, call.place);
+  devices_ = std::make_unique<Devices>(call.options, *model_, threads, call.notices);
+  devices_->open(call.communicator, call.place);
   data.held_bytes += store.bytes();
-  Learner& learner =
-      predictor_.emplace(call, *model_, *devices_, threads, std::move(data)).learner();
+  predictor_ = std::make_unique<Predictor>(call, *model_, *devices_, threads, std::move(data));
+  Learner& learner = predictor_->learner();
   learner.initialize_weights();
   store.give_to(learner);
 }

@@ -24,9 +24,9 @@ class Prediction {
   std::vector<std::string> flags_;
   std::string layer_;
   Setting setting_;
-  std::optional<Model> model_;
-  std::optional<Devices> devices_;
-  std::optional<Predictor> predictor_;
+  std::unique_ptr<Model> model_;
+  std::unique_ptr<Devices> devices_;
+  std::unique_ptr<Predictor> predictor_;
 };
 
 }  // namespace tilewise

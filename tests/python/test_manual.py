@@ -6,8 +6,9 @@ from pathlib import Path
 import nibabel
 import numpy as np
 import pytest
-from driver import ROOT, data_layer, experiment, layer, objective, reader
+from driver import ROOT
 from manual import NOT_RUN, PAGES, blocks, follow, steps
+from organs import organs
 
 ELSEWHERE = {
     "README.md": "pytorch/test_tutorial.py",
@@ -35,19 +36,14 @@ def test_the_python_guide_runs_on_two_ranks():
 
 
 def test_the_pages_about_an_experiment_run():
-    x = np.random.default_rng(0).normal(size=(8, 1, 4, 4, 4)).astype(np.float32)
-    np.save("x.npy", x)
+    Path("net.prototext").write_text(organs(epochs=1))
+    scan = np.random.default_rng(0).normal(size=(8, 8, 8)).astype(np.float32)
     for folder in ("scans", "masks"):
         Path(folder).mkdir()
-    nibabel.Nifti1Image(x[0, 0], np.eye(4)).to_filename("scans/a.nii.gz")
-    model = data_layer() + layer("y", "x", "convolution { out_channels: 2 kernel_size: 1 }")
-    model += layer("twice", "x", "tessellate { dims: [2, 4, 4, 4] }")
-    model += layer("loss", "y twice", "mean_squared_error {}") + objective("loss")
-    text = experiment(model, reader(), "sgd { learn_rate: 0.1 }", batch=8, epochs=2)
-    Path("net.prototext").write_text(text)
+    nibabel.Nifti1Image(scan, np.eye(4)).to_filename("scans/a.nii.gz")
     for page in OF_A_NETWORK:
         follow(page)
-    assert nibabel.load("masks/a.nii.gz").shape == (4, 4, 4)
+    assert nibabel.load("masks/a.nii.gz").shape == scan.shape
 
 
 def test_no_block_is_forgotten():

@@ -124,8 +124,9 @@ def _logarithm(call: Call, x: Tensor) -> Tensor:
 @rule("clamp", "hardtanh")
 def _clamp(call: Call, x: Any, low: Any, high: Any) -> Tensor:
     y = call.tensor(x)
-    # PyTorch's clamp passes the gradient on at a bound, and its hardtanh does not.
-    tests = ("Less", "Greater") if "clamp" in str(call.operation) else ("LessEqual", "GreaterEqual")
+    # Whether the gradient passes at a bound depends on the operation, and on PyTorch's release.
+    slope = torch.func.grad(lambda at: call.operation.overloadpacket(at, 0, 1))(torch.zeros(()))
+    tests = ("Less", "Greater") if slope else ("LessEqual", "GreaterEqual")
     for test, bound in zip(tests, (low, high), strict=True):
         if bound is not None:
             y = where(binary(test, y, call.operand(bound)), call.operand(bound), y)

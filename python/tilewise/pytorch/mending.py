@@ -1,6 +1,7 @@
 """Keeps what `torch.export` would lose, and gets it past what it would stumble on."""
 
 import contextlib
+import inspect
 import operator
 from collections.abc import Iterator
 from typing import Any
@@ -59,11 +60,11 @@ def mend(program: Any) -> None:
 @contextlib.contextmanager
 def _noticing_own_gradients() -> Iterator[None]:
     seen: set[str] = set()
-    apply = torch.autograd.Function.apply.__func__
+    apply = inspect.getattr_static(torch.autograd.Function, "apply")
 
     def spy(function: Any, *arguments: Any, **settings: Any) -> Any:
         seen.add(function.__name__)
-        return apply(function, *arguments, **settings)
+        return apply.__get__(None, function)(*arguments, **settings)
 
     with mock.patch.object(torch.autograd.Function, "apply", classmethod(spy)):
         yield
