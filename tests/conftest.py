@@ -1,4 +1,9 @@
+import signal
+
 import pytest
+
+# A shell's background jobs ignore Ctrl-C, and would hand that on to the programs under test.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

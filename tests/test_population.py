@@ -172,6 +172,16 @@ def test_evolution_replaces_each_trainer_in_turn():
     assert held("a", 3) == [-15] * 3
 
 
+@pytest.mark.parametrize("change", [("k: 1", "k: 2"), ("LOWER", "HIGHER"), ("'loss'", "'a'")])
+def test_trainers_that_are_ranked_together_need_the_same_rules(change):
+    rules = f"{LOW} truncation_k: 1"
+    for number, own in enumerate([rules, rules.replace(*change)]):
+        text = ltfb(falling(metric("a")), "TruncationSelectionExchange", own)
+        Path(f"trainer{number}.txt").write_text(text)
+    result = tilewise("--prototext=trainer0.txt", EACH, "--generate_multi_proto", ranks=2)
+    assert "different rules for their tournaments" in error_of(result)
+
+
 def test_the_callback_holds_tournaments_within_epochs():
     text = falling(callback("ltfb", "batch_interval: 3 metric: 'loss' low_score_wins: true"))
     assert winners(printed(text, "--num_epochs=4", *with_rates(2, 1), ranks=2)) == [[0, 0]] * 2

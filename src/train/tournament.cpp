@@ -109,11 +109,7 @@ class Contest {
         all_(run.population),
         number_(learner_.standing.tournaments),
         order_(all_.size()) {
-    // Trainers may have files of their own.
-    const std::vector<double> outlines = all_.gather(static_cast<double>(
-        rules.contenders * 8 + static_cast<Index>(rules.kind) * 2 + (rules.folder ? 1 : 0)));
-    if (std::ranges::count(outlines, outlines[0]) < all_.size())
-      reject("the trainers have different rules for their tournaments. Give all the same.");
+    require_same_rules();
     const double seed = all_.gather(
         static_cast<double>(trainer_stream(learner_.model.experiment()).bits(0, 0) >> 12))[0];
     std::iota(order_.begin(), order_.end(), 0);
@@ -164,6 +160,20 @@ class Contest {
   }
 
  private:
+  /// Trainers may have files of their own. In pairs, each judges by its own metrics.
+  void require_same_rules() {
+    std::string outline = fmt::format("{} {} {}", static_cast<int>(rules_.kind), rules_.contenders,
+                                      rules_.folder.has_value());
+    if (rules_.kind != Kind::pairwise) {
+      const auto [metric, prefers_high] = rules_.criteria[0];
+      outline += fmt::format(" {} {}", prefers_high, learner_.model.metrics()[metric].name);
+    }
+    const std::vector<double> digests =
+        all_.gather(static_cast<double>(RandomStream{}.named(outline).key >> 12));
+    if (std::ranges::count(digests, digests[0]) < all_.size())
+      reject("the trainers have different rules for their tournaments. Give all the same.");
+  }
+
   /// More is better, and what is not finite is the worst.
   static double merit(const Pass& pass, const Tournament::Criterion& criterion) {
     const double value = pass.metric(criterion.metric);
