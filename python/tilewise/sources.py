@@ -119,6 +119,11 @@ def _seeded(dataset: Any, seed: int) -> Iterator[None]:
             restore(state)
 
 
+def _kept(part: Any) -> Array:
+    """A copy, as a data set may fill the same memory again. A mapped file is read in place."""
+    return as_array(part) if isinstance(part, np.memmap) else as_array(part).copy(order="K")
+
+
 class Items(Source):
     """A map-style data set, whose items are x, (x, y) or dictionaries."""
 
@@ -138,19 +143,19 @@ class Items(Source):
 
     def _read(self, index: int, seed: int) -> dict[str, Array]:
         with self._turn, _seeded(self.dataset, seed):
-            item = self.dataset[index]
+            parts = {name: _kept(part) for name, part in self._parts(self.dataset[index]).items()}
+        for name, spec in self.inputs.items():
+            label = f"{_label(name, self.inputs)} of sample {index}"
+            spec.check(parts[name], label, is_batch=False)
+        return parts
+
+    def _parts(self, item: Any) -> dict[str, Any]:
         x, y = item, None
         if isinstance(item, Mapping):
             y = next((item[key] for key in TARGET_KEYS if key in item), None)
         elif isinstance(item, tuple | list) and len(item) == len(self.inputs) + 1:
             x, y = item[0] if len(item) == 2 else tuple(item[:-1]), item[-1]
-        parts = {
-            name: self.inputs[name].check(
-                as_array(part), f"{_label(name, self.inputs)} of sample {index}", is_batch=False
-            )
-            for name, part in _named_inputs(x, self.inputs).items()
-        }
-        return parts if y is None else parts | {TARGET: as_array(y)}
+        return _named_inputs(x, self.inputs) | ({} if y is None else {TARGET: y})
 
     def samples(self, target: Spec | None) -> _engine.Samples:
         def fetch(index: int, seed: int) -> dict[str, Array]:
