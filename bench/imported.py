@@ -16,6 +16,8 @@ from speed import CORES, best_of_rounds, require_same_training
 # The last has steps of a few milliseconds, where any cost of Python would show.
 NETWORKS = ("UNet", "BasicUNet", "SegResNet", "DynUNet", "small")
 MODES = ("eager", "channels_last", "compile")
+# `fit` and the program differ by less than the noise of a few rounds.
+CLOSE_ROUNDS = 8
 
 
 def side(name: str, way: str, folder: Path) -> Outcome:
@@ -29,14 +31,16 @@ def compare(name: str, folder: Path) -> None:
     runs: dict[str, Callable[[], Outcome]] = {
         way: partial(side, name, way, folder) for way in (*MODES, "fit")
     }
-    best = best_of_rounds(runs | {"program": partial(tilewise, "train", folder, 1, threads=CORES)})
+    best = best_of_rounds(runs)
     require_same_training(best["fit"], best["eager"])
     seconds = {way: outcome.step_seconds for way, outcome in best.items()}
     times = "  ".join(f"{way} {1e3 * value:.1f}" for way, value in seconds.items())
+    program = partial(tilewise, "train", folder, 1, threads=CORES)
+    ours = best_of_rounds({"fit": runs["fit"], "program": program}, CLOSE_ROUNDS)
     print(
         f"{name:10} PyTorch {best['eager'].report['version']}, ms: {times}  "
         f"{min(seconds[mode] for mode in MODES) / seconds['fit']:.2f}x, "
-        f"fit over program {seconds['fit'] / seconds['program']:.3f}",
+        f"fit over program {ours['fit'].step_seconds / ours['program'].step_seconds:.3f}",
         flush=True,
     )
 
