@@ -69,7 +69,7 @@ target_compile_options(tilewise_core PUBLIC ${warnings})
 target_link_libraries(tilewise_core
   PUBLIC tilewise_schema fmt::fmt nlohmann_json::nlohmann_json
   PRIVATE DNNL::dnnl hwy::hwy PkgConfig::openblas OpenMP::OpenMP_CXX MPI::MPI_C
-          ZLIB::ZLIB PkgConfig::libzip PkgConfig::formats Crc32c::crc32c
+          ZLIB::ZLIB BZip2::BZip2 PkgConfig::libzip PkgConfig::formats Crc32c::crc32c absl::strings
           CLI11::CLI11 Threads::Threads ${CMAKE_DL_LIBS})
 
 add_executable(tilewise src/cli/main.cpp)

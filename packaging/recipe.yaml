@@ -37,6 +37,8 @@ requirements:
     - libzip >=1.10,<2
     - hdf5 >=1.14 nompi*
     - blosc >=1.21,<2
+    - bzip2
+    - lz4-c
     - zstd
     - libcrc32c
     - libjpeg-turbo >=3

@@ -11,6 +11,7 @@
 #include "api/session.hpp"
 #include "api/world.hpp"
 #include "cli/host.hpp"
+#include "comm/launcher.hpp"
 #include "proto/experiment.pb.h"
 #include "train/stopped.hpp"
 
@@ -81,8 +82,20 @@ void bind_requests(nb::module_& module) {
       .def_ro("loss", &Progress::loss)
       .def_ro("samples_per_second", &Progress::samples_per_second);
 
+  nb::class_<ArrayView>(module, "ArrayView")
+      .def_static("in_memory", &view_of)
+      .def_static(
+          "in_storage",
+          [](const Shape& shape, const std::function<AnyArray(const Shape&, const Shape&)>& read) {
+            return ArrayView{.shape = shape,
+                             .read_box = [read](const Shape& begin, const Shape& end) {
+                               return view_of(read(begin, end));
+                             }};
+          });
+
   nb::class_<Samples>(module, "Samples")
-      .def_static("from_arrays", [](const Arrays& arrays) { return Samples{fields_of(arrays)}; })
+      .def_rw("identity", &Samples::identity)
+      .def_static("from_arrays", [](const Fields& arrays) { return Samples{arrays}; })
       .def_static("from_function",
                   [](Index size, const std::function<Arrays(Index, std::uint64_t)>& fetch) {
                     return Samples{{}, size, [fetch](Index index, std::uint64_t seed) {
@@ -124,6 +137,7 @@ void bind_session(nb::module_& module) {
           Unlocked())
       .def("forget_optimizer", &Session::forget_optimizer)
       .def("steps", &Session::steps)
+      .def("training_reader", &Session::training_reader)
       .def("save", &Session::save, Unlocked())
       .def("load", &Session::load, Unlocked())
       .def_static("plan", &Session::plan, Unlocked())

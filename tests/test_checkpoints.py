@@ -140,6 +140,33 @@ def test_changed_data_is_refused():
     assert "the data has changed" in error_of(tilewise(NET, SAVING))
 
 
+@pytest.mark.parametrize("name", ["0.npy", "7_mask.npy"])
+def test_other_contents_are_refused_unless_allowed(name):
+    organs(epochs=1)
+    run_files(NET, SAVING)
+    path = Path("data", name)
+    np.save(path, np.load(path).astype("f8") * (1 + 1e-7 * ("mask" not in name)))
+    run_files(NET, SAVING, "--num_epochs=2", ranks=2)
+    values = np.load(path)
+    values[5, 4, 6] = (values[5, 4, 6] + 1) % 3
+    np.save(path, values)
+    message = error_of(tilewise(NET, SAVING, "--num_epochs=3", ranks=2))
+    assert f"data has other {'labels' if 'mask' in name else 'samples'}" in message
+    run_files(NET, SAVING, "--num_epochs=3", "--allow-changed-data")
+    assert len(run_files(NET, SAVING, "--num_epochs=4")["steps"]) == 3
+
+
+def test_an_epoch_is_also_saved_by_time():
+    write_fragile_model([1, 2, 3, 4, 5, 6, 7, -8], "Log")
+    text = Path("net.prototext").read_text()
+    Path("net.prototext").write_text(text.replace(EVERY_STEP, ""))
+    error_of(tilewise(NET, SAVING, "--checkpoint-interval=1e-9", ranks=2), 1)
+    assert steps_in("saved") == [3]
+    organs(epochs=4)
+    run_files(NET, "--checkpoint_dir=epochs", "--checkpoint-interval=1e-9")
+    assert steps_in("epochs") == [6, 9, 12]
+
+
 def flip_a_bit(path):
     contents = bytearray(path.read_bytes())
     contents[len(contents) * 2 // 3] ^= 1
@@ -282,7 +309,8 @@ def test_a_saved_model_loads_from_either_of_its_forms(removed):
         "callback { load_model { dirs: 'my model' } } callback { save_model { dir: 'copy' } }"
     )
     organs(callbacks + layer("new", "x", "fully_connected { num_neurons: 1 }"), epochs=0)
-    done = tilewise(NET, "--shard-weights", ranks=3)
+    assert "this run does not train them" in error_of(tilewise(NET))
+    done = tilewise(NET, "--shard-weights", "--load-partial-weights", ranks=3)
     assert "the weights 'new_linearity_weights' are not in 'my model'" in done.stderr
     copy = stored("copy/trainer0/model0")
     shared = copy.keys() & weights.keys()
@@ -298,6 +326,20 @@ def test_weights_that_cannot_be_loaded_are_refused():
     Path("net.prototext").write_text(text.replace("out_channels: 6", "out_channels: 5"))
     assert "but layer 'down' needs 5" in error_of(tilewise(NET, "--load_model_weights_dir=saved"))
     assert "none of the model's" in error_of(tilewise(NET, "--load_model_weights_dir=data"))
+
+
+@pytest.mark.parametrize("removed", ["step-*", "*.bin"])
+def test_trained_weights_must_find_a_layer(removed):
+    organs("callback { save_model { dir: 'model' } }", epochs=1)
+    run_files(NET)
+    for path in Path("model/trainer0/model0").glob(removed):
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+    text = organs("callback { load_model { dirs: 'model' } }", epochs=1)
+    renamed = text.replace('"down"', '"lower"').replace("'down'", "'lower'")
+    Path("net.prototext").write_text(renamed)
+    assert "such as 'down_" in error_of(tilewise(NET, ranks=2))
+    Path("net.prototext").write_text(renamed.replace("dirs:", "partial: true dirs:"))
+    assert len(run_files(NET)["steps"]) == 3
 
 
 def test_a_checkpoint_of_format_1_resumes():

@@ -174,7 +174,7 @@ def per_sample(x):
 X, Y = RANDOM.normal(size=(2, 3, 4, 6, 5))
 M, V = RANDOM.normal(size=(6, 30)), RANDOM.normal(size=6)
 K = RANDOM.normal(size=(4, 2, 3, 3))
-LABELS = RANDOM.integers(-1, 5, (3, 1, 6, 5)).astype(float)
+LABELS = np.array([-100.0, 0, 1, 2, 3, -100])[RANDOM.integers(-1, 5, (3, 1, 6, 5)) + 1]
 POOL = "pooling {{ pool_mode: '{}' num_dims: 2 pool_dims_i: 3 pool_strides_i: 2 pool_pads_i: 1 }}"
 PRODUCT = (X.reshape(3, 4, 30) @ M.T + V).reshape(3, 4, 2, 3)
 GROUPED = np.einsum(
@@ -282,6 +282,14 @@ def dice(p, t, smooth=1e-5, power=1):
     return 1 - ((2 * overlap + smooth) / (sizes + smooth)).mean(1, keepdims=True)
 
 
+def dice_score(x, labels, classes):
+    def of_sample(found, wanted):
+        pairs = [((found == c) & (wanted >= 0), wanted == c) for c in classes]
+        return np.mean([2 * (p & t).sum() / (p.sum() + t.sum()) for p, t in pairs if (p | t).any()])
+
+    return np.array([[of_sample(*both)] for both in zip(x.argmax(1), labels, strict=True)])
+
+
 def padding_row(mode, numpy_mode):
     body = f"padding {{ mode: '{mode}' before: [2, 0] after: [5, 3] }}"
     return body, [X], np.pad(X, [(0, 0), (0, 0), (2, 5), (0, 3)], numpy_mode)
@@ -324,7 +332,13 @@ VOLUME_LAYERS = [
         [X, LABELS],
         per_sample(HOT * SURPRISE) / per_sample(HOT),
     ),
-    ("dice_loss { use_labels: true }", [softmax(X, 1), LABELS], dice(softmax(X, 1), HOT)),
+    (
+        "dice_loss { use_labels: true }",
+        [softmax(X, 1), LABELS],
+        dice(softmax(X, 1) * (LABELS >= 0), HOT),
+    ),
+    ("dice_score { use_labels: true }", [X, LABELS], dice_score(X, LABELS[:, 0], range(4))),
+    ("dice_score { skip_background: true }", [X, Y], dice_score(X, Y.argmax(1), range(1, 4))),
     (
         "dice_loss { skip_background: true squared: true smooth { value: 1 } }",
         [X, Y],

@@ -56,7 +56,9 @@ def test_the_plan_counts_halos(stride, faces):
     model = data_layer() + layer("act", "x", "prelu {}")
     model += layer("conv", "act", f"convolution {{ {settings} }}")
     model += layer("loss", "conv", "l2_norm2 {}") + objective("loss")
-    layers = plan(experiment(model, optimizer="sgd {}"), "--split=depth=3")["layers"]
+    layers = plan(experiment(model, optimizer="sgd { learn_rate: 0.1 }"), "--split=depth=3")[
+        "layers"
+    ]
     sent = [(move["kind"], move["bytes"]) for move in layers["conv"]["movements"]]
     assert [each for each in sent if "halo" in each[0]] == [
         (kind, n * 5 * 7 * 4) for kind, n in faces
@@ -71,7 +73,7 @@ def test_the_plan_shows_tiles_and_names_redistributions():
         "conv", "act", f"{by_depth} convolution {{ out_channels: 6 kernel_size: 3 padding: 1 }}"
     )
     model += layer("loss", "conv", "l2_norm2 {}") + objective("loss")
-    text = experiment(model, optimizer="sgd {}")
+    text = experiment(model, optimizer="sgd { learn_rate: 0.1 }")
     layers = plan(text, "--ranks=3")["layers"]
     conv = layers["conv"]
     assert (conv["shape"], conv["split"], conv["tile"]) == (
@@ -131,7 +133,9 @@ def test_auto_cuts_weights_where_they_outweigh_the_samples():
     model += layer("pool", "conv", "pooling { pool_mode: 'max' pool_dims_i: 8 pool_strides_i: 8 }")
     model += layer("dense", "pool", "fully_connected { num_neurons: 4096 }")
     model += layer("loss", "dense", "l2_norm2 {}") + objective("loss")
-    report = plan(experiment(model, optimizer="sgd {}", batch=8), "--ranks=4", "--split=auto")
+    report = plan(
+        experiment(model, optimizer="sgd { learn_rate: 0.1 }", batch=8), "--ranks=4", "--split=auto"
+    )
     [matrix] = report["layers"]["dense"]["split_weights"]
     assert np.prod(matrix["tile"]) * 4 == np.prod(matrix["shape"])
 

@@ -59,7 +59,8 @@ def falling(extra=""):
         model += stored_weights(name, np.zeros(1)) + layer(
             name, "", f"weights: '{name}' weights_layer {{ dims: 1 }}"
         )
-    return experiment(model + layer("loss", "a b", "sum {}"), READERS, "sgd {}", batch=2, epochs=0)
+    model += layer("loss", "a b", "sum {}")
+    return experiment(model, READERS, "sgd { learn_rate: 1e-300 }", batch=2, epochs=0)
 
 
 def with_rates(*rates):

@@ -71,7 +71,7 @@ def test_narrow_types_save_memory_on_activations(device):
             f"n{i + 1}", f"b{i}", "relu {}"
         )
     text += layer("loss", "n8", "l2_norm2 {}") + objective("loss")
-    Path("net.prototext").write_text(experiment(text, optimizer="sgd {}"))
+    Path("net.prototext").write_text(experiment(text, optimizer="sgd { learn_rate: 0.1 }"))
     planned = []
     for precision in ("fp32", "bf16"):
         flags = [

@@ -102,6 +102,11 @@ def test_a_rate_can_follow_the_norms_of_weights_and_gradient():
             [0.1, 0.1, 0.15, 0.2],
         ),
         (
+            "step_minibatch { starting_mbsize: 2 step: 1 }",
+            [6, 3, 2, 2],
+            [0.1, 0.2, 0.3, 0.3],
+        ),
+        (
             "minibatch_schedule { starting_mbsize: 5 step { epoch: 3 mbsize: 1 } "
             "step { epoch: 1 mbsize: 4 lr: 0.5 ramp_time: 2 } }",
             [3, 3, 3, 12],

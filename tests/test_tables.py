@@ -1,7 +1,9 @@
 """The csv reader, on files as people save them."""
 
+import gzip
 from pathlib import Path
 
+import numpy as np
 import pytest
 from samples import fault, files_reader, seen
 
@@ -30,6 +32,10 @@ SAME = {
     "a title": "Results, March 2024,,\n\n" + CLEAN,
     "a title with a number": "Run,7\n" + CLEAN,
     "separators at the ends": CLEAN.replace("\n", ",\n"),
+    "thousands with spaces": SEMICOLONS.replace("1234", "1\u202f234").replace("-", "\u2212"),
+    "bars": CLEAN.replace(",", "|"),
+    "comments": "# 3 rows\n" + CLEAN.replace("\n", '\n# 1,2,3,4 "\n'),
+    "a title above column numbers": CLEAN.replace("id,a,b,class", "Title\n,0,1,2"),
     "a header of numbers": CLEAN.replace("id,a,b,class", ",0,1,2"),
 }
 
@@ -70,9 +76,13 @@ def test_settings_settle_what_is_missing_or_ambiguous():
         (CLEAN.replace("7,1", "7,1.5"), "sample 2 of 't.csv' has the label 1.5"),
         (CLEAN.replace("1.5", '"1,5"'), "has both decimal marks"),
         ("id;a;class\nx;1,234;0\n", "may mark decimals or thousands"),
-        ("Title\n,0,1,2\nx,1,2,0\n", "could be the header, or a title"),
+        ("Title\n,2020,2021,2022\nx,1,2,0\n", "could be the header, or a title"),
         (CLEAN + "Total,1235.875,305,2", 't.csv:5: the row "Total" looks like a sum'),
-        ("id,a,b,class\nx,1,0,\ny,2,1,\n", "the header has 4 columns"),
+        ("id,a,b,class\nx,1,0\ny,2,1\n", "the header has 4 columns"),
+        ("id,a,b,class\nx,1,0,\ny,2,1,\n", "t.csv:2: sample 0 has a NaN or no value in column 3"),
+        ("id;a;class\nx;1.234;0\n", "may mark decimals or thousands"),
+        (CLEAN.replace("1.5,-2,1", "?,?,?"), 't.csv:2: "?" in column 1'),
+        (gzip.compress(CLEAN.encode(), mtime=0), "is compressed"),
         ("id,a,b\n", "has no row of numbers"),
         (CLEAN.encode("utf-16"), "is not UTF-8 text"),
     ],
@@ -80,3 +90,68 @@ def test_settings_settle_what_is_missing_or_ambiguous():
 def test_faults_name_the_line_and_the_cause(contents, expected):
     Path("t.csv").write_bytes(contents if isinstance(contents, bytes) else contents.encode())
     assert expected in fault(table())
+
+
+def features(settings):
+    fixed = "data_filename: 't.csv' disable_labels: true disable_responses: true"
+    return files_reader("csv", f"{fixed} replace_nan {{ value: 9 }} {settings}")
+
+
+HEADER = "has_header: true"
+WRITTEN = {
+    "semicolons, one column": ("p;0,5\nq;7,75\n", "skip_cols: 1", [[0.5], [7.75]]),
+    "tabs and thousands": ("p\t3,000.5\nq\t4,100.25\n", "skip_cols: 1", [[3000.5], [4100.25]]),
+    "a comma in the header": ("n;size, m\np;2\nq;0,5\n", f"skip_cols: 1 {HEADER}", [[2], [0.5]]),
+    "spaces in names": ("Run 7\ncase 1, 4\ncase 2, 5\n", "skip_cols: 1", [[4], [5]]),
+    "one column of decimal commas": ("0,5\n7,75\n", "decimal_mark: ','", [[0.5], [7.75]]),
+    "the same with a separator": ("0,5\n7,75\n", "separator: ';'", [[0.5], [7.75]]),
+    "thousands, as stated": ("3.000;1\n4.100;2\n", "decimal_mark: ','", [[3000, 1], [4100, 2]]),
+    "three decimals": ("3.125,1\n4.100,2\n", "", [[3.125, 1], [4.1, 2]]),
+    "a sparse last column": ("u,v\n5,\n6,\n7,8\n", "", [[5, 9], [6, 9], [7, 8]]),
+    "the same without a header": ("5,\n6,\n7,8\n", "", [[5, 9], [6, 9], [7, 8]]),
+    "an empty last column": ("u,v\n5,\n6,\n", HEADER, [[5, 9], [6, 9]]),
+    "a gap in the only column": ('u\n""\n6\n', HEADER, [[9], [6]]),
+    "words for values": ("u,v,w\nTrue,<NA>,NULL\nFALSE,None,nan\n", "", [[1, 9, 9], [0, 9, 9]]),
+    "an index alone in its row": (",u,v\n0,,\n1,5,6\n", "skip_cols: 1", [[9, 9], [5, 6]]),
+    "the same under column numbers": (",0,1\n0,,\n1,5,6\n", "skip_cols: 1", [[9, 9], [5, 6]]),
+    "a name alone in its row": ("p,,\nq,5,6\n", "skip_cols: 1 has_header: false", [[9, 9], [5, 6]]),
+    "column numbers": ("0,1\n5,6\n", HEADER, [[5, 6]]),
+    "a sample like column numbers": ("0,1\n5,6\n", "has_header: false", [[0, 1], [5, 6]]),
+}
+
+
+@pytest.mark.parametrize("kind", WRITTEN)
+def test_tables_as_programs_write_them(kind):
+    text, settings, expected = WRITTEN[kind]
+    Path("t.csv").write_text(text)
+    assert seen(features(settings)).tolist() == expected
+
+
+@pytest.mark.parametrize(("delimiter", "settings"), [(" ", ""), (",", HEADER), ("\t", HEADER)])
+def test_savetxt_with_a_header_and_a_footer(delimiter, settings):
+    array = np.array([[0.1, -2], [3e-9, 4]])
+    np.savetxt("t.csv", array, delimiter=delimiter, header="run 7 of 8\nu v", footer="2 2")
+    np.testing.assert_array_equal(seen(features(settings)), array)
+
+
+@pytest.mark.parametrize(
+    ("text", "settings", "expected"),
+    [
+        ("0,1\n5,6\n", "", "t.csv:1: this could be a sample, or a header of column numbers"),
+        ("id,0,1\np,5,6\n", "skip_cols: 1", "Set has_header to true or false"),
+        (",u,v\n0,5,6\n1,7,8\n", "", "Set skip_cols: 1"),
+        ("p,,\nq,5,6\n", "skip_cols: 1", "t.csv:1: this could be a title, or a sample"),
+        ("5::6\n", "separator: '::'", "Use one letter"),
+    ],
+)
+def test_an_ambiguous_table_is_asked_about(text, settings, expected):
+    Path("t.csv").write_text(text)
+    assert expected in fault(features(settings))
+
+
+def test_negative_columns_count_from_the_end():
+    Path("t.csv").write_text("5,0,6,7\n8,1,9,10\n")
+    settings = "data_filename: 't.csv' label_col: -3 response_col: -2"
+    fields = seen(files_reader("csv", settings), "samples labels responses")
+    assert [field.tolist() for field in fields] == [[[5, 7], [8, 10]], [[1, 0], [0, 1]], [[6], [9]]]
+    assert "label_col is -5" in fault(files_reader("csv", settings.replace("-3", "-5")))

@@ -109,7 +109,6 @@ LAYERS = [
     ("sort {}", [X], np.sort(FLAT).reshape(X.shape)),
     ("sort { descending: true }", [TIES[:, 0]], -np.sort(-TIES[:, 0])),
     ("in_top_k { k: 9 }", [TIES], ranks_of(TIES) < 9),
-    ("in_top_k {}", [TIES], 0 * TIES),
     (
         "top_k_categorical_accuracy { k: 3 }",
         [TIES.reshape(12, 6), np.eye(6).repeat(2, 0)],
@@ -136,7 +135,7 @@ LAYERS = [
     ("channelwise_scale_bias {}", [X], X * PAIRS[:4, :1, None] + PAIRS[:4, 1:, None], [PAIRS[:4]]),
     ("entrywise_scale_bias {}", [X], (FLAT * PAIRS[:, 0] + PAIRS[:, 1]).reshape(X.shape), [PAIRS]),
     (
-        "entrywise_batch_normalization { epsilon: 0.1 }",
+        "entrywise_batch_normalization { epsilon: 0.1 decay: 0.5 }",
         [X],
         (X - X.mean(0)) / np.sqrt(X.var(0, ddof=1) + 0.1),
     ),
@@ -239,9 +238,10 @@ def test_a_table_takes_the_sum_of_each_vectors_gradients(body, rate, ranks):
 
 
 def test_entrywise_batch_normalization_evaluates_with_its_running_values():
-    model = fed([X]) + layer("y", "t0", f"{DOUBLE} entrywise_batch_normalization {{ decay: 0.25 }}")
+    body = "entrywise_batch_normalization { decay: 0.25 epsilon: 0.1 }"
+    model = fed([X]) + layer("y", "t0", f"{DOUBLE} {body}")
     train(experiment(model + dump(), reader() + reader(role="test")))
-    expected = (X - 0.75 * X.mean(0)) / np.sqrt(0.25 + 0.75 * X.var(0, ddof=1))
+    expected = (X - 0.75 * X.mean(0)) / np.sqrt(0.25 + 0.75 * X.var(0, ddof=1) + 0.1)
     np.testing.assert_allclose(dumped(moment="testing.epoch.0.step.0"), expected)
 
 

@@ -64,9 +64,14 @@ FORMATS = {
         "<u2",
         partial(save_hdf5, key="a/b", chunks=(2, 4, 3), compression="gzip", shuffle=True),
     ),
+    "hdf5, lzf": (".h5", "<f8", partial(save_hdf5, compression="lzf", fletcher32=True)),
+    "hdf5 under another name": (".nc", "<i4", save_hdf5),
     "nifti": (".nii", "<i2", save_nifti),
     "nifti, gzip": (".nii.gz", ">f4", save_nifti),
     "nifti 2": (".nii.gz", "<i8", partial(save_nifti, kind=nibabel.Nifti2Image)),
+    "nifti pair": (".hdr", ">i2", partial(save_nifti, kind=nibabel.Nifti1Pair)),
+    "nifti 2 pair, gzip": (".img.gz", "<f4", partial(save_nifti, kind=nibabel.Nifti2Pair)),
+    "analyze": (".img", "u1", partial(save_nifti, kind=nibabel.AnalyzeImage)),
     "zarr 2": (".zarr", "<f4", ZARR_2),
     "zarr 2, blosc": (".zarr", ">i4", partial(ZARR_2, order="F", compressors=numcodecs.Blosc())),
     "zarr 2, zlib": (
@@ -144,6 +149,39 @@ def test_files_pair_up_by_what_the_star_stands_for():
     scans, masks = seen(volumes("images/*_0.npy", settings), "samples labels")
     assert len(scans) == 3
     np.testing.assert_array_equal(masks, scans % 3 > 0)
+
+
+@pytest.mark.parametrize("settings", ["num_labels: 3", "volumes { binary_labels: true }"])
+def test_the_ignored_label_passes_through(settings):
+    np.save("a.npy", SCANS[0])
+    np.save("a_mask.npy", np.where(MASKS[0] == 2, -100, MASKS[0]))
+    found = seen(volumes(settings=f"label_filename: '*_mask.npy' {settings}"), "labels")
+    np.testing.assert_array_equal(found[0, 0], np.load("a_mask.npy"))
+
+
+def test_images_may_have_a_z_axis_of_one():
+    last = np.moveaxis(SCANS[0], 0, -1).astype("i2")
+    save_nifti("0.nii", last[:, :, None, None])
+    save_nifti("1.nii", last[:, :, None])
+    save_zarr("2.zarr", SCANS[0][None, :, None])
+    found = seen(volumes("*.nii", "volumes { num_dims: 2 }"))
+    np.testing.assert_array_equal(found, [SCANS[0]] * 2)
+    np.testing.assert_array_equal(seen(volumes("*.zarr", "volumes { num_dims: 2 }"))[0], SCANS[0])
+
+
+@pytest.mark.parametrize(("name", "file"), [("numpy", "a.npy"), ("numpy_npz", "a.npz")])
+def test_numpy_readers_look_in_their_folder(name, file):
+    Path("new").mkdir()
+    for folder, array in [(".", SCANS), ("new", -SCANS)]:
+        np.save(f"{folder}/a.npy", array)
+        np.savez(f"{folder}/a.npz", data=array)
+    settings = f"data_filename: '{file}' disable_labels: true disable_responses: true"
+    found = seen(files_reader(name, settings), "samples", "--data_filedir=new")
+    np.testing.assert_array_equal(found, -SCANS)
+    absolute = files_reader(name, settings.replace(file, str(Path(file).resolve())))
+    assert "is an absolute path outside it" in fault(absolute, "samples", "--data_filedir=new")
+    unread = files_reader(name, f"{settings} label_filename: 'a.npy'")
+    assert f"label_filename, which the {name} reader does not read" in fault(unread)
 
 
 def test_the_fields_of_one_file_are_found_by_key():
@@ -291,6 +329,8 @@ def claim_in_zarr(**changes):
 
 FAULTS = [
     (volumes("*.nope"), None, "no file fits '*.nope'"),
+    (volumes("a.hdr"), None, "cannot read 'a.hdr'"),
+    (volumes(settings="skip_rows: 1"), None, "skip_rows, which the volumes reader does not read"),
     (volumes("net.prototext"), None, "does not tell its format"),
     (pairs(), lambda: Path("1_mask.npy").unlink(), "'1.npy' has no labels"),
     (pairs(), lambda: cut("2.npy", -8), "'2.npy' is truncated"),
@@ -326,7 +366,6 @@ FAULTS = [
     (volumes("a.h5"), lambda: cut("a.h5", -100), "'a.h5': truncated file"),
     (volumes("a.h5"), lambda: save_hdf5("a.h5", MASKS[0], "mask"), "it holds [mask, scan]"),
     (volumes("a.h5", "volumes { data_key: 'scam' }"), None, "has no array 'scam'"),
-    (volumes("b.h5"), lambda: save_hdf5("b.h5", SCANS[0], compression="lzf"), "the filter 'lzf'"),
     (volumes("b.h5"), lambda: save_hdf5("b.h5", SCANS[0] * 1j), "does not hold real numbers"),
     (volumes("a.h5"), lambda: claim_in_hdf5(1 << 20), "claims the shape"),
     (volumes("a.h5"), lambda: claim_in_hdf5(10000), "but this host has"),

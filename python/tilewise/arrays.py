@@ -1,5 +1,6 @@
 """Checks users' arrays against what a model takes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,6 +30,28 @@ def as_array(value: Any) -> Array:
     return array.astype(dtype, copy=is_odd)
 
 
+class StoredArray:
+    """An h5py, Zarr or netCDF4 array, of which each rank reads its own boxes."""
+
+    LIBRARIES = ("h5py", "zarr", "netCDF4", "h5netcdf")
+
+    def __init__(self, array: Any) -> None:
+        self.array = array
+        self.shape: Shape = tuple(array.shape)
+
+    @classmethod
+    def takes(cls, value: Any) -> bool:
+        library = type(value).__module__.partition(".")[0]
+        return library in cls.LIBRARIES and bool(getattr(value, "shape", ()))
+
+    def outline(self) -> Array:
+        """Zeros of its shape and type, which take no memory."""
+        return np.broadcast_to(np.zeros((), self.array.dtype), self.shape)
+
+    def read(self, begin: Sequence[int], end: Sequence[int]) -> Array:
+        return as_array(self.array[tuple(map(slice, begin, end))])
+
+
 def show_batch(shape: Shape) -> str:
     return f"({', '.join(['N', *map(str, shape)])}{'' if shape else ','})"
 
@@ -46,6 +69,10 @@ class Spec:
     is_share: bool = False
 
     def check(self, array: Array, name: str, is_batch: bool) -> Array:
+        self.check_type_and_shape(array, name, is_batch)
+        return self.check_entries(array, name)
+
+    def check_type_and_shape(self, array: Array, name: str, is_batch: bool) -> None:
         if array.dtype.kind not in "biuf" or (
             array.dtype.kind == "f" and np.dtype(self.dtype).kind != "f"
         ):
@@ -57,10 +84,11 @@ class Spec:
             )
         if is_batch and array.size == 0:
             raise ValueError(f"{name} has the shape {array.shape}, and so no samples.")
+
+    def check_entries(self, array: Array, name: str) -> Array:
         if self.limit is not None or self.is_share:
             # A part at a time, since it may be a mapped file.
-            parts = min(array.size // 2**22 + 1, len(array)) if is_batch else 1
-            for part in np.array_split(np.atleast_1d(array), parts):
+            for part in np.array_split(np.atleast_1d(array), array.size // 2**22 + 1):
                 self._check_range(part, name)
         return array
 
@@ -69,10 +97,14 @@ class Spec:
         is_good = (part >= 0) & (part <= most)
         if self.limit is not None and part.dtype.kind == "f":
             is_good &= part == np.floor(part)
-        if self.limit is not None and self.may_ignore and part.dtype.kind in "if":
+        if self.may_ignore and part.dtype.kind in "if":
             is_good |= part == IGNORED_LABEL
         if not is_good.all():
             kind = "numbers" if self.limit is None else "whole numbers"
+            found = part[~is_good][0]
+            cause = " It cannot ignore any with this loss, metric, input or memory_limit." * (
+                float(found) == IGNORED_LABEL
+            )
             raise ValueError(
-                f"{name} holds {part[~is_good][0]}, but the model takes {kind} from 0 to {most}."
+                f"{name} holds {found}, but the model takes {kind} from 0 to {most}.{cause}"
             )

@@ -34,6 +34,11 @@ def load(folder: Path, layer: str | None = None, **options: Unpack[Options]) -> 
     if notes.get("version", 0) > NOTES_VERSION:
         raise ValueError(f"a later release of Tilewise saved '{folder}'. Use that one.")
     root = parse_experiment(found["experiment"])
+    if notes.get("version") == 1:
+        # That version gave PyTorch's batch norm a floor on its variance, which only training has.
+        for one in root.model.layer:
+            if one.batch_normalization.unbiased_running_variance:
+                one.batch_normalization.no_variance_floor = True
     output = found["layer"]
     fields = [one.input.data_field for one in root.model.layer if one.HasField("input")]
     inputs = {name: Spec(tuple(found["fields"][name])) for name in fields}
@@ -48,6 +53,7 @@ def load(folder: Path, layer: str | None = None, **options: Unpack[Options]) -> 
     model = object.__new__(TorchModel if "state_dict" in notes else Model)
     network = Network(root.model, output, inputs, dtype, root.trainer.random_seed, shape)
     model._adopt(network, session, root.trainer.mini_batch_size, options)
+    model.class_axis = None if shape is None else notes.get("class_axis")
     model._loss = notes.get("loss")
     model._optimizer = StoredOptimizer(*notes["optimizer"]) if notes.get("optimizer") else None
     if isinstance(model, TorchModel):

@@ -11,19 +11,21 @@ from numpy.typing import DTypeLike
 
 from tilewise import _engine
 from tilewise.arrays import Array, Spec, as_array
-from tilewise.display import listening, notify
+from tilewise.class_axis import ClassAxis
+from tilewise.display import listening
 from tilewise.graph import Layer, Shape, export_graph
 from tilewise.losses import Loss
 from tilewise.network import Experiment, Metrics, Network, datatype_of
 from tilewise.optimizers import Adam, Frozen
 from tilewise.options import FitOptions, Options, Path, as_flags
+from tilewise.readers import Reader
 from tilewise.results import History, Plan, figures_of
-from tilewise.schema import new_message
+from tilewise.schema import new_message, parse_experiment
 from tilewise.settings import Callback, Optimizer, fill
 from tilewise.sources import Source, placeholder, source_of
 
 # Of the notes that a saved model has beside its checkpoint.
-NOTES_VERSION = 1
+NOTES_VERSION = 2
 
 
 class Model:
@@ -31,6 +33,9 @@ class Model:
 
     With several inputs, that is a dictionary by their `data_field`. `batch_size` and `options` are
     the defaults of every call. Under a launcher, all ranks make each call, with all the data.
+
+    `class_axis` says whether the classes are on the "first" or the "last" axis of the output.
+    It is needed only where neither the layers nor the targets' shape show that.
     """
 
     def __init__(
@@ -40,6 +45,7 @@ class Model:
         *,
         dtype: DTypeLike = np.float32,
         batch_size: int = 32,
+        class_axis: ClassAxis | None = None,
         seed: int = 42,
         **options: Unpack[Options],
     ) -> None:
@@ -55,6 +61,7 @@ class Model:
         self._adopt(
             Network(graph, output.name, inputs, kind, seed), _engine.Session(), batch_size, options
         )
+        self.class_axis = class_axis
 
     def _adopt(
         self, network: Network, session: _engine.Session, batch_size: int, options: Options
@@ -66,6 +73,17 @@ class Model:
         self._loss: Loss | None = None
         self._metrics: Metrics = ()
         self._optimizer: Optimizer | None = None
+
+    @property
+    def class_axis(self) -> ClassAxis | None:
+        """As it was stated. It may be set at any time, and is saved with the model."""
+        return self._network.class_axis
+
+    @class_axis.setter
+    def class_axis(self, axis: ClassAxis | None) -> None:
+        if axis not in ("first", "last", None):
+            raise ValueError(f'class_axis is {axis!r}. Use "first" or "last".')
+        self._network.class_axis = axis
 
     @property
     def input_shape(self) -> Shape:
@@ -108,14 +126,17 @@ class Model:
         flags = as_flags({**self.options, **options}, FitOptions, "fit")
         loss, metrics = self._judges(loss, metrics)
         optimizer = self._checked(optimizer)
-        source = self._source(x, y, flags)
+        source = self._source(x, y, is_training=True)
         experiment = self._experiment(batch_size)
-        target = self._network.judge(experiment, source, loss, metrics)
-        experiment.add_data("train", source, target, shuffle)
+        held_out = []
         if validation is not None:
             is_pair = isinstance(validation, tuple) and len(validation) == 2
             x, y = validation if is_pair else (validation, None)
-            experiment.add_data("validate", self._source(x, y, flags), target)
+            held_out.append(self._source(x, y, source.reader_to_follow()))
+        target = self._network.judge(experiment, source, loss, metrics, held_out, flags=flags)
+        experiment.add_data("train", source, target, shuffle)
+        for other in held_out:
+            experiment.add_data("validate", other, target)
         _limit_training(experiment.root, epochs, steps)
         fill(experiment.root, {"optimizer": optimizer, "model": {"callback": callbacks}})
         if l2_penalty:
@@ -140,9 +161,11 @@ class Model:
     ) -> dict[str, float]:
         """The mean "loss" and each metric, by default those of the last fit."""
         flags = as_flags({**self.options, **options}, Options, "evaluate")
-        source = self._source(x, y, flags)
+        source = self._source(x, y)
         experiment = self._experiment(batch_size)
-        target = self._network.judge(experiment, source, *self._judges(loss, metrics))
+        target = self._network.judge(
+            experiment, source, *self._judges(loss, metrics), only_evaluates=True, flags=flags
+        )
         experiment.add_data("test", source, target)
         fill(experiment.root, {"optimizer": Frozen()})
         return figures_of(self._run(experiment, flags, False)["passes"][-1])
@@ -153,12 +176,14 @@ class Model:
         """The output for each sample, whole on every rank."""
         flags = as_flags({**self.options, **options}, Options, "predict")
         experiment = self._experiment(batch_size)
-        experiment.add_data("test", self._source(x, None, flags))
+        experiment.add_data("test", self._source(x, None))
         with listening() as listener:
             outputs = self._session.predict(
                 experiment.request(listener, flags), self._network.output
             )
-        return outputs.reshape(len(outputs), *self.output_shape)
+        # A scan's prediction has the order of axes of its file.
+        is_shaped = outputs.ndim == 1 + len(self.output_shape) and isinstance(x, Reader)
+        return outputs if is_shaped else outputs.reshape(len(outputs), *self.output_shape)
 
     def plan(
         self,
@@ -229,6 +254,7 @@ class Model:
             "version": NOTES_VERSION,
             "output": network.output,
             "output_shape": network.output_shape,
+            "class_axis": network.class_axis,
             "inputs": {name: dataclasses.asdict(spec) for name, spec in network.inputs.items()},
             "dtype": network.dtype,
             "loss": self._loss if isinstance(self._loss, str) else None,
@@ -261,26 +287,30 @@ class Model:
             )
         return optimizer
 
-    def _source(self, x: Any, y: Any, flags: Sequence[str]) -> Source:
-        source = source_of(x, y, self._network.inputs)
-        reads_twice = _engine.size() > 1 or "--num_io_threads=0" in flags
-        if not source.is_repeatable and reads_twice and _engine.rank() == 0:
-            notify(
-                "the data set gave two different results for one sample and seed, "
-                "so ranks that share a sample see parts of different ones. "
-                "Draw from the global generators of random, NumPy or PyTorch, "
-                "or split by samples alone"
-            )
-        return source
+    def _source(self, x: Any, y: Any, trained: Any = None, is_training: bool = False) -> Source:
+        """A reader follows `trained`, which by default is the reader of the last fit."""
+        if isinstance(x, Reader):
+            earlier = parse_experiment(self._session.training_reader()).data_reader.reader
+            if trained is None and earlier:
+                trained = earlier[0]
+            if trained is not None:
+                x = x.following(trained, with_transforms=not is_training)
+        return source_of(x, y, self._network.inputs)
 
     def _run(self, experiment: Experiment, flags: Sequence[str], progress: bool) -> dict[str, Any]:
         for name, values in experiment.constants.items():
             self._session.set_weights(name, values)
         self._session.notes = json.dumps(self._notes(), default=float)
         with listening(progress) as listener:
+            if progress:
+                show = listener.end_of_pass
+                listener.end_of_pass = lambda text: show(
+                    json.dumps(experiment.without_ignored_samples(json.loads(text)))
+                )
             report: dict[str, Any] = json.loads(
                 self._session.train(experiment.request(listener, flags))
             )
+        report["passes"] = list(map(experiment.without_ignored_samples, report["passes"]))
         return report
 
 

@@ -25,7 +25,7 @@ def unet3d(
             f"and not {tuple(input_shape[1:])}."
         )
     output = architectures.unet(nn.samples(), nn.Scope(), classes, widths)
-    return Model(output, input_shape, batch_size=1, seed=seed, **options)
+    return Model(output, input_shape, batch_size=1, class_axis="first", seed=seed, **options)
 
 
 def cosmoflow(
@@ -84,4 +84,5 @@ def transformer(
     output = architectures.transformer(
         nn.samples(), nn.Scope(), vocabulary, length, width, heads, depth, causal, dropout
     )
-    return Model(output, {"samples": Spec((length,), "int64", vocabulary)}, seed=seed, **options)
+    tokens = {"samples": Spec((length,), "int64", vocabulary)}
+    return Model(output, tokens, class_axis="last", seed=seed, **options)

@@ -1,21 +1,27 @@
 """A model without its weights' values, and the experiments that are made of it."""
 
 import json
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from tilewise import _engine, layers, losses
-from tilewise.arrays import Array, Spec
+from tilewise.arrays import IGNORED_LABEL, Array, Spec
+from tilewise.class_axis import ClassAxis, find_class_axis
 from tilewise.display import listening
 from tilewise.graph import Layer, Shape, export_graph
 from tilewise.losses import Comparison, Loss
 from tilewise.optimizers import SGD
 from tilewise.schema import as_text, new_message
 from tilewise.settings import fill
-from tilewise.sources import Source, placeholder
+from tilewise.sources import Files, Source, placeholder
 
 type Metrics = Sequence[str] | Mapping[str, Loss]
+# Metrics that the user does not see: the share of samples that have a label, and the loss alone.
+LABELLED, BARE_LOSS = "labelled samples", "loss without penalty"
 
 
 @dataclass
@@ -24,6 +30,23 @@ class Experiment:
     data: dict[str, _engine.Samples] = field(default_factory=dict)
     # The values of frozen weights that its losses have made.
     constants: dict[str, Array] = field(default_factory=dict)
+    # The metrics that are 0 for a sample whose labels are all ignored.
+    skipping: list[str] = field(default_factory=list)
+    # Those that its loss needs.
+    flags: list[str] = field(default_factory=list)
+
+    def without_ignored_samples(self, one_pass: dict[str, Any]) -> dict[str, Any]:
+        """Turns a pass's means over all samples into means over those that have a label."""
+        if not self.skipping:
+            return one_pass
+        metrics, objective = dict(one_pass["metrics"]), one_pass["objective"]
+        share, bare = metrics.pop(LABELLED), metrics.get(BARE_LOSS)
+        for name in self.skipping:
+            metrics[name] = metrics[name] / share if share and metrics[name] is not None else None
+        if BARE_LOSS in metrics:
+            loss = metrics.pop(BARE_LOSS)
+            objective = None if None in (loss, objective) else objective + (loss - bare)
+        return one_pass | {"objective": objective, "metrics": metrics}
 
     def add_data(
         self, role: str, source: Source, target: Spec | None = None, shuffle: bool = False
@@ -31,11 +54,47 @@ class Experiment:
         reader = self.root.data_reader.reader.add()
         reader.CopyFrom(source.reader())
         reader.role, reader.shuffle = role, shuffle
+        if target is not None and isinstance(source, Files):
+            _require_channel_for_each_class(reader, source, target)
         if (samples := source.samples(target)) is not None:
             self.data[role] = samples
 
     def request(self, listener: _engine.Listener, flags: Sequence[str] = ()) -> _engine.Request:
-        return _engine.Request(as_text(self.root), flags, self.data, listener)
+        return _engine.Request(as_text(self.root), [*flags, *self.flags], self.data, listener)
+
+
+def _has_range(reader: Any) -> bool:
+    """Whether it refuses all labels but its classes and -100."""
+    is_binary = reader.volumes.binary_labels
+    return reader.name in ("volumes", "hdf5") and bool(reader.num_labels or is_binary)
+
+
+def _require_channel_for_each_class(reader: Any, source: Files, target: Spec) -> None:
+    has_numbers = reader.name == "volumes" or reader.hdf5_hyperslab_labels
+    limit = target.limit or (2 if target.is_share else None)
+    classes = 2 if reader.volumes.binary_labels else reader.num_labels
+    if has_numbers and source.target_field != "responses" and limit and classes > limit:
+        raise ValueError(
+            f"the reader has {classes} classes, but the model's output has channels for {limit}. "
+            "Predict all classes, or give the reader the right number."
+        )
+
+
+def _ignores(source: Source, whole_samples: bool = False) -> bool | None:
+    """Whether some label is ignored, or all of some sample's. None if only reading would tell."""
+    if source.target_shape is None:
+        return False
+    y = getattr(source, "y", None)
+    if not isinstance(y, np.ndarray):
+        return None
+    if y.dtype.kind not in "if":
+        return False
+    # A part at a time, since it may be a mapped file.
+    for part in np.array_split(y, max(min(y.size // 2**22 + 1, len(y)), 1)):
+        found = (part == IGNORED_LABEL).all(tuple(range(1, y.ndim)) if whole_samples else ())
+        if found.any():
+            return True
+    return False
 
 
 class Network:
@@ -64,6 +123,7 @@ class Network:
             name: tuple(shape) for name, shape in found["weights"].items()
         }
         self.trained: list[str] = found["trained"]
+        self.class_axis: ClassAxis | None = None
 
     def experiment(self, batch_size: int) -> Experiment:
         if batch_size < 1:
@@ -79,9 +139,17 @@ class Network:
         return experiment
 
     def judge(
-        self, experiment: Experiment, source: Source, loss: Loss, metrics: Metrics
+        self,
+        experiment: Experiment,
+        source: Source,
+        loss: Loss,
+        metrics: Metrics,
+        held_out: Sequence[Source] = (),
+        only_evaluates: bool = False,
+        flags: Sequence[str] = (),
     ) -> Spec | None:
-        """Adds the objective and the metrics. It returns what the source's targets must be."""
+        """Adds the objective and the metrics. It returns what the sources' targets must be."""
+        sources = [source, *held_out]
         target: Layer | None = None
         shape = source.target_shape
         if shape is not None:
@@ -90,12 +158,41 @@ class Network:
             first, spec = next(iter(self.inputs.items()))
             target, shape = layers.Input(data_field=first, name="loss/target"), spec.shape
         output = layers.Identity(name="loss/output")
-        pair = Comparison(output, self.output_shape, target, shape or (), self.dtype)
+        ignoring = [_ignores(one) for one in sources]
+        is_limited = experiment.root.trainer.mini_batch_size > 1 and any(
+            flag.startswith("--memory-limit") for flag in flags
+        )
+        pair = Comparison(
+            output,
+            self.output_shape,
+            target,
+            shape or (),
+            self.dtype,
+            self.class_axis,
+            find_class_axis(self.model, self.output, self.output_shape),
+            may_hold_ignored=any(one is not False for one in ignoring),
+            may_run_in_parts=is_limited and True not in ignoring,
+        )
         if not isinstance(metrics, Mapping):
             metrics = {name: name for name in ([metrics] if isinstance(metrics, str) else metrics)}
         objective = losses.apply(loss, pair, losses.LOSSES)
         measures = {name: losses.apply(one, pair, losses.METRICS) for name, one in metrics.items()}
-        part = export_graph([objective, *measures.values()], "loss/", datatype_of(self.dtype))
+        found = [_ignores(one, whole_samples=True) for one in sources if pair.may_hold_ignored]
+        # Further metrics would show in a training's tables, so that has them only where it must.
+        is_cheap = only_evaluates or math.prod(pair.target_shape) == 1
+        if True in found or (None in found and is_cheap):
+            figures = {BARE_LOSS: loss, **metrics}
+            experiment.skipping = [name for name, one in figures.items() if one in losses.SKIPPING]
+        if experiment.skipping:
+            measures |= {BARE_LOSS: objective} if BARE_LOSS in experiment.skipping else {}
+            measures[LABELLED] = pair.is_labelled
+        ends = [objective, *measures.values()]
+        files = [one.reader() for one in sources if isinstance(one, Files)]
+        if files and pair.classes and not pair.can_ignore:
+            experiment.flags.append("--refuse-ignored-labels")
+        if experiment.flags or not all(map(_has_range, files)):
+            ends += pair.label_checks(source.target_field == "label_reconstruction")
+        part = export_graph(ends, "loss/", datatype_of(self.dtype))
         for layer in part.layer:
             if layer.name == output.name:
                 layer.parents.append(self.output)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,7 +10,19 @@ from numpy.typing import ArrayLike
 from tilewise import initializers, layers
 from tilewise.graph import Layer, Weights
 from tilewise.optimizers import Frozen
-from tilewise.settings import Initializer, Several, listed
+from tilewise.settings import Initializer, Several, build, listed
+
+
+class Sigmoid(Layer):
+    """The exponential of the log-sigmoid, which keeps its digits and its gradient in both tails."""
+
+    message = "Layer.OperatorLayer"
+
+    def export_settings(self) -> Any:
+        chain = [
+            build("Operator", parameters=build(f"{name}Operator")) for name in ("LogSigmoid", "Exp")
+        ]
+        return build(self.message, ops=chain)
 
 
 @dataclass(frozen=True)
@@ -121,8 +134,17 @@ def batch_norm(x: Layer, *, scope: Scope | None = None) -> Layer:
     if scope is not None:
         weights += [scope.weights("running_mean", 0, False), scope.weights("running_var", 1, False)]
     return layers.BatchNormalization(
-        x, weights=weights, no_bessel_correction=True, unbiased_running_variance=True
+        x,
+        weights=weights,
+        no_bessel_correction=True,
+        unbiased_running_variance=True,
+        no_variance_floor=True,
     )
+
+
+def sigmoid(x: Layer) -> Layer:
+    """It reaches 0 and 1, while `layers.Sigmoid` stays a machine epsilon inside them."""
+    return Sigmoid(x)
 
 
 def instance_norm(x: Layer, *, scope: Scope | None = None) -> Layer:
@@ -155,7 +177,10 @@ def pool(
 
 
 def dropout(x: Layer, probability: float) -> Layer:
-    return layers.Dropout(x, keep_prob=1 - probability) if probability else x
+    if not 0 <= probability <= 1:
+        raise ValueError(f"the probability of dropout is {probability}. Use one from 0 to 1.")
+    # To the layer, a setting of 0 is one that was left out.
+    return layers.Dropout(x, keep_prob=1 - probability or 1e-30) if probability else x
 
 
 def piece(x: Layer, axis: int, begin: int, end: int) -> Layer:

@@ -19,6 +19,8 @@ class Options(TypedDict, total=False):
     memory_limit: int | str | None
     shard_weights: bool
     exact_convolution: bool
+    replace_nan: float | None
+    load_on_all_ranks: bool
     # Any others, as on the command line.
     flags: Sequence[str]
 
@@ -29,6 +31,7 @@ class FitOptions(Options, total=False):
     metrics_csv: Path | None
     trace: Path | None
     profile: bool
+    overwrite: bool
 
 
 def as_flags(options: Mapping[str, Any], kind: type, user: str) -> list[str]:

@@ -1,5 +1,6 @@
 """The engine's file readers, for `fit`, `evaluate` and `predict`. docs/data.md describes them."""
 
+import copy
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -20,18 +21,32 @@ class Reader:
         self.message = fill(new_message("Reader"), {"name": name, **fields})
         if not (self.message.absolute_sample_count or self.message.fraction_of_data_to_use):
             self.message.fraction_of_data_to_use = 1
+        self._has_own_transforms = fields.get("transforms") is not None
+
+    def following(self, trained: Any, with_transforms: bool = True) -> "Reader":
+        """A copy that prepares samples as the reader `trained` does, in all that it leaves open."""
+        other = copy.copy(self)
+        other.message = message = copy.deepcopy(self.message)
+        if message.name == "volumes" and not message.volumes.orientation:
+            message.volumes.orientation = trained.volumes.orientation
+        if with_transforms and not self._has_own_transforms:
+            message.transforms.extend(trained.transforms)
+        if trained.HasField("replace_nan") and not message.HasField("replace_nan"):
+            message.replace_nan.CopyFrom(trained.replace_nan)
+        return other
 
 
 def volumes(
     images: Path,
     labels: Path | None = None,
     classes: int | None = None,
-    transforms: Sequence[Transform] = (),
+    transforms: Sequence[Transform] | None = None,
     **settings: Any,
 ) -> Reader:
     """A sample for each NIfTI, HDF5, Zarr or NumPy file that fits a pattern such as "ct/*.nii.gz".
 
-    Each rank reads only its own part of a file. `settings` are those of `volumes { }`.
+    Each rank reads only its own part of a file. `settings` are those of `volumes { }`. Outside
+    training, `transforms` default to those of the training's reader.
     """
     return Reader(
         "volumes",

@@ -1,9 +1,11 @@
 """Turns arrays, data sets and readers into what the engine reads."""
 
+import copy
 import json
 import random
 import sys
 import threading
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -12,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from tilewise import _engine
-from tilewise.arrays import Array, Spec, as_array
+from tilewise.arrays import Array, Spec, StoredArray, as_array
 from tilewise.display import listening
 from tilewise.graph import Shape
 from tilewise.readers import Reader
@@ -31,11 +33,16 @@ class Source(ABC):
 
     target_field = TARGET
     target_shape: Shape | None = None
-    # Whether two readings of a sample with one seed gave the same numbers.
-    is_repeatable = True
+    orientation = ""
 
     def reader(self) -> Any:
         return Reader("memory").message
+
+    def reader_to_follow(self) -> Any:
+        """The same, with the orientation of its scans spelled out."""
+        message = copy.deepcopy(self.reader())
+        message.volumes.orientation = self.orientation
+        return message
 
     @abstractmethod
     def samples(self, target: Spec | None) -> _engine.Samples | None:
@@ -70,14 +77,27 @@ def _label(field: str, inputs: Specs) -> str:
     return "x" if len(inputs) == 1 else f"the input {field!r}"
 
 
+def _array_of(value: Any) -> Array | StoredArray:
+    return StoredArray(value) if StoredArray.takes(value) else as_array(value)
+
+
+def _view(array: Array | StoredArray, spec: Spec, name: str) -> _engine.ArrayView:
+    if not isinstance(array, StoredArray):
+        return _engine.ArrayView.in_memory(spec.check(array, name, is_batch=True))
+    spec.check_type_and_shape(array.outline(), name, is_batch=True)
+    return _engine.ArrayView.in_storage(
+        array.shape, lambda begin, end: spec.check_entries(array.read(begin, end), name)
+    )
+
+
 class Arrays(Source):
     def __init__(self, x: Any, y: Any, inputs: Specs) -> None:
-        self.arrays = {
-            name: inputs[name].check(as_array(part), _label(name, inputs), is_batch=True)
-            for name, part in _named_inputs(x, inputs).items()
+        arrays = {name: _array_of(part) for name, part in _named_inputs(x, inputs).items()}
+        self.views = {
+            name: _view(array, inputs[name], _label(name, inputs)) for name, array in arrays.items()
         }
-        self.y = None if y is None else as_array(y)
-        everything = self.arrays | ({} if self.y is None else {TARGET: self.y})
+        self.y = None if y is None else _array_of(y)
+        everything = arrays | ({} if self.y is None else {TARGET: self.y})
         if len({array.shape[:1] for array in everything.values()}) > 1:
             shapes = (
                 f"{_label(name, inputs)} has the shape {one.shape}"
@@ -88,15 +108,13 @@ class Arrays(Source):
 
     def samples(self, target: Spec | None) -> _engine.Samples:
         if target is None or self.y is None:
-            return _engine.Samples.from_arrays(self.arrays)
-        return _engine.Samples.from_arrays(
-            self.arrays | {TARGET: target.check(self.y, "y", is_batch=True)}
-        )
+            return _engine.Samples.from_arrays(self.views)
+        return _engine.Samples.from_arrays(self.views | {TARGET: _view(self.y, target, "y")})
 
 
 @contextmanager
 def _seeded(dataset: Any, seed: int) -> Iterator[None]:
-    """Ranks that share a sample must draw the same random numbers for it."""
+    """A sample gets the same random numbers on any split, and in a resumed run."""
     generators: list[tuple[Any, Any, Any]] = [
         (random.getstate, random.setstate, random.seed),
         (np.random.get_state, np.random.set_state, np.random.seed),
@@ -124,8 +142,25 @@ def _kept(part: Any) -> Array:
     return as_array(part) if isinstance(part, np.memmap) else as_array(part).copy(order="K")
 
 
+def _crops_in(item: Any) -> list[Any]:
+    """MONAI's transforms give a list of samples if they take several crops of a scan."""
+    is_list = isinstance(item, list) and bool(item)
+    if is_list and any(all(isinstance(one, kind) for one in item) for kind in (Mapping, tuple)):
+        return list(item)
+    return [item]
+
+
+def _subset_indices(dataset: Any) -> str:
+    """A checksum of those that PyTorch's `Subset`s pick, which tells folds apart."""
+    checksums = []
+    while hasattr(dataset, "indices") and hasattr(dataset, "dataset"):
+        checksums.append(f"{zlib.crc32(np.asarray(dataset.indices, '<i8').tobytes()):08x}")
+        dataset = dataset.dataset
+    return " ".join(checksums)
+
+
 class Items(Source):
-    """A map-style data set, whose items are x, (x, y) or dictionaries."""
+    """A map-style data set, whose items are x, (x, y), dictionaries or lists of the last two."""
 
     # The generators belong to the whole process.
     _turn = threading.Lock()
@@ -134,16 +169,21 @@ class Items(Source):
         self.dataset, self.inputs = dataset, inputs
         if len(dataset) == 0:
             raise ValueError("the data set has no samples.")
-        first, again = self._read(0, 0), self._read(0, 0)
-        self.is_repeatable = all(
-            np.array_equal(part, again[name], equal_nan=part.dtype.kind == "f")
-            for name, part in first.items()
-        )
+        with self._turn, _seeded(dataset, 0):
+            self.crops = len(_crops_in(dataset[0]))
+        first = self._read(0, 0)
         self.target_shape = first[TARGET].shape if TARGET in first else None
 
     def _read(self, index: int, seed: int) -> dict[str, Array]:
         with self._turn, _seeded(self.dataset, seed):
-            parts = {name: _kept(part) for name, part in self._parts(self.dataset[index]).items()}
+            item, crop = divmod(index, self.crops)
+            crops = _crops_in(self.dataset[item])
+            if len(crops) != self.crops:
+                raise ValueError(
+                    f"item {item} of the data set has {len(crops)} sample(s), but the first has "
+                    f"{self.crops}. Give each the same number."
+                )
+            parts = {name: _kept(part) for name, part in self._parts(crops[crop]).items()}
         for name, spec in self.inputs.items():
             label = f"{_label(name, self.inputs)} of sample {index}"
             spec.check(parts[name], label, is_batch=False)
@@ -167,11 +207,13 @@ class Items(Source):
                 parts[TARGET] = target.check(y, f"y of sample {index}", is_batch=False)
             return parts
 
-        return _engine.Samples.from_function(len(self.dataset), fetch)
+        samples = _engine.Samples.from_function(len(self.dataset) * self.crops, fetch)
+        samples.identity = _subset_indices(self.dataset)
+        return samples
 
 
 class Rows:
-    """Stored arrays such as h5py's and Zarr's, read a sample at a time."""
+    """Lazy arrays that may compute their entries, such as Dask's, read a sample at a time."""
 
     def __init__(self, *arrays: Any) -> None:
         if len({array.shape[0] for array in arrays}) > 1:
@@ -199,6 +241,7 @@ class Files(Source):
         with listening() as listener:
             request = _engine.Request(as_text(root), [], {}, listener)
             found = json.loads(_engine.Session.outline(request, ""))
+        self.orientation = found["orientation"]
         shapes = {name: tuple(shape) for name, shape in found["fields"].items()}
         for name, spec in inputs.items():
             if (shape := _pick(shapes, [name], "input")) != spec.shape:
@@ -218,11 +261,13 @@ class Files(Source):
 
 
 def source_of(x: Any, y: Any, inputs: Specs) -> Source:
+    if StoredArray.takes(x):
+        return Arrays(x, y, inputs)
     if hasattr(x, "chunks") and hasattr(x, "shape"):
         return Items(
             Rows(x) if y is None else Rows(x, y if hasattr(y, "shape") else as_array(y)), inputs
         )
-    has_items = isinstance(x, list) and bool(x) and isinstance(x[0], tuple | Mapping)
+    has_items = isinstance(x, list) and bool(x) and isinstance(_crops_in(x[0])[0], tuple | Mapping)
     if hasattr(x, "__array__") or (isinstance(x, list | tuple | Mapping) and not has_items):
         return Arrays(x, y, inputs)
     is_map_style = (

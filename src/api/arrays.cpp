@@ -1,4 +1,5 @@
 #include "api/arrays.hpp"
+#include "io/fingerprint.hpp"
 
 #include <ranges>
 
@@ -22,7 +23,8 @@ Dataset from_arrays(const Fields& arrays, const std::string& role) {
     stacks[field] = volume_of(view, name);
   }
   const auto is_dense = [](const ArrayView& view) {
-    return view.strides.empty() || view.strides == row_major_strides(view.shape);
+    return !view.read_box &&
+           (view.strides.empty() || view.strides == row_major_strides(view.shape));
   };
   if (!std::ranges::all_of(std::views::values(arrays), is_dense)) {
     dataset.open = [stacks](Draw draw) {
@@ -58,11 +60,49 @@ Dataset from_function(const Samples& samples, const std::string& role, RandomStr
   return {.size = samples.size, .open = open, .is_stable = false};
 }
 
+Volume stored_volume(const ArrayView& view, const std::string& name) {
+  return {name, view.shape,
+          [name, read_box = view.read_box](const Box& box, const Landing& landing) {
+            Shape end;
+            for (const Interval side : box) end.push_back(side.end);
+            const Volume part = volume_of(read_box(corner_of(box), end), name);
+            if (part.shape != shape_of(box))
+              reject("{} gave the shape {} for a box of {}.", name, format_shape(part.shape),
+                     format_shape(shape_of(box)));
+            part.read(whole_box(part.shape), landing);
+          }};
+}
+
+/// Of all entries up to 2^26, and else of the middle of each sample. An array in storage gives just
+/// some of its first and last sample.
+std::size_t hash_of(const ArrayView& view, const std::string& name) {
+  const Volume array = volume_of(view, name);
+  const Index samples = array.shape[0];
+  const Index limit = view.read_box ? 64 : (Index{1} << 26) / samples;
+  Box box = joined({Interval{0, samples}}, central_box(drop_front(array.shape), limit));
+  std::size_t hash = 0;
+  const auto add = [&](const Box& slab) {
+    const std::vector<float> values = array.values<float>(slab);
+    hash = hash * 31 + std::hash<std::string_view>()({reinterpret_cast<const char*>(values.data()),
+                                                      values.size() * sizeof(float)});
+  };
+  if (!view.read_box) {
+    for_each_slab(box, array.order, Index{1} << 18, add);
+    return hash;
+  }
+  for (const Index sample : {Index{0}, samples - 1}) {
+    box[0] = {sample, sample + 1};
+    add(box);
+  }
+  return hash;
+}
+
 }  // namespace
 
 Volume volume_of(const ArrayView& view, const std::string& name) {
   const Shape shape = view.shape.empty() ? Shape{1} : view.shape;
   require_sane_shape(shape, name);
+  if (view.read_box) return stored_volume(view, name);
   const Strides strides = view.strides.empty() ? row_major_strides(shape) : view.strides;
   if (view.data == nullptr || strides.size() != shape.size())
     reject("{} has no data, or not one stride for each axis.", name);
@@ -79,30 +119,22 @@ GivenByRole given_data(const std::map<std::string, Samples>& data) {
   for (const auto& entry : data) {
     given[parse_mode(entry.first)] = [&entry](RandomStream stream) {
       const auto& [role, samples] = entry;
-      return samples.arrays.empty() ? from_function(samples, role, stream)
-                                    : from_arrays(samples.arrays, role);
+      Dataset dataset = samples.arrays.empty() ? from_function(samples, role, stream)
+                                               : from_arrays(samples.arrays, role);
+      dataset.identity = samples.identity;
+      return dataset;
     };
   }
   return given;
 }
 
-std::string fingerprint_of(const std::map<std::string, Samples>& data) {
-  constexpr Index probes = 64;
+std::string digest_of(const std::map<std::string, Samples>& data) {
   std::string text;
   for (const auto& [role, samples] : data) {
     text += fmt::format("{} {}", role, samples.size);
-    for (const auto& [field, view] : samples.arrays) {
-      const Volume array = volume_of(view, name_of_array(field, role));
-      text += fmt::format(" {} {}", field, view.shape);
-      for (Index probe = 0; probe < probes; ++probe) {
-        Box entry;
-        for (const Index extent : array.shape) {
-          const Index at = even_piece(extent, probes, probe).begin;
-          entry.push_back({at, at + 1});
-        }
-        text += fmt::format(" {}", array.values<double>(entry)[0]);
-      }
-    }
+    for (const auto& [field, view] : samples.arrays)
+      text +=
+          fmt::format(" {} {} {}", field, view.shape, hash_of(view, name_of_array(field, role)));
   }
   return text;
 }

@@ -11,8 +11,8 @@ Volume volume_of(const ArrayView& view, const std::string& name);
 
 GivenByRole given_data(const std::map<std::string, Samples>& data);
 
-/// The shapes and a few entries, which tell ranks that have different data apart.
-std::string fingerprint_of(const std::map<std::string, Samples>& data);
+/// The shapes and hashes of the entries, which tell ranks that have different data apart.
+std::string digest_of(const std::map<std::string, Samples>& data);
 
 /// A tensor that ranks put together from tiles. No two may put the same entry.
 class Mosaic {

@@ -17,6 +17,31 @@ bool has_first_copy(Communicator& ranks, const Box& box, const Shape& whole) {
   return own > 0 && std::ranges::find(corners, own) == corners.begin() + ranks.rank();
 }
 
+/// Gives each output that has axes of space those of its scan's file.
+void turn_back(Tensor& outputs, const Sampler& sampler) {
+  const Dataset& dataset = *sampler.dataset();
+  const Shape turned = drop_front(outputs.shape);
+  if (!dataset.reorientation || turned.size() != dataset.fields.at("samples").shape.size()) return;
+  const Index bytes = entries(turned) * size_of(outputs.dtype);
+  for (Index place = 0; const Draw draw : sampler.draws(0, {0, sampler.size()})) {
+    const Reorientation back = dataset.reorientation(draw.sample).inverse();
+    const Shape shape = back.apply(turned);
+    if (place == 0) outputs.shape = joined({sampler.size()}, shape);
+    if (shape != drop_front(outputs.shape))
+      reject(
+          "in the orientations of their files, the predictions have the shapes {} and {}, which do "
+          "not fit one array. Predict them apart.",
+          format_shape(drop_front(outputs.shape)), format_shape(shape));
+    std::byte* const first = outputs.bytes.data() + bytes * place++;
+    if (back.is_identity()) continue;
+    const std::vector<std::byte> copy(first, first + bytes);
+    with_type(outputs.dtype, [&]<class T>() {
+      back.apply(volume_in_memory("", turned, encoding_of(outputs.dtype), {nullptr, copy}))
+          .read(whole_box(shape), Landing{reinterpret_cast<T*>(first), row_major_strides(shape)});
+    });
+  }
+}
+
 }  // namespace
 
 Prediction::Prediction(const Request& request, std::string layer, World& world)
@@ -24,7 +49,7 @@ Prediction::Prediction(const Request& request, std::string layer, World& world)
       flags_(request.flags),
       layer_(std::move(layer)),
       setting_("predict", request, world) {
-  setting_.options.job.given.clear();
+  setting_.options.job.data.given.clear();
 }
 
 bool Prediction::is_for(const Request& request, const std::string& layer) const {
@@ -44,6 +69,7 @@ void Prediction::compile(Data data, const Store& store) {
   devices_.reset();
   model_ = std::make_unique<Model>(setting_.experiment, data.fields, setting_.placement,
                                    call.notices, Target{layer_});
+  store.require_weights_of(*model_);
   const int threads = take_threads();
   devices_ = std::make_unique<Devices>(call.options, *model_, threads, call.notices);
   devices_->open(call.communicator, call.place);
@@ -57,9 +83,11 @@ void Prediction::compile(Data data, const Store& store) {
 Tensor Prediction::run(const Request& request, const Store& store) {
   const Invocation& call = setting_.call;
   setting_.listen(request.listener);
+  setting_.options.job.data.orientation = store.reader.volumes().orientation();
   Data data = setting_.open_data(request);
   if (!data.samplers.contains(Mode::test)) reject("no reader has the role \"test\". Add one.");
-  const Index samples = data.samplers.at(Mode::test).size();
+  const Sampler sampler = data.samplers.at(Mode::test);
+  const Index samples = sampler.size();
   if (predictor_ && predictor_->take(data)) {
     use_cpu_threads(take_threads());
   } else {
@@ -76,7 +104,9 @@ Tensor Prediction::run(const Request& request, const Store& store) {
     if (has_first_copy(call.communicator, box, shape)) mosaic.put(tile, box);
     pulse.beat();
   });
-  return std::move(mosaic).finish(call.communicator);
+  Tensor outputs = std::move(mosaic).finish(call.communicator);
+  turn_back(outputs, sampler);
+  return outputs;
 }
 
 }  // namespace tilewise

@@ -26,6 +26,9 @@ struct ArrayView {
   Strides strides;
   /// Whatever keeps `data` alive. Without one, it must last until the call returns.
   std::shared_ptr<const void> owner;
+  /// In place of `data`, for an array in storage: gives the entries from `begin` up to `end`, on
+  /// any thread. Each rank asks for just its own boxes.
+  std::function<ArrayView(const Shape& begin, const Shape& end)> read_box;
 };
 
 /// Floats or doubles, in row-major order.
@@ -43,14 +46,16 @@ struct Tensor {
 /// By the `data_field` of an input layer.
 using Fields = std::map<std::string, ArrayView>;
 
-/// What a reader named "memory" serves. Every rank has all of it, and reads its own parts.
+/// What a reader named "memory" serves.
 struct Samples {
-  /// Their first axis counts the samples.
+  /// Their first axis counts the samples. Every rank has all of them, and reads its own parts.
   Fields arrays;
-  /// Without arrays, `fetch` gives each of `size` samples, on any thread. Ranks that share a sample
-  /// pass the same seed, and must get the same numbers.
+  /// Without arrays, `fetch` gives each of `size` samples, on any thread. Rank 0 calls it, and
+  /// sends the others their parts. A resumed run passes the same seeds.
   Index size = 0;
   std::function<Fields(Index index, std::uint64_t seed)> fetch;
+  /// Any text that tells these from other samples. A run resumes only with the same.
+  std::string identity;
 };
 
 /// Each is optional, and is called on the calling thread. What one throws ends the call.

@@ -1,59 +1,22 @@
 #include "api/session.hpp"
 
-#include <cmath>
-#include <filesystem>
-
 #include "api/arrays.hpp"
+#include "api/handover.hpp"
 #include "api/prediction.hpp"
-#include "api/pulse.hpp"
-#include "base/open_file.hpp"
 #include "cli/commands.hpp"
 #include "model/roles.hpp"
 #include "train/initializers.hpp"
-#include "train/report.hpp"
 #include "train/snapshot.hpp"
 
 namespace tilewise {
 namespace {
 
-/// Carries a session's variables into a run and out again, and tells the listener how it goes.
-class Handover final : public Callback {
- public:
-  Handover(Store& store, const std::string& notes, const Listener& listener)
-      : store_(store), notes_(notes), listener_(listener), pulse_(listener) {}
-
-  void on_fresh_start(Run& run) override { store_.give_to(run.learner); }
-  void on_step_begin(Run& /*run*/, const MiniBatch& /*batch*/) override { pulse_.beat(); }
-
-  void on_pass_end(Run& run, const Pass& pass) override {
-    if (listener_.pass && run.is_writer())
-      listener_.pass(format_pass(pass, run.learner.model.metrics()));
-  }
-
-  void on_exit(Run& run, const std::exception* failure) override {
-    was_interrupted = dynamic_cast<const Interrupted*>(failure) != nullptr;
-    const std::vector<StepRecord>& steps = run.history.steps;
-    const bool has_diverged = !steps.empty() && !std::isfinite(steps.back().objective);
-    if (run.learner.model.algorithm().limits.allow_a_step() && !has_diverged)
-      store_.take_from(run.learner);
-  }
-
-  void save(Json& states) const override { states["notes"] = notes_; }
-
-  bool was_interrupted = false;
-
- private:
-  Store& store_;
-  const std::string& notes_;
-  const Listener& listener_;
-  Pulse pulse_;
-};
-
 /// What ranks must agree on.
-std::string details_of(const Request& request) {
+std::string details_of(const Request& request, World& world) {
+  if (world.ranks().size() == 1) return "";
   Names flags = request.flags;
   std::erase_if(flags, [](const std::string& flag) { return flag.starts_with("--threads"); });
-  return fmt::format("{}{}{}", request.experiment, flags, fingerprint_of(request.data));
+  return fmt::format("{}{}{}", request.experiment, flags, digest_of(request.data));
 }
 
 Model model_for(Setting& setting, const Data& data, const std::string& layer) {
@@ -64,6 +27,7 @@ Model model_for(Setting& setting, const Data& data, const std::string& layer) {
 
 struct Session::State {
   Store store;
+  FolderHistory folders;
   /// The latest, until the weights change.
   std::unique_ptr<Prediction> prediction;
 
@@ -79,12 +43,13 @@ Session::~Session() = default;
 std::string Session::train(const Request& request) {
   std::string report;
   World& world = World::get();
-  world.call("training or evaluating", details_of(request), [&] {
+  world.call("training or evaluating", details_of(request, world), [&] {
     Store& store = state_->store_to_change();
     Setting setting("train", request, world);
+    setting.options.job.data.orientation = store.reader.volumes().orientation();
     Job job(setting.experiment, setting.placement, setting.options.job, setting.notices);
     job.data.held_bytes += store.bytes();
-    auto own = std::make_unique<Handover>(store, notes, request.listener);
+    auto own = std::make_unique<Handover>(store, state_->folders, job, notes, request.listener);
     const Handover& handover = *own;
     job.callbacks.insert(job.callbacks.begin(), std::move(own));
     try {
@@ -100,7 +65,7 @@ std::string Session::train(const Request& request) {
 Tensor Session::predict(const Request& request, const std::string& layer) {
   Tensor result;
   World& world = World::get();
-  world.call("predicting", layer + details_of(request), [&] {
+  world.call("predicting", layer + details_of(request, world), [&] {
     // A failure leaves none.
     std::unique_ptr<Prediction> prediction = std::move(state_->prediction);
     if (!prediction || !prediction->is_for(request, layer))
@@ -148,23 +113,17 @@ void Session::forget_optimizer() { state_->store.forget_optimizer(); }
 
 Index Session::steps() const { return state_->store.step; }
 
+std::string Session::training_reader() const { return state_->store.reader_as_text(); }
+
 void Session::save(const std::string& folder, const Request& request) {
   World& world = World::get();
   world.call("saving a model", folder, [&] {
-    world.ranks().together([&] {
-      for (const char* mark : {".lock", "manifest.json"}) {
-        if (std::filesystem::exists(std::filesystem::path(folder) / mark))
-          reject("'{}' is a checkpoint, or has those of a training. Save into another folder.",
-                 folder);
-      }
-      if (world.ranks().rank() == 0) make_folder(folder);
-    });
     Setting setting("describe", request, world);
     Snapshot snapshot = state_->store.snapshot();
     snapshot.experiment = as_text(setting.experiment.root);
     snapshot.state["data"]["shapes"] = setting.open_data(request).fields;
     snapshot.state["callbacks"]["notes"] = notes;
-    save_checkpoint(world.ranks(), folder, snapshot, 1);
+    replace_checkpoint(world.ranks(), folder, snapshot);
   });
 }
 
@@ -186,6 +145,7 @@ std::string Session::load(const std::string& folder, const std::string& layer,
     Store loaded;
     loaded.take_from(*checkpoint, world.ranks());
     state_->store_to_change() = std::move(loaded);
+    state_->folders = {};
     notes = checkpoint->state().value("/callbacks/notes"_json_pointer, "");
   });
   return found.dump();
@@ -204,7 +164,9 @@ std::string Session::plan(const Request& request) {
 std::string Session::outline(const Request& request, const std::string& layer) {
   Setting setting("describe", request, World::alone());
   const Data data = setting.open_data(request);
-  Json found = {{"samples", data.samplers.begin()->second.size()}, {"fields", data.fields}};
+  Json found = {{"samples", data.samplers.begin()->second.size()},
+                {"fields", data.fields},
+                {"orientation", data.orientation}};
   if (layer.empty()) return found.dump();
   const Model model = model_for(setting, data, layer);
   found["trained"] = Json::array();
@@ -217,7 +179,14 @@ std::string Session::outline(const Request& request, const std::string& layer) {
   return found.dump();
 }
 
-int world_rank() { return World::get().ranks().rank(); }
-int world_size() { return World::get().ranks().size(); }
+int world_rank() {
+  World::get().require_connected();
+  return World::get().ranks().rank();
+}
+
+int world_size() {
+  World::get().require_connected();
+  return World::get().ranks().size();
+}
 
 }  // namespace tilewise

@@ -31,8 +31,11 @@ class Session {
   void forget_optimizer();
   /// The training steps so far.
   Index steps() const;
+  /// The text of an experiment with just the reader of the last training, if there has been one.
+  std::string training_reader() const;
 
-  /// Writes a checkpoint for `load` and `tilewise predict`, and replaces one that it wrote before.
+  /// Writes a checkpoint for `load` and `tilewise predict`, with the training's reader. It replaces
+  /// a saved model, but not the checkpoints of a run.
   void save(const std::string& folder, const Request& request);
   /// Takes up any checkpoint. It returns JSON with the `layer`, which by default is the prediction,
   /// the `experiment` cut down to what that needs, and the sample shapes of the data's `fields`.
@@ -41,9 +44,9 @@ class Session {
 
   /// The report of `tilewise plan`.
   static std::string plan(const Request& request);
-  /// JSON with the number of `samples` and the sample shapes of the data's `fields`. For a layer,
-  /// it adds that one's sample `shape`, the shapes of the `weights` that it needs, and the names of
-  /// those that are `trained`.
+  /// JSON with the number of `samples`, their `orientation`, and the sample shapes of the data's
+  /// `fields`. For a layer, it adds that one's sample `shape`, the shapes of the `weights` that it
+  /// needs, and the names of those that are `trained`.
   static std::string outline(const Request& request, const std::string& layer = "");
 
   /// The caller's own text, which checkpoints keep.

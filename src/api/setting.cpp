@@ -10,10 +10,12 @@ Setting::Setting(const std::string& command, const Request& request, World& worl
     : options(parse_flags(command, request.flags, notices)),
       population(world.ranks(), world.ranks().size()),
       console(nullptr, ProgressStyle::bar),
-      call{options, population.own(), console, notices, world.neighbours, world.place, population},
+      outputs(options.overwrites),
+      call{options,          population.own(), console,    notices,
+           world.neighbours, world.place,      population, outputs},
       placement(placement_of(options, world.ranks().size())) {
   listen(request.listener);
-  options.job.given = given_data(request.data);
+  options.job.data.given = given_data(request.data);
   if (!request.experiment.empty()) experiment.merge_text(request.experiment, "experiment");
   load_experiment(options, experiment);
 }
@@ -28,8 +30,9 @@ void Setting::listen(const Listener& listener) {
 Data Setting::open_data(const Request& request) {
   if (const Index size = experiment.root.trainer().mini_batch_size(); size < 1)
     reject("mini_batch_size is {}. Use 1 or more.", size);
-  return load_data(experiment, trainer_stream(experiment), options.job.cache_bytes, notices,
-                   given_data(request.data));
+  DataSettings settings = options.job.data;
+  settings.given = given_data(request.data);
+  return load_data(experiment, trainer_stream(experiment), settings, notices);
 }
 
 }  // namespace tilewise

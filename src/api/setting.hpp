@@ -19,6 +19,7 @@ struct Setting {
   Options options;
   Population population;
   Console console;
+  OutputFiles outputs;
   Invocation call;
   Placement placement;
   Experiment experiment;

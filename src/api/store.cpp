@@ -1,6 +1,9 @@
 #include "api/store.hpp"
 
 #include "api/arrays.hpp"
+#include "train/checkpoint_policy.hpp"
+#include "train/initializers.hpp"
+#include "train/snapshot.hpp"
 
 namespace tilewise {
 
@@ -9,13 +12,19 @@ Volume Store::Part::as_volume(const std::string& name) const {
                           {nullptr, entries});
 }
 
+SharedArray Store::Part::as_shared(const std::string& name) const {
+  return {name, type.dtype, type.shape, [this](const SharedArray::Use& use) {
+            if (!entries.empty()) use(box, entries.data());
+          }};
+}
+
 Index Store::bytes() const {
   Index total = 0;
   for (const auto& [name, part] : parts_) total += std::ssize(part.entries);
   return total;
 }
 
-void Store::take_from(const Learner& learner) {
+void Store::take_from(const Learner& learner, const Callbacks& callbacks) {
   forget_optimizer();
   const Variables& variables = learner.runtime.variables;
   for (const std::string& name : variables.names()) {
@@ -27,8 +36,14 @@ void Store::take_from(const Learner& learner) {
     });
   }
   step = learner.step;
-  epochs_ = learner.standing.epochs;
-  passes_ = learner.standing.pass + (learner.standing.place > 0 ? 1 : 0);
+  standing_ = learner.standing;
+  samples_ = learner.data.samplers.at(Mode::train).size();
+  const proto::LbannPB& experiment = learner.model.experiment().root;
+  reader = training_reader(experiment, learner.data.orientation);
+  schedule_ = schedule_of(experiment);
+  for (const auto& callback : callbacks) {
+    if (callback->is_schedule()) callback->save(callback_states_);
+  }
 }
 
 void Store::take_slab(const std::string& name, const Type& type, int rank, int ranks,
@@ -67,12 +82,65 @@ void Store::take_from(const Checkpoint& checkpoint, Communicator& ranks) {
   }
   const Json& state = checkpoint.state();
   step = checkpoint.step();
-  epochs_ = state.at("epoch");
-  passes_ = state.value("/standing/pass"_json_pointer, epochs_) + (state.at("batch") > 0 ? 1 : 0);
+  standing_ = {.epochs = state.at("epoch")};
+  const Json stored = state.value("standing", Json::object());
+  const bool has_place = stored.contains("place");
+  standing_.pass =
+      stored.value("pass", standing_.epochs) + (!has_place && state.at("batch") > 0 ? 1 : 0);
+  standing_.place = stored.value("place", Index{0});
+  standing_.round_step = stored.value("round_step", Index{0});
+  standing_.round_epoch = stored.value("round_epoch", Index{0});
+  samples_ = state.value("/data/samples/train"_json_pointer, Index{0});
+  reader = training_reader(checkpoint);
+  Experiment experiment;
+  load_experiment(checkpoint, experiment);
+  // A saved model's experiment is not that of its training.
+  schedule_ = state.contains("passes") ? schedule_of(experiment.root) : state.value("schedule", "");
+  callback_states_ = state.value("callbacks", Json::object());
 }
 
 void Store::forget_optimizer() {
   std::erase_if(parts_, [](const auto& entry) { return owner_of(entry.first) != entry.first; });
+  schedule_.clear();
+  callback_states_ = Json::object();
+}
+
+void Store::complete(Snapshot& snapshot) const {
+  for (const auto& [name, part] : parts_) {
+    if (owner_of(name) == name &&
+        std::ranges::count(snapshot.arrays, name, &SharedArray::name) == 0)
+      snapshot.arrays.push_back(part.as_shared(name));
+  }
+}
+
+void Store::require_weights_of(const Model& model) const {
+  for (const auto& [name, weights] : model.weights().all()) {
+    if (step > 0 && !has(name) && needs_training(weights))
+      reject(
+          "layer '{}' needs the weights '{}', which training has not made. Give layers and weights "
+          "the names that they were trained with.",
+          weights.layers[0], name);
+  }
+}
+
+Standing Store::standing_for(const Learner& learner, bool continues_schedules) const {
+  Standing next{.epochs = standing_.epochs,
+                .pass = standing_.pass,
+                .place = standing_.place,
+                .round_step = continues_schedules ? standing_.round_step : step,
+                .round_epoch = continues_schedules ? standing_.round_epoch : standing_.epochs,
+                .first_step = step,
+                .first_epoch = standing_.epochs};
+  // An epoch is a whole pass, but steps go on where the last ones ended.
+  const auto& samplers = learner.data.samplers;
+  const bool goes_on = learner.model.algorithm().limits.epochs == Limits::none &&
+                       samplers.contains(Mode::train) &&
+                       samplers.at(Mode::train).size() == samples_;
+  if (next.place > 0 && !goes_on) {
+    ++next.pass;
+    next.place = 0;
+  }
+  return next;
 }
 
 Tensor Store::whole(const std::string& name, Communicator& ranks) const {
@@ -82,12 +150,17 @@ Tensor Store::whole(const std::string& name, Communicator& ranks) const {
   return std::move(mosaic).finish(ranks);
 }
 
-void Store::give_to(Learner& learner) const {
+void Store::give_to(Learner& learner, const Callbacks& callbacks) const {
+  const Model& model = learner.model;
+  // Each round between tournaments starts its schedules again.
+  const bool continues = !schedule_.empty() && !model.algorithm().ltfb &&
+                         schedule_ == schedule_of(model.experiment().root);
   const Variables& variables = learner.runtime.variables;
   Communicator& ranks = learner.runtime.communicator;
   for (const std::string& name : variables.names()) {
     const Shape& shape = variables.shape(name);
-    if (!has(name) || is_hyperparameter(name, shape)) continue;
+    const bool is_scheduled = continues && model.weights().all().contains(owner_of(name));
+    if (!has(name) || (is_hyperparameter(name, shape) && !is_scheduled)) continue;
     const Part& part = parts_.at(name);
     if (entries(part.type.shape) != entries(shape))
       reject("'{}' has the shape {}, but this model needs {}.", name, format_shape(part.type.shape),
@@ -100,21 +173,34 @@ void Store::give_to(Learner& learner) const {
     learner.load(name, all.as_volume(name));
   }
   learner.step = step;
-  learner.standing = {
-      .epochs = epochs_, .pass = passes_, .round_step = step, .round_epoch = epochs_};
+  learner.standing = standing_for(learner, continues);
+  for (const auto& callback : callbacks) {
+    if (continues && callback->is_schedule()) callback->restore(callback_states_);
+  }
 }
 
 Snapshot Store::snapshot() const {
-  Snapshot snapshot{
-      step, "", {{"epoch", epochs_}, {"batch", 0}, {"standing", {{"pass", passes_}}}}};
-  for (const auto& entry : parts_) {
-    const Part& part = entry.second;
-    snapshot.arrays.push_back(
-        {entry.first, part.type.dtype, part.type.shape, [&part](const SharedArray::Use& use) {
-           if (!part.entries.empty()) use(part.box, part.entries.data());
-         }});
-  }
+  Snapshot snapshot{step,
+                    "",
+                    {{"epoch", standing_.epochs},
+                     {"batch", 0},
+                     {"standing",
+                      {{"pass", standing_.pass},
+                       {"place", standing_.place},
+                       {"round_step", standing_.round_step},
+                       {"round_epoch", standing_.round_epoch}}},
+                     {"data", {{"samples", {{"train", samples_}}}}},
+                     {"schedule", schedule_},
+                     {"callbacks", callback_states_}}};
+  if (!reader.name().empty()) snapshot.state["reader"] = reader_as_text();
+  for (const auto& [name, part] : parts_) snapshot.arrays.push_back(part.as_shared(name));
   return snapshot;
+}
+
+std::string Store::reader_as_text() const {
+  proto::LbannPB holder;
+  if (!reader.name().empty()) *holder.mutable_data_reader()->add_reader() = reader;
+  return as_text(holder);
 }
 
 }  // namespace tilewise

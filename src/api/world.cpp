@@ -8,6 +8,7 @@
 #include "backend/cpu/threads.hpp"
 #include "cli/host.hpp"
 #include "comm/in_process.hpp"
+#include "comm/launcher.hpp"
 
 namespace tilewise {
 namespace {
@@ -34,7 +35,8 @@ class Borrowing {
 
 }  // namespace
 
-World::World(bool uses_mpi) : neighbours{allowed_processors()} {
+World::World(bool uses_mpi, bool is_the_job)
+    : neighbours{allowed_processors()}, is_the_job_(is_the_job) {
   if (!uses_mpi) {
     ranks_ = make_single_rank();
     return;
@@ -46,15 +48,23 @@ World::World(bool uses_mpi) : neighbours{allowed_processors()} {
   started = this;
 }
 
-World::~World() { wait_for_the_end(); }
+World::~World() {
+  // A fork must not finalize its parent's MPI.
+  if (process_ != getpid()) std::ignore = ranks_.release();
+  wait_for_the_end();
+}
+
+void World::require_connected() const {
+  if (is_the_job_) tilewise::require_connected(ranks_->size());
+}
 
 World& World::get() {
-  static World world(has_launcher());
+  static World world(has_launcher(), true);
   return world;
 }
 
 World& World::alone() {
-  static World world(false);
+  static World world(false, false);
   return world;
 }
 
@@ -63,7 +73,9 @@ void World::leave() {
 }
 
 void World::wait_for_the_end() {
-  if (mpi_ == nullptr || std::exchange(has_left_, true) || !mpi_is_running()) return;
+  if (mpi_ == nullptr || process_ != getpid() || std::exchange(has_left_, true) ||
+      !mpi_is_running())
+    return;
   while (meet("ending its program", "")) continue;
 }
 
@@ -96,13 +108,17 @@ void World::call(const std::string& title, const std::string& details,
                  const std::function<void()>& body) {
   const std::unique_lock lock(turn_, std::try_to_lock);
   if (!lock) reject("another call into Tilewise is under way. Make one at a time.");
+  require_connected();
   const Borrowing borrowing;
   if (mpi_ == nullptr) {
     neighbours = {allowed_processors()};
     return body();
   }
   if (has_left_ || !mpi_is_running()) reject("MPI has ended. Call Tilewise before that.");
-  require_connected(ranks_->size());
+  if (process_ != getpid())
+    reject(
+        "this process is a fork of a rank, and cannot use MPI. Start it anew, as with "
+        "multiprocessing's \"spawn\", and it runs alone.");
   if (const auto difference = meet(title, details))
     reject("{}. All ranks must make the same calls, each with all the data.", *difference);
   try {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unistd.h>
+
 #include <mutex>
 #include <optional>
 
@@ -29,13 +31,15 @@ class World {
             const std::function<void()>& body);
 
   Communicator& ranks() { return *ranks_; }
+  /// Rejects a process that a launcher has started beside others, which it cannot reach.
+  void require_connected() const;
 
   /// The processors of each rank on this host, among which this one is at `place`.
   std::vector<std::vector<int>> neighbours;
   int place = 0;
 
  private:
-  explicit World(bool uses_mpi);
+  World(bool uses_mpi, bool is_the_job);
 
   /// Says how two ranks differ, if any do.
   std::optional<std::string> meet(const std::string& title, const std::string& details);
@@ -43,6 +47,9 @@ class World {
 
   std::unique_ptr<Communicator> ranks_;
   MpiCommunicator* mpi_ = nullptr;
+  bool is_the_job_;
+  /// The process that made it. A fork has a copy of MPI's state, but is no rank.
+  pid_t process_ = getpid();
   bool has_left_ = false;
   std::mutex turn_;
 };

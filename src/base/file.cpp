@@ -5,38 +5,12 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <cstdio>
 #include <cstring>
 #include <filesystem>
-#include <fstream>
 
 #include "base/error.hpp"
 
 namespace tilewise {
-namespace {
-
-[[noreturn]] void reject_writing(const std::string& path) {
-  reject("cannot write '{}': {}. Choose another path.", path, std::strerror(errno));
-}
-
-/// A file is written beside its target and then renamed. Devices and pipes are written directly.
-struct Destination {
-  std::string target;
-  std::string draft;
-
-  explicit Destination(const std::string& path) : target(path), draft(path) {
-    std::error_code problem;
-    const std::filesystem::file_status status = std::filesystem::status(path, problem);
-    if (std::filesystem::is_regular_file(status)) {
-      target = std::filesystem::canonical(path);
-    } else if (std::filesystem::exists(status) || path.empty()) {
-      return;
-    }
-    draft = fmt::format("{}.{}.part", target, getpid());
-  }
-};
-
-}  // namespace
 
 Bytes map_file(const std::string& path) {
   std::error_code problem;
@@ -60,26 +34,6 @@ void release_pages(const Bytes& mapped) {
   const auto* start = static_cast<const std::byte*>(mapped.owner.get());
   madvise(const_cast<std::byte*>(start), mapped.data.data() + mapped.data.size() - start,
           MADV_DONTNEED);
-}
-
-void require_writable(const std::string& path) {
-  const Destination destination(path);
-  std::error_code ignored;
-  if (!std::ofstream(destination.draft, std::ios::app)) reject_writing(path);
-  if (destination.draft != destination.target) std::filesystem::remove(destination.draft, ignored);
-}
-
-void write_file(const std::string& path, std::string_view contents) {
-  write_file(path, [&](std::ostream& file) { file << contents; });
-}
-
-void write_file(const std::string& path, const std::function<void(std::ostream&)>& produce) {
-  const auto [target, draft] = Destination(path);
-  std::ofstream file(draft, std::ios::binary);
-  produce(file);
-  file.close();
-  if (!file || (draft != target && std::rename(draft.c_str(), target.c_str()) != 0))
-    reject_writing(path);
 }
 
 }  // namespace tilewise

@@ -1,8 +1,6 @@
 #pragma once
 
 #include <cstddef>
-#include <functional>
-#include <iosfwd>
 #include <memory>
 #include <span>
 #include <string>
@@ -27,12 +25,5 @@ Bytes map_file(const std::string& path);
 
 /// Gives back the memory of a mapped file's pages. They can still be read.
 void release_pages(const Bytes& mapped);
-
-/// Fails now, and leaves no trace, if `write_file` would fail later.
-void require_writable(const std::string& path);
-/// A failure leaves what was there before.
-void write_file(const std::string& path, std::string_view contents);
-/// The same for contents that `produce` writes piece by piece.
-void write_file(const std::string& path, const std::function<void(std::ostream&)>& produce);
 
 }  // namespace tilewise

@@ -17,6 +17,10 @@ namespace {
   give_up("cannot write '{}': {}.", path, std::strerror(errno));
 }
 
+[[noreturn]] void fail_to_read(const std::string& path) {
+  reject("cannot read '{}': {}.", path, std::strerror(errno));
+}
+
 [[noreturn]] void reject_truncated(const std::string& path) {
   reject("'{}' is truncated. Copy or write it again.", path);
 }
@@ -34,18 +38,21 @@ OpenFile::OpenFile(std::string path, Access access)
          path_, std::strerror(errno));
 }
 
-OpenFile::~OpenFile() { close(descriptor_); }
+OpenFile::~OpenFile() {
+  if (descriptor_ >= 0) close(descriptor_);
+}
 
 Index OpenFile::size() const {
   struct stat facts = {};
-  fstat(descriptor_, &facts);
+  if (fstat(descriptor_, &facts) != 0) fail_to_read(path_);
   return facts.st_size;
 }
 
 void OpenFile::read(Index offset, std::span<std::byte> target) const {
   while (!target.empty()) {
     const Index got = pread(descriptor_, target.data(), target.size(), offset);
-    if (got < 0) reject("cannot read '{}': {}.", path_, std::strerror(errno));
+    if (got < 0 && errno == EINTR) continue;
+    if (got < 0) fail_to_read(path_);
     if (got == 0) reject_truncated(path_);
     target = target.subspan(got);
     offset += got;
@@ -62,6 +69,7 @@ std::string OpenFile::read(Index offset, Index count) const {
 void OpenFile::write(Index offset, std::span<const std::byte> bytes) const {
   while (!bytes.empty()) {
     const Index put = pwrite(descriptor_, bytes.data(), bytes.size(), offset);
+    if (put < 0 && errno == EINTR) continue;
     if (put < 0) fail_to_write(path_);
     bytes = bytes.subspan(put);
     offset += put;
@@ -73,17 +81,40 @@ void OpenFile::sync() const {
   if (fsync(descriptor_) != 0 && errno != EINVAL) fail_to_write(path_);
 }
 
+void OpenFile::finish() {
+  sync();
+  if (close(std::exchange(descriptor_, -1)) != 0) fail_to_write(path_);
+}
+
+bool OpenFile::is_linked() const {
+  struct stat own = {};
+  struct stat named = {};
+  return fstat(descriptor_, &own) == 0 && stat(path_.c_str(), &named) == 0 &&
+         own.st_ino == named.st_ino;
+}
+
 bool OpenFile::try_lock() const {
   return flock(descriptor_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK;
 }
 
-void sync_folder(const std::string& path) { OpenFile(path).sync(); }
+void write_durably(const std::string& path, std::string_view contents) {
+  OpenFile file(path, OpenFile::Access::write);
+  file.write(0, contents);
+  file.finish();
+}
+
+void sync_folder(const std::string& path) { OpenFile(path.empty() ? "." : path).sync(); }
 
 void make_folder(const std::string& path) {
-  std::error_code problem;
-  if (!path.empty()) std::filesystem::create_directories(path, problem);
-  if (problem)
-    reject("cannot make the folder '{}': {}. Choose another path.", path, problem.message());
+  // An NFS client remembers that a name was missing. mkdir asks the server, and stat does not.
+  std::filesystem::path above;
+  for (const std::filesystem::path& name : std::filesystem::path(path)) {
+    above /= name;
+    if (mkdir(above.c_str(), 0777) == 0) continue;
+    const int cause = errno == EEXIST ? ENOTDIR : errno;
+    if (std::error_code ignored; !std::filesystem::is_directory(above, ignored))
+      reject("cannot make the folder '{}': {}. Choose another path.", path, std::strerror(cause));
+  }
 }
 
 }  // namespace tilewise

@@ -30,13 +30,20 @@ class OpenFile {
   }
   /// Returns once what was written would survive a crash.
   void sync() const;
+  /// Syncs and closes it. A network file system may report a failed write only then.
+  void finish();
   /// False if another process has the lock, which lasts as long as this object.
   bool try_lock() const;
+  /// False once its path has been removed, or names another file.
+  bool is_linked() const;
 
  private:
   std::string path_;
   int descriptor_;
 };
+
+/// Writes a new file, and finishes it.
+void write_durably(const std::string& path, std::string_view contents);
 
 /// Makes the names in a folder survive a crash.
 void sync_folder(const std::string& path);

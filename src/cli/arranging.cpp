@@ -89,8 +89,9 @@ Brief brief_of(const Options& options, const Model& model, const Data& data, int
           .overhead = model.uses(Device::gpu) ? gpu_library_bytes : on_host};
 }
 
-std::set<std::string> prefetched_fields(const Options& options, const Data& data) {
-  return options.io_threads == 0 ? std::set<std::string>() : data.slow_fields();
+void count_prefetch(const Options& options, const Data& data, Survey& survey) {
+  survey.is_scattered = data.is_scattered();
+  if (options.io_threads != 0 || survey.is_scattered) survey.prefetched = data.slow_fields();
 }
 
 }  // namespace tilewise

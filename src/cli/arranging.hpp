@@ -18,7 +18,7 @@ Placement placement_of(const Options& options, int job_ranks);
 Brief brief_of(const Options& options, const Model& model, const Data& data, int threads,
                Notices& notices);
 
-/// Those of which a rank holds two runs' worth besides its plan's own.
-std::set<std::string> prefetched_fields(const Options& options, const Data& data);
+/// Tells the survey which fields a rank holds two runs' worth of, besides its plan's own.
+void count_prefetch(const Options& options, const Data& data, Survey& survey);
 
 }  // namespace tilewise

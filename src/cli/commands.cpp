@@ -5,13 +5,13 @@
 #include <iostream>
 
 #include "backend/cpu/cpu_backend.hpp"
-#include "base/file.hpp"
 #include "base/text.hpp"
 #include "cli/arranging.hpp"
 #include "cli/devices.hpp"
 #include "cli/host.hpp"
 #include "cli/overrides.hpp"
 #include "cli/predicting.hpp"
+#include "comm/launcher.hpp"
 #include "device/toolkit.hpp"
 #include "model/description.hpp"
 #include "planner/presentation.hpp"
@@ -25,7 +25,7 @@ void write_trained_experiment(const Invocation& call, const Model& model, Runtim
                               const std::string& path) {
   const auto values = [&](const Weights& weights) { return runtime.read(weights.name()); };
   if (call.is_first()) {
-    write_experiment(to_experiment(model, values), path);
+    call.outputs.write(path, as_file(to_experiment(model, values), path));
   } else {
     for (const auto& [name, weights] : model.weights().all()) values(weights);
   }
@@ -36,7 +36,7 @@ void write_trace(const Invocation& call, const Trace& trace, const std::string& 
     trace.collect(nullptr);
     return;
   }
-  write_file(path, [&](std::ostream& file) {
+  call.outputs.write(path, [&](std::ostream& file) {
     trace.collect([&](std::string_view text) { file << text; });
   });
   if (trace.is_full())
@@ -65,19 +65,20 @@ void compile_kernels(const Invocation& call, const Job& job, const Survey& surve
 void describe_job(const Invocation& call, const Job& job) {
   job.data.check_samples(0, 1);
   const std::optional<std::string>& path = call.options.write_experiment;
-  call.require_outputs({path});
+  call.reserve_outputs(job.model.experiment());
   call.print_notices();
   call.console.line(describe(job.model));
-  if (path && call.is_first()) write_experiment(to_experiment(job.model), *path);
+  if (path && call.is_first()) call.outputs.write(*path, as_file(to_experiment(job.model), *path));
 }
 
 }  // namespace
 
 std::string train(const Invocation& call, Job& job) {
-  const auto& [options, communicator, console, notices, neighbours, place, population] = call;
+  const auto& [options, communicator, console, notices, neighbours, place, population, outputs] =
+      call;
   const int threads =
       set_up_threads(neighbours, place, options.threads, job.model.uses(Device::gpu));
-  call.require_outputs({options.report, options.write_experiment, options.trace});
+  call.reserve_outputs(job.model.experiment());
   if (options.write_experiment) {
     Index bytes = 0;
     for (const auto& [name, weights] : job.model.weights().all())
@@ -93,7 +94,7 @@ std::string train(const Invocation& call, Job& job) {
   Runtime runtime(devices.backends(), communicator, devices.gpu());
   runtime.poison = options.poison;
   Trainer trainer(job, arrangement, runtime, call.io_threads(job.model, threads), console, notices,
-                  population);
+                  population, outputs);
   malloc_trim(0);  // What compiling has freed should not count beside the arena.
   // No rank gets past this unless all have set up.
   const Index planned_bytes = call.greatest(runtime.bytes() + trainer.prefetch_bytes());
@@ -130,7 +131,7 @@ std::string train(const Invocation& call, Job& job) {
   const std::string report =
       format_report(trainer.history(), job.model.metrics(), job_ranks, planned_bytes);
   try {
-    if (options.report && call.is_first()) write_file(*options.report, report);
+    if (options.report && call.is_first()) outputs.write(*options.report, report);
   } catch (const InputError& error) {
     if (stop) give_up("{} There is no report: {}", stop->what(), error.what());
     throw;
@@ -140,14 +141,15 @@ std::string train(const Invocation& call, Job& job) {
 }
 
 std::string plan(const Invocation& call, Job& job) {
-  const auto& [options, communicator, console, notices, neighbours, place, population] = call;
+  const auto& [options, communicator, console, notices, neighbours, place, population, outputs] =
+      call;
   const int threads =
       threads_if_run_here(neighbours[place], job.model.placement().ranks, options.threads);
-  call.require_outputs({options.report, options.dot});
+  call.reserve_outputs(job.model.experiment());
   const Devices devices(options, job.model, threads, notices);
   const Brief brief = brief_of(options, job.model, job.data, threads, notices);
   Survey survey(job.model, devices.backends(), job.workload(), {threads});
-  survey.prefetched = prefetched_fields(options, job.data);
+  count_prefetch(options, job.data, survey);
   const Forecast result = forecast(
       survey, choose_arrangement(survey, brief, std::bind_front(&Survey::peak_bytes, &survey)));
   call.print_notices();
@@ -156,8 +158,8 @@ std::string plan(const Invocation& call, Job& job) {
   const std::string report = forecast_as_json(result, job.model, brief.overhead);
   if (!call.is_first()) return report;
   if (job.model.uses(Device::gpu)) compile_kernels(call, job, survey, result);
-  if (options.report) write_file(*options.report, report);
-  if (options.dot) write_file(*options.dot, forecast_as_dot(result, job.model));
+  if (options.report) outputs.write(*options.report, report);
+  if (options.dot) outputs.write(*options.dot, forecast_as_dot(result, job.model));
   return report;
 }
 
@@ -178,7 +180,9 @@ void run_command(const std::vector<std::string>& arguments, Communicator& commun
   }
   require_connected(communicator.size());
   const Placement placement = placement_of(options, communicator.size());
-  const Invocation call{options, population.own(), console, notices, neighbours, place, population};
+  OutputFiles outputs(options.overwrites);
+  const Invocation call{options, population.own(), console, notices, neighbours,
+                        place,   population,       outputs};
   if (options.command == "predict") return predict(call, placement);
   Experiment experiment;
   experiment.trainer = population.index();

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
@@ -9,7 +10,7 @@
 #include "backend/cpu/threads.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
-#include "comm/mpi.hpp"
+#include "comm/launcher.hpp"
 
 namespace tilewise {
 namespace {
@@ -68,14 +69,6 @@ int set_up_threads(const std::vector<std::vector<int>>& neighbours, int place,
 int threads_if_run_here(const std::vector<int>& processors, int ranks, std::optional<int> wanted) {
   if (!wanted) wanted = threads_from_environment();
   return wanted.value_or(std::max(count_of(cores_of(processors)) / ranks, 1));
-}
-
-void require_connected(int job_ranks) {
-  const char* tasks = std::getenv("SLURM_STEP_NUM_TASKS");
-  if (job_ranks == 1 && tasks != nullptr && parse_integer(tasks) > 1 &&
-      std::getenv("OMPI_COMM_WORLD_SIZE") == nullptr) {
-    reject("srun started {} tasks, but MPI did not connect them. Try 'srun --mpi=pmix'.", tasks);
-  }
 }
 
 bool output_is_terminal() {

@@ -16,9 +16,6 @@ int set_up_threads(const std::vector<std::vector<int>>& neighbours, int place,
 /// The threads that each of `ranks` ranks would get here, if they shared all processors.
 int threads_if_run_here(const std::vector<int>& processors, int ranks, std::optional<int> wanted);
 
-/// Rejects a job whose tasks each take themselves for the only rank.
-void require_connected(int job_ranks);
-
 /// Whether a person is watching the output, also through a launcher on this host.
 bool output_is_terminal();
 

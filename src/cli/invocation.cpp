@@ -1,9 +1,11 @@
 #include "cli/invocation.hpp"
 
 #include <unistd.h>
-#include "base/file.hpp"
+#include <nlohmann/json.hpp>
 #include "base/text.hpp"
 #include "cli/arranging.hpp"
+#include "io/fingerprint.hpp"
+#include "io/readers/reader.hpp"
 
 namespace tilewise {
 
@@ -22,10 +24,25 @@ void require_room_for_a_sample(const Shape& shape, int ranks) {
 
 }  // namespace
 
-void Invocation::require_outputs(std::initializer_list<std::optional<std::string>> paths) const {
-  for (const auto& path : paths) {
-    if (path && is_first()) require_writable(*path);
+void Invocation::reserve_outputs(const Experiment& experiment) const {
+  for (const std::string& path : options.files) outputs.protect(path);
+  for (const proto::Reader& reader : experiment.root.data_reader().reader()) {
+    for (const std::string& pattern : files_of(reader)) outputs.protect(pattern);
   }
+  for (const proto::Weights& weights : experiment.root.model().weights())
+    outputs.protect(weights.initializer().numpy_initializer().file());
+  const auto reserve = [&](const std::optional<std::string>& path, const std::string& flag,
+                           std::string_view signature) {
+    if (path && is_first()) outputs.reserve(*path, flag, signature);
+  };
+  const bool trains = options.command == "train";
+  const bool plans = options.command == "plan";
+  communicator.together([&] {
+    if (trains || plans) reserve(options.report, "--report", "{\n \"ranks\": ");
+    if (trains) reserve(options.trace, "--trace", R"({"displayTimeUnit": "ms", "traceEvents": [)");
+    if (plans) reserve(options.dot, "--dot", "digraph plan {\n  node [shape=box, style=filled");
+    if (!plans) reserve(options.write_experiment, "--write-experiment", "");
+  });
 }
 
 void Invocation::print_notices(bool own) const {
@@ -44,13 +61,20 @@ Index Invocation::greatest(Index own) const {
 Arrangement Invocation::agree_on_arrangement(Model& model, const Devices& devices,
                                              const std::vector<GraphRequest>& workload,
                                              const Data& data, int threads) const {
+  const std::string outline = outline_of(data).dump();
+  const std::string first = communicator.broadcast(outline);
+  communicator.together([&] {
+    if (outline != first)
+      reject("rank 0 has the data {}, but rank {} has {}. Give all ranks the same.", first,
+             communicator.rank(), outline);
+  });
   for (const auto& [name, shape] : data.fields)
     require_room_for_a_sample(shape, communicator.size());
   const auto most_threads = static_cast<int>(greatest(threads));
   Brief brief = brief_of(options, model, data, most_threads, notices);
   brief.overhead = greatest(brief.overhead);
   Survey survey(model, devices.backends(), workload, {most_threads});
-  survey.prefetched = prefetched_fields(options, data);
+  count_prefetch(options, data, survey);
   return choose_arrangement(survey, brief, [&](const Arrangement& some) {
     return greatest(survey.planned_bytes(some, communicator.rank()));
   });

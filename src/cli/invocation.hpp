@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/output_files.hpp"
 #include "cli/devices.hpp"
 #include "cli/options.hpp"
 #include "io/data.hpp"
@@ -19,10 +20,12 @@ struct Invocation {
   int place;
   /// `communicator` has the ranks of one of these.
   Population& population;
+  OutputFiles& outputs;
 
   /// Of the whole job.
   bool is_first() const { return communicator.rank() == 0 && population.index() == 0; }
-  void require_outputs(std::initializer_list<std::optional<std::string>> paths) const;
+  /// Protects the files that the run reads, and then reserves those that the flags have it write.
+  void reserve_outputs(const Experiment& experiment) const;
   /// The first trainer speaks for all, unless the notices are each one's `own`.
   void print_notices(bool own = false) const;
   Index greatest(Index own) const;

@@ -4,6 +4,7 @@
 #include "base/error.hpp"
 #include "cli/commands.hpp"
 #include "comm/in_process.hpp"
+#include "comm/launcher.hpp"
 #include "comm/mpi.hpp"
 
 namespace tilewise {

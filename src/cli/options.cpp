@@ -190,8 +190,14 @@ void add_data(CLI::App& app, Options& options) {
   app.add_flag_callback("--disable_background_io_activity", [&] { options.io_threads = 0; })
       ->excludes(threads)
       ->group(hidden);
-  add_size(app, "--data-cache", options.job.cache_bytes,
+  add_size(app, "--data-cache", options.job.data.cache_bytes,
            "Per rank: keep this much of what it reads in memory");
+  app.add_option("--replace-nan", options.overrides.nan_replacement,
+                 "The number that every reader takes for NaN, which is otherwise an error");
+  app.add_flag("--refuse-ignored-labels", options.job.data.refuses_ignored_labels,
+               "A label of -100 is an error, as any other outside the classes is");
+  app.add_flag("--load-on-all-ranks", options.job.data.loads_on_all_ranks,
+               "Each rank runs Python's data sets itself. They must give the same samples on all");
 }
 
 void add_checkpoints(CLI::App& app, JobSettings& job) {
@@ -202,12 +208,19 @@ void add_checkpoints(CLI::App& app, JobSettings& job) {
   app.add_option("--keep-checkpoints", job.kept_checkpoints,
                  "How many of the latest stay. Default: 3")
       ->check(CLI::PositiveNumber.description(""));
+  app.add_option("--checkpoint-interval", job.checkpoint_interval,
+                 "The most seconds without a checkpoint. Default: 60, or 20 times a save's")
+      ->check(CLI::PositiveNumber.description(""));
+  app.add_flag("--allow-changed-data", job.allows_changed_data,
+               "Resume though the data's contents have changed");
   app.add_option("--restart_dir", job.restart_folder,
                  "Resume from here, until --checkpoint_dir has a checkpoint")
       ->type_name("DIR");
   app.add_option("--load_model_weights_dir", job.weights_folder,
                  "Start from the weights of a checkpoint or of save_model")
       ->type_name("DIR");
+  app.add_flag("--load-partial-weights", job.loads_partial_weights,
+               "Stored weights need not all find a layer, nor the layers all their weights");
 }
 
 void add_predicting(CLI::App& app, PredictOptions& predict) {
@@ -257,6 +270,8 @@ void add_output(CLI::App& app, Options& options) {
   app.add_option_function<std::string>("--progress", set_style,
                                        "Default: a bar on a terminal, else lines")
       ->check(CLI::IsMember({"auto", "bar", "lines", "none"}));
+  app.add_flag("--overwrite", options.overwrites,
+               "Outputs may replace files that Tilewise did not write, except the run's inputs");
   app.add_flag("--verbose", options.verbose, "Describe the model before training");
 }
 
@@ -267,10 +282,17 @@ void check_flags_of_command(const Options& options, const CLI::App& app, bool ne
            *options.ranks);
   }
   const bool predicts = options.command == "predict";
+  // Environment variables, and the flags of a model in a program, are meant for all commands.
+  const auto refuse_idle = [&](const std::string& flag) {
+    const bool is_typed = std::getenv(app.get_option(flag)->get_envname().c_str()) == nullptr;
+    if (needs_files && is_typed)
+      reject("{} has no effect on {}. Leave it out.", flag, options.command);
+    notices.add("{} has no effect on {}", flag, options.command);
+  };
   for (const CLI::Option* option : app.get_options()) {
     const std::string flag = option->get_name();
     const std::string& group = option->get_group();
-    if (option->count() == 0) continue;
+    if (option->count() == 0 || flag == "--progress" || flag == "--overwrite") continue;
     if (group == "For predict" && !(predicts && needs_files))
       reject("{} is for 'tilewise predict'. Training saves and resumes with --checkpoint_dir.",
              flag);
@@ -281,7 +303,7 @@ void check_flags_of_command(const Options& options, const CLI::App& app, bool ne
     const bool is_not_for_predict =
         group == "Output" || (group.starts_with("Overrides") && flag != "--mini_batch_size");
     if ((is_for_training && options.command != "train") || (is_not_for_predict && predicts))
-      notices.add("{} has no effect on {}", flag, options.command);
+      refuse_idle(flag);
   }
   const std::map<std::string, Names> idle = {
       {"predict",
@@ -295,7 +317,7 @@ void check_flags_of_command(const Options& options, const CLI::App& app, bool ne
        {"--report", "--trace", "--profile", "--dot", "--memory-limit", "--exact-convolution",
         "--gpu-messages", "--no-gpu-graphs", "--compile-for"}}};
   for (const std::string& flag : idle.at(options.command)) {
-    if (app.count(flag) > 0) notices.add("{} has no effect on {}", flag, options.command);
+    if (app.count(flag) > 0) refuse_idle(flag);
   }
 }
 

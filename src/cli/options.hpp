@@ -27,6 +27,7 @@ struct Overrides {
   std::optional<std::string> data_folder;
   std::optional<double> fraction;
   std::optional<Index> sample_count;
+  std::optional<double> nan_replacement;
   /// By role.
   std::map<std::string, ReaderFiles> readers;
   bool drop_strategies = false;
@@ -78,6 +79,7 @@ struct Options {
   std::optional<std::string> dot;
   /// None leaves the choice to what the output is.
   std::optional<ProgressStyle> progress;
+  bool overwrites = false;
   bool verbose = false;
   bool exit_after_setup = false;
   bool poison = false;

@@ -11,6 +11,8 @@ void override_readers(const Overrides& overrides, proto::DataReader& data) {
   auto& readers = *data.mutable_reader();
   for (proto::Reader& reader : readers) {
     if (overrides.data_folder) reader.set_data_filedir(*overrides.data_folder);
+    if (overrides.nan_replacement)
+      reader.mutable_replace_nan()->set_value(*overrides.nan_replacement);
     if (overrides.fraction || overrides.sample_count) {
       reader.set_fraction_of_data_to_use(overrides.fraction.value_or(0));
       reader.set_absolute_sample_count(overrides.sample_count.value_or(0));

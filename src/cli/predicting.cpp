@@ -19,9 +19,9 @@ struct Task {
   std::string output;
 };
 
-std::vector<Task> tasks_of(const PredictOptions& options) {
-  std::vector<Task> tasks;
-  std::map<fs::path, std::string> uses;
+/// Each input, and then its output. For rank 0, which also reserves the outputs.
+Names list_paths(const PredictOptions& options, const proto::Reader& reader, OutputFiles& outputs) {
+  Names paths;
   for (const std::string& pattern : options.inputs) {
     const std::vector<Match> files =
         fs::exists(pattern) ? std::vector(1, Match{pattern}) : find_matches("", pattern);
@@ -29,20 +29,32 @@ std::vector<Task> tasks_of(const PredictOptions& options) {
       std::string output = options.output;
       if (const std::size_t star = output.find('*'); star != std::string::npos)
         output.replace(star, 1, stem_of(file.path));
-      tasks.push_back({file.path, output});
-      uses[fs::weakly_canonical(fs::absolute(file.path))] = "an input";
+      paths.insert(paths.end(), {file.path, output});
+      outputs.protect(file.path);
     }
   }
-  for (const auto& [input, output] : tasks) {
-    require_volume_path(output);
-    const auto [use, is_new] = uses.emplace(fs::weakly_canonical(fs::absolute(output)),
-                                            fmt::format("the prediction for '{}'", input));
+  for (const std::string& pattern : files_of(reader)) outputs.protect(pattern);
+  std::map<fs::path, std::string> inputs_by_output;
+  for (std::size_t i = 0; i < paths.size(); i += 2) {
+    const auto [known, is_new] = inputs_by_output.emplace(fs::path(paths[i + 1]), paths[i]);
     if (!is_new)
       reject(
-          "the prediction for '{}' would replace '{}', which is {}. Put a * in --output for each "
-          "input's name, as in 'out/*.nii.gz'.",
-          input, output, use->second);
+          "the prediction for '{}' would replace '{}', which is the prediction for '{}'. Put a * "
+          "in "
+          "--output for each input's name, as in 'out/*.nii.gz'.",
+          paths[i], paths[i + 1], known->second);
+    reserve_volume(outputs, paths[i + 1], fmt::format("the prediction for '{}'", paths[i]));
   }
+  return paths;
+}
+
+std::vector<Task> tasks_of(const Invocation& call, const proto::Reader& reader) {
+  Names paths;
+  call.communicator.on_first_rank(
+      [&] { paths = list_paths(call.options.predict, reader, call.outputs); });
+  paths = call.communicator.broadcast(paths);
+  std::vector<Task> tasks;
+  for (std::size_t i = 0; i < paths.size(); i += 2) tasks.push_back({paths[i], paths[i + 1]});
   return tasks;
 }
 
@@ -63,26 +75,35 @@ Encoding encoding_for(const TrainedModel& trained) {
 
 void write_prediction(const Invocation& call, const TrainedModel& trained, const Subject& subject,
                       const Task& task, Predictor& engine) {
-  const bool from_nifti = is_nifti(format_of(task.input));
-  const bool to_nifti = is_nifti(format_of(task.output));
+  const Input& input = subject.input;
+  const bool to_nifti = writes_nifti(task.output);
   const Axes axes = subject.written_axes(trained.target.picks_classes, trained.is_dense,
-                                         to_nifti || subject.input.has_channels_last);
-  const Shape shape = select(shape_of(subject.wanted), axes);
-  const bool has_geometry =
-      from_nifti && to_nifti && !subject.input.has_sample_axis &&
-      drop_front(shape_of(subject.wanted), 2) == drop_front(subject.input.stack.shape, 2);
-  if (to_nifti && !has_geometry)
+                                         to_nifti || input.has_channels_last);
+  const Shape turned = shape_of(subject.wanted);
+  const bool has_space = turned.size() == input.stack.shape.size();
+  const Reorientation back = has_space ? input.reorientation.inverse() : Reorientation();
+  const Shape shape = select(back.apply(turned), axes);
+  const bool needs_geometry = to_nifti && is_nifti(format_of(task.input));
+  // A stack of 2-D slices is a volume again.
+  const bool keeps_grid = drop_front(turned, 2) == drop_front(input.stack.shape, 2) &&
+                          (!input.has_sample_axis || turned.size() == 4);
+  if (needs_geometry && !keeps_grid && affine_of(task.input))
+    reject(
+        "the prediction for '{}' has the shape {}, so it does not lie on that file's voxels, and "
+        "NIfTI would show it in the wrong place. Write .npy, .h5 or .zarr.",
+        task.input, format_shape(shape));
+  if (to_nifti && !needs_geometry)
     call.notices.add(
-        "NIfTI predictions have voxels of size 1 and no orientation, unless the input is NIfTI of "
-        "the same size");
+        "the input is not NIfTI, so the prediction has voxels of size 1 and no orientation");
   call.print_notices();
 
-  VolumeWriter writer(call.communicator, task.output, shape, encoding_for(trained),
-                      has_geometry ? task.input : "");
+  VolumeWriter writer(call.communicator, call.outputs, task.output, shape, encoding_for(trained),
+                      needs_geometry && keeps_grid ? task.input : "");
   engine.run([&](const Volume& tile, const Box& box) {
     const Box part = intersect(box, subject.wanted);
-    writer.put(rearranged(framed(tile, within(part, box), 0), axes),
-               volume(part) == 0 ? Box(1) : select(within(part, subject.wanted), axes));
+    writer.put(rearranged(back.apply(framed(tile, within(part, box), 0)), axes),
+               volume(part) == 0 ? Box(1)
+                                 : select(back.apply(within(part, subject.wanted), turned), axes));
   });
   writer.finish();
   call.console.line(fmt::format("{} -> {}: layer '{}', {}", task.input, task.output,
@@ -101,6 +122,8 @@ void predict(const Invocation& call, const Placement& placement) {
         options.checkpoint);
   Experiment experiment;
   load_experiment(*checkpoint, experiment);
+  experiment.root.mutable_data_reader()->clear_reader();
+  *experiment.root.mutable_data_reader()->add_reader() = training_reader(*checkpoint);
   apply_overrides(call.options, experiment);
   if (placement.subgrids == 0) {
     for (proto::Layer& layer : *experiment.root.mutable_model()->mutable_layer())
@@ -110,9 +133,8 @@ void predict(const Invocation& call, const Placement& placement) {
   if (batch_size < 1) reject("--mini_batch_size is {}. Use 1 or more.", batch_size);
   const TrainedModel trained(*checkpoint, experiment, placement, options.layer,
                              options.picks_classes, call.notices);
-  std::vector<Task> tasks;
+  const std::vector<Task> tasks = tasks_of(call, trained.reader);
   call.communicator.together([&] {
-    tasks = tasks_of(options);
     for (const Task& task : tasks)
       open_input(task.input, options.key, trained.reader, trained.fields.at("samples"));
   });

@@ -58,11 +58,17 @@ class Communicator {
   /// Combines one number from every rank, and so also waits for them all.
   double combine_all(double value, Reduction reduction);
   void combine_all(std::span<double> values, Reduction reduction);
+  /// An `exchange` that has ended when it returns.
+  void send_and_receive(std::vector<Message> sends, std::vector<Message> receives);
   /// The text of rank `root`.
   std::string broadcast(std::string text, int root = 0);
+  /// Rank 0's texts, of which none has a null character.
+  std::vector<std::string> broadcast(const std::vector<std::string>& texts);
   /// Runs `work`, which does not communicate, and waits for all ranks. If it throws on any, it
   /// throws the same on all.
   void together(const std::function<void()>& work);
+  /// The same for work that rank 0 does for all.
+  void on_first_rank(const std::function<void()>& work);
   /// Hands each rank's text to `take` on rank 0, one at a time and in order.
   void collect(std::string text, const std::function<void(std::string_view)>& take);
 };

@@ -231,14 +231,6 @@ class World final : public MpiCommunicator {
 
 }  // namespace
 
-bool has_launcher() {
-  constexpr std::array markers = {"OMPI_COMM_WORLD_SIZE", "PMIX_RANK",      "PMI_RANK",
-                                  "SLURM_STEP_NUM_TASKS", "FLUX_TASK_RANK", "PALS_RANKID",
-                                  "MV2_COMM_WORLD_SIZE",  "ALPS_APP_PE"};
-  return std::ranges::any_of(markers,
-                             [](const char* name) { return std::getenv(name) != nullptr; });
-}
-
 bool mpi_is_running() {
   int has_begun = 0;
   int has_ended = 0;

@@ -7,9 +7,6 @@
 
 namespace tilewise {
 
-/// True under mpirun, srun and their kin. A process on its own does without MPI.
-bool has_launcher();
-
 /// Somebody has initialized MPI, and nobody has finalized it.
 bool mpi_is_running();
 [[noreturn]] void abort_mpi_job(int status);

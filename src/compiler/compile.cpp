@@ -84,11 +84,12 @@ void add_kernels(Program& program, const Backends& backends) {
   plan_arena(program);
 }
 
-void Footprint::add(const Program& program, const std::set<std::string>& prefetched) {
+void Footprint::add(const Program& program, const std::set<std::string>& prefetched,
+                    int ranks_served) {
   for (const Device device : all_devices)
     arenas_[device] = std::max(arenas_[device], program.arenas[device]);
   inbox_bytes_ = std::max(inbox_bytes_, program.inbox_bytes());
-  prefetch_bytes_ = std::max(prefetch_bytes_, 2 * program.fed_bytes(prefetched));
+  prefetch_bytes_ = std::max(prefetch_bytes_, 2 * program.fed_bytes(prefetched) * ranks_served);
   for (const Buffer& buffer : program.buffers) {
     if (buffer.variable) add_variable(buffer.variable->name, buffer.bytes);
   }

@@ -42,8 +42,10 @@ void add_kernels(Program& program, const Backends& backends);
 /// What some programs of one rank need together: the largest arenas, and each variable once.
 class Footprint {
  public:
-  /// The `prefetched` inputs also wait outside the arena: those of one run, and of the next.
-  void add(const Program& program, const std::set<std::string>& prefetched = {});
+  /// The `prefetched` inputs also wait outside the arena: those of one run and of the next, for
+  /// each rank that this one reads them for.
+  void add(const Program& program, const std::set<std::string>& prefetched = {},
+           int ranks_served = 1);
   void add_variable(const std::string& name, Index bytes) { variables_[name] = bytes; }
 
   Index arena_bytes() const { return arenas_.cpu + arenas_.gpu; }

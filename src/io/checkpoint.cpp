@@ -3,9 +3,12 @@
 #include <zlib.h>
 #include <filesystem>
 #include <regex>
+#include <thread>
+#include "base/draft.hpp"
 #include "base/text.hpp"
+#include "io/checkpoint_folder.hpp"
 #include "io/formats/numpy.hpp"
-#include "io/formats/raw.hpp"
+#include "io/shared_file.hpp"
 
 namespace tilewise {
 
@@ -14,11 +17,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int format_version = 1;
-constexpr const char* manifest_file = "manifest.json";
-constexpr const char* seal_file = "manifest.crc32";
-constexpr const char* experiment_file = "experiment.prototext";
-/// Ends the name of a folder that is being written or removed.
-constexpr const char* draft_suffix = ".part";
 
 /// The CRC-32 of each of some files, from pieces that any rank sees in any order.
 class Checksums {
@@ -54,39 +52,34 @@ std::string checksum_of(std::string_view text) {
   return sums.of(0);
 }
 
+/// A file that is missing is damage. Any other fault may pass.
+Index size_of_file(const fs::path& path) {
+  std::error_code problem;
+  const std::uintmax_t size = fs::file_size(path, problem);
+  if (problem == std::errc::no_such_file_or_directory || problem == std::errc::not_a_directory)
+    reject("{} is missing", path.filename().string());
+  if (problem) give_up("cannot read '{}': {}.", path.string(), problem.message());
+  return static_cast<Index>(size);
+}
+
+/// Hands over a range of a file piece by piece, with each one's offset. No fault counts as damage.
+void read_pieces(const fs::path& path, Interval range,
+                 const std::function<void(Index, std::string_view)>& take) {
+  if (range.empty()) return;
+  try {
+    const OpenFile file(path);
+    for_each_slab({range}, {0}, Index{1} << 22, [&](const Box& piece) {
+      take(piece[0].begin, file.read(piece[0].begin, piece[0].size()));
+    });
+  } catch (const InputError& error) {
+    give_up("{}", error.what());
+  }
+}
+
 std::string contents_of(const fs::path& path) {
-  const OpenFile file(path);
-  return file.read(0, file.size());
-}
-
-void write_durably(const fs::path& path, std::string_view text) {
-  const OpenFile file(path, OpenFile::Access::write);
-  file.write(0, text);
-  file.sync();
-}
-
-std::string folder_name(Index step) { return fmt::format("step-{:08}", step); }
-
-/// From the latest.
-std::vector<Index> steps_in(const std::string& folder) {
-  std::vector<Index> steps;
-  if (!fs::is_directory(folder)) return steps;
-  for (const fs::directory_entry& member : fs::directory_iterator(folder)) {
-    const std::string name = member.path().filename();
-    const Index step = parse_integer(name.substr(name.find('-') + 1)).value_or(0);
-    if (name == folder_name(step)) steps.push_back(step);
-  }
-  std::ranges::sort(steps, std::greater());
-  return steps;
-}
-
-void remove_drafts(const std::string& folder) {
-  static const std::regex draft(R"(step-\d+(\.old)?\.part)");
-  std::error_code ignored;
-  for (const fs::path& member :
-       std::vector<fs::path>(fs::directory_iterator(folder, ignored), {})) {
-    if (std::regex_match(member.filename().string(), draft)) fs::remove_all(member, ignored);
-  }
+  std::string text;
+  read_pieces(path, {0, size_of_file(path)}, [&](Index, std::string_view piece) { text += piece; });
+  return text;
 }
 
 /// The number keeps names apart, whatever their letters.
@@ -95,42 +88,61 @@ std::string file_name(int number, const std::string& array) {
   return fmt::format("{:04}-{}.npy", number, std::regex_replace(array.substr(0, 100), unsafe, "_"));
 }
 
-void write_own_part(const SharedArray& array, const fs::path& path, bool writes_header,
-                    const std::function<void(std::string_view, Index)>& note) {
+/// Calls `use` once, with no box on a rank that has no part or whose `lend` fails.
+void with_own_part(Communicator& ranks, const SharedArray& array, const SharedArray::Use& use) {
+  bool is_used = false;
+  std::exception_ptr fault;
+  try {
+    array.lend([&](const Box& box, const std::byte* data) {
+      is_used = true;
+      use(box, data);
+    });
+  } catch (const std::runtime_error&) {
+    fault = std::current_exception();
+  }
+  if (!is_used) use({}, nullptr);
+  ranks.together([&] {
+    if (fault) std::rethrow_exception(fault);
+  });
+}
+
+void write_array(Communicator& ranks, const fs::path& draft, int number, const SharedArray& array,
+                 Checksums& sums) {
   const std::string header = npy_header(array.shape, encoding_of(array.dtype));
   const Index size = size_of(array.dtype);
   const Index bytes = std::ssize(header) + entries(array.shape) * size;
-  std::optional<OpenFile> file;
-  const auto put = [&](Index offset, std::string_view piece) {
-    (file ? *file : file.emplace(path, OpenFile::Access::write)).write(offset, piece);
-    note(piece, bytes - offset - std::ssize(piece));
+  SharedFile file(ranks, draft / file_name(number, array.name),
+                  {array.shape, size, std::ssize(header)}, number % ranks.size());
+  file.on_write = [&](Index offset, std::string_view piece) {
+    sums.add(number, piece, bytes - offset - std::ssize(piece));
   };
-  if (writes_header) put(0, header);
-  array.lend([&](const Box& box, const std::byte* next) {
-    for_each_run(array.shape, box, [&](Interval run) {
-      put(std::ssize(header) + run.begin * size,
-          {reinterpret_cast<const char*>(next), static_cast<std::size_t>(run.size() * size)});
-      next += run.size() * size;
+  file.put_header(header);
+  with_own_part(ranks, array, [&](const Box& box, const std::byte* data) {
+    file.put(box, [&](const Box& part) {
+      std::string entries;
+      for_each_run(shape_of(box), within(part, box), [&](Interval run) {
+        entries.append(reinterpret_cast<const char*>(data) + run.begin * size, run.size() * size);
+      });
+      return entries;
     });
   });
-  if (file) file->sync();
+  file.finish();
 }
 
 /// Returns the manifest.
 Json write_arrays(Communicator& ranks, const fs::path& draft, const Snapshot& snapshot) {
   const std::vector<SharedArray>& arrays = snapshot.arrays;
   Checksums sums(std::ssize(arrays));
+  for (int i = 0; i < count_of(arrays); ++i) {
+    if (!arrays[i].shape.empty()) write_array(ranks, draft, i, arrays[i], sums);
+  }
   std::vector<double> scalars(arrays.size());
   ranks.together([&] {
     for (int i = 0; i < count_of(arrays); ++i) {
-      if (arrays[i].shape.empty()) {
-        arrays[i].lend([&](const Box&, const std::byte* data) {
-          decode(encoding_of(arrays[i].dtype), data, std::span(&scalars[i], 1));
-        });
-      } else {
-        write_own_part(arrays[i], draft / file_name(i, arrays[i].name), ranks.rank() == 0,
-                       [&](std::string_view piece, Index after) { sums.add(i, piece, after); });
-      }
+      if (!arrays[i].shape.empty()) continue;
+      arrays[i].lend([&](const Box&, const std::byte* data) {
+        decode(encoding_of(arrays[i].dtype), data, std::span(&scalars[i], 1));
+      });
     }
   });
   sums.combine(ranks);
@@ -154,41 +166,41 @@ Json write_arrays(Communicator& ranks, const fs::path& draft, const Snapshot& sn
   return manifest;
 }
 
-/// A checkpoint loses its name before any of its files.
-void discard(const fs::path& path) { fs::rename(path, path.string() + ".old" + draft_suffix); }
-
-void set_aside(const std::string& path) {
-  std::string name = path + ".damaged";
-  while (fs::exists(name)) name += "_";
-  fs::rename(path, name);
+/// Rank 0's list of the checkpoints that `path` stands for, from the latest.
+std::vector<std::string> list_candidates(Communicator& ranks, const std::string& path,
+                                         Index last_step) {
+  std::vector<std::string> found;
+  ranks.on_first_rank([&] {
+    for (const auto& [step, checkpoint] : checkpoints_in(path)) {
+      if (step <= last_step) found.push_back(checkpoint);
+    }
+    if (fs::exists(fs::path(path) / manifest_file)) found = {path};
+  });
+  return ranks.broadcast(found);
 }
 
 }  // namespace
 
 std::string save_checkpoint(Communicator& ranks, const std::string& folder,
-                            const Snapshot& snapshot, Index keep) {
-  const fs::path path = fs::path(folder) / folder_name(snapshot.step);
-  const fs::path draft = path.string() + draft_suffix;
-  const auto on_first_rank = [&](const std::function<void()>& work) {
-    ranks.together(ranks.rank() == 0 ? work : [] {});
-  };
+                            const Snapshot& snapshot, Index keep, const std::string& superseded) {
+  const std::string path = checkpoint_path(folder, snapshot.step);
+  const fs::path draft = ranks.broadcast(draft_name(path));
   try {
-    on_first_rank([&] {
+    ranks.on_first_rank([&] {
       remove_drafts(folder);
       fs::create_directories(draft);
     });
     const Json manifest = write_arrays(ranks, draft, snapshot);
-    on_first_rank([&] {
+    ranks.on_first_rank([&] {
       const std::string text = manifest.dump(1) + "\n";
       write_durably(draft / experiment_file, snapshot.experiment);
       write_durably(draft / manifest_file, text);
       write_durably(draft / seal_file, checksum_of(text) + "\n");
       sync_folder(draft);
-      if (fs::exists(path)) discard(path);
-      fs::rename(draft, path);
-      sync_folder(folder);
-      for (const Index step : steps_in(folder)) {
-        if (step > snapshot.step || keep-- <= 0) discard(fs::path(folder) / folder_name(step));
+      publish_checkpoint(draft, folder, snapshot.step);
+      for (const auto& [step, other] : checkpoints_in(folder)) {
+        if (step == snapshot.step) continue;
+        if (step > snapshot.step || other == superseded || --keep <= 0) discard_checkpoint(other);
       }
       remove_drafts(folder);
     });
@@ -199,11 +211,35 @@ std::string save_checkpoint(Communicator& ranks, const std::string& folder,
   return path;
 }
 
+void require_replaceable_checkpoint(const std::string& folder, bool has_passes) {
+  const auto is_of_its_kind = [&](const auto& entry) {
+    const fs::path manifest = fs::path(entry.second) / manifest_file;
+    if (!fs::exists(manifest)) return false;
+    const Json found = Json::parse(contents_of(manifest), nullptr, false);
+    return found.contains("state") && found["state"].contains("passes") == has_passes;
+  };
+  const auto present = checkpoints_in(folder);
+  if (fs::exists(fs::path(folder) / run_lock_file) ||
+      fs::exists(fs::path(folder) / manifest_file) || present.size() > 1 ||
+      !std::ranges::all_of(present, is_of_its_kind))
+    reject(
+        "'{}' is a checkpoint, or has some that this save would remove. Save into another folder.",
+        folder);
+}
+
+void replace_checkpoint(Communicator& ranks, const std::string& folder, const Snapshot& snapshot) {
+  std::optional<FolderLock> lock;
+  ranks.on_first_rank([&] {
+    lock.emplace(folder, FolderLock::Holder::one_save);
+    require_replaceable_checkpoint(folder, snapshot.state.contains("passes"));
+  });
+  save_checkpoint(ranks, folder, snapshot, 1);
+}
+
 Checkpoint::Checkpoint(Communicator& ranks, std::string path) : path_(std::move(path)) {
   const fs::path folder = path_;
   std::string text;
-  ranks.together([&] {
-    if (ranks.rank() > 0) return;
+  ranks.on_first_rank([&] {
     text = contents_of(folder / manifest_file);
     if (checksum_of(text) != trimmed(contents_of(folder / seal_file)) || !Json::accept(text))
       reject("{} fails its checksum", manifest_file);
@@ -212,16 +248,23 @@ Checkpoint::Checkpoint(Communicator& ranks, std::string path) : path_(std::move(
   if (manifest_.at("version") > format_version) return;
 
   const Json& expected = manifest_.at("crc32");
+  std::vector<double> sizes(expected.size());
+  ranks.on_first_rank([&] {
+    for (Index number = 0; const auto& item : expected.items())
+      sizes[number++] = static_cast<double>(size_of_file(folder / item.key()));
+  });
+  ranks.combine_all(sizes, Reduction::sum);
   Checksums sums(std::ssize(expected));
   ranks.together([&] {
+    if (!fs::exists(folder / manifest_file))
+      give_up("rank {} does not see '{}'. Use a file system that all ranks share.", ranks.rank(),
+              path_);
     for (Index number = 0; const auto& item : expected.items()) {
-      const OpenFile file(folder / item.key());
-      const Index size = file.size();
-      for_each_slab({even_piece(size, ranks.size(), ranks.rank())}, {0}, Index{1} << 22,
-                    [&](const Box& piece) {
-                      sums.add(number, file.read(piece[0].begin, piece[0].size()),
-                               size - piece[0].end);
-                    });
+      const auto size = static_cast<Index>(sizes[number]);
+      read_pieces(folder / item.key(), even_piece(size, ranks.size(), ranks.rank()),
+                  [&](Index offset, std::string_view piece) {
+                    sums.add(number, piece, size - offset - std::ssize(piece));
+                  });
       ++number;
     }
   });
@@ -232,24 +275,25 @@ Checkpoint::Checkpoint(Communicator& ranks, std::string path) : path_(std::move(
   }
 }
 
+Checkpoint Checkpoint::open_with_retries(Communicator& ranks, const std::string& path) {
+  for (const int milliseconds : {50, 500}) {
+    try {
+      return {ranks, path};
+    } catch (const std::runtime_error&) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(milliseconds));
+    }
+  }
+  return {ranks, path};
+}
+
 std::optional<Checkpoint> Checkpoint::find(Communicator& ranks, const std::string& path,
                                            Damaged damaged, Notices& notices, Index last_step) {
-  std::vector<std::string> candidates;
-  ranks.together([&] {
-    for (const Index step : steps_in(path)) {
-      if (step <= last_step) candidates.push_back(fs::path(path) / folder_name(step));
-    }
-    if (fs::exists(fs::path(path) / manifest_file)) candidates = {path};
-  });
-  const double count = count_of(candidates);
-  if (ranks.combine_all(count, Reduction::max) != -ranks.combine_all(-count, Reduction::max))
-    reject("the ranks see different checkpoints in '{}'. Use a file system that all of them share.",
-           path);
+  const std::vector<std::string> candidates = list_candidates(ranks, path, last_step);
   std::vector<std::string> faults;
   for (const std::string& candidate : candidates) {
     std::optional<Checkpoint> found;
     try {
-      found = Checkpoint(ranks, candidate);
+      found = open_with_retries(ranks, candidate);
     } catch (const InputError& error) {
       faults.push_back(fmt::format("the checkpoint '{}' is damaged ({})", candidate, error.what()));
       continue;
@@ -262,7 +306,8 @@ std::optional<Checkpoint> Checkpoint::find(Communicator& ranks, const std::strin
     ranks.together([&] {
       for (int i = 0; i < count_of(faults); ++i) {
         notices.add("{}, so an earlier one is used", faults[i]);
-        if (damaged == Damaged::set_aside && ranks.rank() == 0) set_aside(candidates[i]);
+        if (damaged == Damaged::set_aside && ranks.rank() == 0)
+          set_aside(candidates[i], ".damaged");
       }
     });
     return found;

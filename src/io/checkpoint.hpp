@@ -31,9 +31,17 @@ struct Snapshot {
 };
 
 /// Adds a checkpoint to a folder, whole or not at all, and returns its path. Then it removes all
-/// others but the latest `keep - 1` from before it.
+/// others but the latest `keep - 1` from before it, among which the one at `superseded` is not.
 std::string save_checkpoint(Communicator& ranks, const std::string& folder,
-                            const Snapshot& snapshot, Index keep);
+                            const Snapshot& snapshot, Index keep,
+                            const std::string& superseded = "");
+
+/// Makes it the only checkpoint of a folder that is not a run's. It replaces just one of its own
+/// kind, and keeps other jobs out meanwhile.
+void replace_checkpoint(Communicator& ranks, const std::string& folder, const Snapshot& snapshot);
+
+/// For one rank: fails now if that would. A snapshot of a run has `passes` in its state.
+void require_replaceable_checkpoint(const std::string& folder, bool has_passes);
 
 /// A stored checkpoint whose checksums hold.
 class Checkpoint {
@@ -42,7 +50,8 @@ class Checkpoint {
   enum class Damaged : std::uint8_t { leave, set_aside };
 
   /// The one at `path`, or else the latest good one up to `last_step` in that folder. It rejects a
-  /// folder whose checkpoints are all damaged.
+  /// folder whose checkpoints are all damaged. One that cannot be read is an error, and not
+  /// damaged.
   static std::optional<Checkpoint> find(Communicator& ranks, const std::string& path,
                                         Damaged damaged, Notices& notices,
                                         Index last_step = std::numeric_limits<Index>::max());
@@ -59,7 +68,10 @@ class Checkpoint {
   std::pair<DType, Shape> type_of(const std::string& name) const;
 
  private:
+  /// Damage is an `InputError`, and a failure to read any other `runtime_error`.
   Checkpoint(Communicator& ranks, std::string path);
+  /// Believes a fault only if it lasts.
+  static Checkpoint open_with_retries(Communicator& ranks, const std::string& path);
 
   std::string file_of(const std::string& array) const;
 

@@ -91,10 +91,16 @@ void narrow_fields(std::map<std::string, Shape>& fields, const Dataset& dataset)
 }
 
 void add_reader(const proto::Reader& reader, Mode role, RandomStream stream, Data& data,
-                Notices& notices, const GivenByRole& given) {
-  const auto dataset = std::make_shared<const Dataset>(
-      open_dataset(reader, {stream.named("reader"), data.classes, notices, data.cache.get(),
-                            given.contains(role) ? &given.at(role) : nullptr}));
+                Notices& notices, const DataSettings& settings) {
+  const GivenByRole& given = settings.given;
+  const auto dataset = std::make_shared<const Dataset>(open_dataset(
+      reader, {stream.named("reader"), data.classes, notices, data.cache.get(),
+               given.contains(role) ? &given.at(role) : nullptr, settings.loads_on_all_ranks,
+               or_default(data.orientation, settings.orientation)}));
+  if (data.orientation.empty()) {
+    data.orientation = dataset->orientation;
+    data.has_default_orientation = reader.volumes().orientation().empty();
+  }
   data.classes = or_default(dataset->classes, data.classes);
   if (data.samplers.empty()) {
     for (const auto& [name, field] : dataset->fields) data.fields[name] = field.shape;
@@ -114,8 +120,9 @@ void add_reader(const proto::Reader& reader, Mode role, RandomStream stream, Dat
   }
   for (auto& [mode, samples] : parts) {
     data.samplers.insert_or_assign(
-        mode, Sampler(dataset, std::move(samples),
-                      reader.shuffle() ? std::optional(shuffler) : std::nullopt, mode != role));
+        mode,
+        Sampler(dataset, std::move(samples),
+                reader.shuffle() ? std::optional(shuffler) : std::nullopt, mode != Mode::train));
   }
 }
 
@@ -141,6 +148,12 @@ std::set<std::string> Data::slow_fields() const {
   return {names.begin(), names.end()};
 }
 
+bool Data::is_scattered() const {
+  return std::ranges::any_of(std::views::values(samplers), [](const Sampler& sampler) {
+    return sampler.dataset()->is_scattered;
+  });
+}
+
 void Data::check_samples(int rank, int ranks) const {
   for (const auto& [mode, sampler] : samplers) {
     if (!sampler.dataset()->opens_quickly) continue;
@@ -149,8 +162,8 @@ void Data::check_samples(int rank, int ranks) const {
   }
 }
 
-Data load_data(const Experiment& experiment, RandomStream stream, Index cache_bytes,
-               Notices& notices, const GivenByRole& given) {
+Data load_data(const Experiment& experiment, RandomStream stream, const DataSettings& settings,
+               Notices& notices) {
   const proto::DataReader& spec = experiment.root.data_reader();
   note_idle_fields(spec, {"max_par_io_size", "requires_data_set_metadata"}, notices);
   if (spec.reader().empty()) {
@@ -169,16 +182,17 @@ Data load_data(const Experiment& experiment, RandomStream stream, Index cache_by
       }
     });
   }
-  for (const auto& [role, samples] : given) {
+  for (const auto& [role, samples] : settings.given) {
     if (!readers.contains(role))
       reject("there are samples for '{}', but no reader has that role. Add one named \"memory\".",
              name_of(role));
   }
+  const Index cache_bytes = settings.cache_bytes;
   Data data{.held_bytes = cache_bytes, .batch_size = experiment.root.trainer().mini_batch_size()};
   if (cache_bytes > 0) data.cache = std::make_unique<SampleCache>(cache_bytes);
   for (const auto& [role, reader] : readers) {
     in_context(place_of(*reader), [&] {
-      add_reader(*reader, role, stream.named(name_of(role)), data, notices, given);
+      add_reader(*reader, role, stream.named(name_of(role)), data, notices, settings);
     });
   }
   return data;

@@ -35,6 +35,10 @@ struct Data {
   Index classes = 0;
   /// Unless it is 0, it replaces `batch_size` in training.
   Index training_batch_size = 0;
+  /// That of the first reader whose scans have one, which later readers follow. It may be empty.
+  std::string orientation;
+  /// It is that of a scan, and not a setting.
+  bool has_default_orientation = false;
 
   /// The last of a pass may be short.
   MiniBatch batch(Mode mode, Index pass, Index index) const;
@@ -49,6 +53,8 @@ struct Data {
   }
   /// The fields, if some reader's samples are read ahead of time.
   std::set<std::string> slow_fields() const;
+  /// Whether some reader's samples are.
+  bool is_scattered() const;
 
   /// Looks at the headers of one rank's share of the samples, of the readers for which that is
   /// quick.
@@ -56,7 +62,7 @@ struct Data {
 };
 
 /// Opens every reader, and picks the samples of each mode.
-Data load_data(const Experiment& experiment, RandomStream stream, Index cache_bytes,
-               Notices& notices, const GivenByRole& given = {});
+Data load_data(const Experiment& experiment, RandomStream stream, const DataSettings& settings,
+               Notices& notices);
 
 }  // namespace tilewise

@@ -9,7 +9,7 @@ namespace tilewise {
 namespace {
 
 [[noreturn]] void reject_nan(Index sample, const std::string& name) {
-  reject("sample {} of {} has a NaN. Mend it, or set replace_nan {{ value: 0 }} in the reader.",
+  reject("sample {} of {} has a NaN. Mend it, or pass --replace-nan=0, which sets replace_nan.",
          sample, name);
 }
 

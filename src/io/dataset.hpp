@@ -3,6 +3,7 @@
 #include <functional>
 #include <map>
 
+#include "io/formats/orientation.hpp"
 #include "io/formats/stored_array.hpp"
 
 namespace tilewise {
@@ -44,12 +45,23 @@ struct Dataset {
   /// 0 if its labels have no known number.
   Index classes = 0;
   Pixels pixels = Pixels::none;
-  /// Before transforms, a sample is the same in every pass.
+  /// Before transforms, a sample is the same in every pass. One from code may differ at each
+  /// opening, and on each rank.
   bool is_stable = true;
   /// Opening reads just headers, so every sample is checked before training.
   bool opens_quickly = false;
   /// Besides what the fields hold.
   Index held_bytes = 0;
+  /// Rank 0 opens each sample, and sends the others their boxes.
+  bool is_scattered = false;
+  /// Opens a sample as it is before the guard against NaN and the transforms.
+  std::function<Sample(Draw)> open_stored;
+  /// Tells it from others whose samples cannot be compared. It may be empty.
+  std::string identity;
+  /// What its scans' axes are turned to, as in "RAS". It is empty if they have no affines.
+  std::string orientation;
+  /// How a sample's axes were turned. Null if no sample's are.
+  std::function<Reorientation(Index sample)> reorientation;
 };
 
 /// Gives a data set an `open`, if it has none.

@@ -2,48 +2,43 @@
 
 #include <zip.h>
 
-#include <ostream>
-
 #include <fmt/ranges.h>
 
 #include "base/error.hpp"
-#include "base/file.hpp"
 #include "io/formats/numpy.hpp"
 #include "io/formats/raw.hpp"
 
 namespace tilewise {
-namespace {
 
 std::string as_npy(const Array& array, DType dtype) {
   return npy_header(array.shape, encoding_of(dtype)) + encode(encoding_of(dtype), array.values);
 }
 
-}  // namespace
-
-void write_npy(const std::string& path, const Array& array, DType dtype) {
-  write_file(path, as_npy(array, dtype));
-}
-
-void write_npz(const std::string& path, const std::string& key, const Array& array, DType dtype) {
-  require_writable(path);
+std::string as_npz(const std::string& key, const Array& array, DType dtype) {
   const std::string member = as_npy(array, dtype);
-  zip_t* archive = zip_open(path.c_str(), ZIP_CREATE | ZIP_TRUNCATE, nullptr);
-  if (archive == nullptr) reject("cannot write '{}'. Choose another path.", path);
-  zip_source_t* source = zip_source_buffer(archive, member.data(), member.size(), 0);
-  const bool is_added = zip_file_add(archive, (key + ".npy").c_str(), source, 0) >= 0;
-  if (is_added && zip_close(archive) == 0) return;
-  const std::string cause = zip_strerror(archive);
-  if (!is_added) zip_source_free(source);
-  zip_discard(archive);
-  reject("cannot write '{}': {}. Choose another path.", path, cause);
+  const std::unique_ptr<zip_source_t, void (*)(zip_source_t*)> memory(
+      zip_source_buffer_create(nullptr, 0, 0, nullptr), zip_source_free);
+  // The archive frees it too.
+  zip_source_keep(memory.get());
+  zip_t* archive = zip_open_from_source(memory.get(), ZIP_TRUNCATE, nullptr);
+  zip_stat_t facts;
+  ensure(archive != nullptr &&
+             zip_file_add(archive, (key + ".npy").c_str(),
+                          zip_source_buffer(archive, member.data(), member.size(), 0), 0) >= 0 &&
+             zip_close(archive) == 0 && zip_source_stat(memory.get(), &facts) == 0 &&
+             zip_source_open(memory.get()) == 0,
+         "libzip cannot pack an array");
+  std::string packed(facts.size, '\0');
+  zip_source_read(memory.get(), packed.data(), packed.size());
+  zip_source_close(memory.get());
+  return packed;
 }
 
-void write_matrix(const std::string& path, const Array& array, Index width, DType dtype) {
+std::string as_binary_matrix(const Array& array, Index width, DType dtype) {
   const Index height = std::ssize(array.values) / width;
-  const Volume columns = reversed(volume_of(path, {height, width}, array.values));
-  write_file(
-      path, encode({'i', 8}, std::vector{static_cast<double>(height), static_cast<double>(width)}) +
-                encode(encoding_of(dtype), columns.values<double>(whole_box(columns.shape))));
+  const Volume columns = reversed(volume_of("", {height, width}, array.values));
+  return encode({'i', 8}, std::vector{static_cast<double>(height), static_cast<double>(width)}) +
+         encode(encoding_of(dtype), columns.values<double>(whole_box(columns.shape)));
 }
 
 Volume open_matrix(const std::string& path) {
@@ -61,14 +56,13 @@ Volume open_matrix(const std::string& path) {
                              plain_bytes(file), 16));
 }
 
-void write_table(const std::string& path, const Array& array, Index width,
-                 std::string_view separator, int digits) {
-  write_file(path, [&](std::ostream& file) {
-    for (Index first = 0; first < std::ssize(array.values); first += width) {
-      file << fmt::format(
-          "{:.{}g}\n", fmt::join(std::span(array.values).subspan(first, width), separator), digits);
-    }
-  });
+std::string as_table(const Array& array, Index width, std::string_view separator, int digits) {
+  std::string text;
+  for (Index first = 0; first < std::ssize(array.values); first += width) {
+    text += fmt::format(
+        "{:.{}g}\n", fmt::join(std::span(array.values).subspan(first, width), separator), digits);
+  }
+  return text;
 }
 
 }  // namespace tilewise

@@ -13,6 +13,8 @@ class EventLog {
 
   void add(const std::string& tag, Index step, double value);
   void add(const std::string& tag, Index step, const Image& image);
+  /// Fails if a record has not reached the disk.
+  void sync() const { file_.sync(); }
 
  private:
   void append(const std::string& event);

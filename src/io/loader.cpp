@@ -67,10 +67,24 @@ void read_sample(const Order& order, Index place, std::span<std::byte* const> ta
 
 }  // namespace
 
-struct Loader::Work {
-  Order order;
-  std::vector<std::byte> memory;
-  std::vector<std::byte*> targets;
+Delivery::Delivery(Order wanted, std::vector<std::byte> spare)
+    : order(std::move(wanted)), memory_(std::move(spare)) {
+  std::vector<Index> offsets = {0};
+  for (const Need& need : order.needs)
+    offsets.push_back(offsets.back() + round_up(need.box.bytes(), sizeof(double)));
+  memory_.resize(offsets.back());
+  for (const Index offset : offsets) targets.push_back(memory_.data() + offset);
+}
+
+std::span<std::byte> Delivery::of(const Need& need) const {
+  const auto found = std::ranges::find(order.needs, need);
+  ensure(found != order.needs.end(), "a box was not ordered");
+  return {targets[found - order.needs.begin()], static_cast<std::size_t>(need.box.bytes())};
+}
+
+struct Loader::Work : Delivery {
+  using Delivery::Delivery;
+
   Index started = 0;
   Index finished = 0;
   std::exception_ptr fault;
@@ -93,17 +107,12 @@ void Loader::expect(const std::vector<Order>& orders) {
   std::vector<std::byte> spare;
   std::erase_if(pending_, [&](const std::shared_ptr<Work>& work) {
     if (std::ranges::count(orders, work->order) > 0) return false;
-    if (work->started == work->finished) spare = std::move(work->memory);
+    if (work.use_count() == 1) spare = work->take_memory();
     return true;
   });
   for (const Order& order : orders) {
-    if (wanted_threads_ == 0 || std::ranges::count(pending_, order, &Work::order) > 0) continue;
-    Work& work = *pending_.emplace_back(std::make_shared<Work>(order, std::exchange(spare, {})));
-    std::vector<Index> offsets = {0};
-    for (const Need& need : order.needs)
-      offsets.push_back(offsets.back() + round_up(need.box.bytes(), sizeof(double)));
-    work.memory.resize(offsets.back());
-    for (const Index offset : offsets) work.targets.push_back(work.memory.data() + offset);
+    if (wanted_threads_ == 0 || std::ranges::count(pending_, order, &Delivery::order) > 0) continue;
+    pending_.push_back(std::make_shared<Work>(order, std::exchange(spare, {})));
     while (count_of(threads_) < wanted_threads_) threads_.emplace_back(&Loader::serve, this);
     change_.notify_all();
   }
@@ -134,6 +143,20 @@ void Loader::advance(const std::shared_ptr<Work>& work, std::unique_lock<std::mu
   if (++work->finished == work->started && !work->has_more()) change_.notify_all();
 }
 
+void Loader::complete(const std::shared_ptr<Work>& work) {
+  std::unique_lock lock(guard_);
+  while (work->has_more()) advance(work, lock);
+  change_.wait(lock, [&] { return work->finished == work->started; });
+  if (work->fault) std::rethrow_exception(work->fault);
+}
+
+std::shared_ptr<const Delivery> Loader::deliver(const Order& order) {
+  const auto found = std::ranges::find(pending_, order, &Delivery::order);
+  std::shared_ptr<Work> work = found == pending_.end() ? std::make_shared<Work>(order) : *found;
+  complete(work);
+  return work;
+}
+
 void Loader::read(const std::shared_ptr<const Dataset>& dataset, const std::vector<Draw>& draws,
                   const Need& need, std::byte* target, bool on_all_threads) {
   ensure(need.shape.size() > 1 && need.shape[0] == std::ssize(draws),
@@ -143,14 +166,11 @@ void Loader::read(const std::shared_ptr<const Dataset>& dataset, const std::vect
     return read_runs(dataset->fields.at(need.field), draws, need, target, on_all_threads);
   for (const std::shared_ptr<Work>& work : pending_) {
     const Order& order = work->order;
-    const auto found = std::ranges::find(order.needs, need);
-    if (order.dataset != dataset || order.draws != draws || found == order.needs.end()) continue;
-    std::unique_lock lock(guard_);
-    while (work->has_more()) advance(work, lock);
-    change_.wait(lock, [&] { return work->finished == work->started; });
-    if (work->fault) std::rethrow_exception(work->fault);
-    lock.unlock();
-    std::memcpy(target, work->targets[found - order.needs.begin()], need.box.bytes());
+    if (order.dataset != dataset || order.draws != draws ||
+        std::ranges::count(order.needs, need) == 0)
+      continue;
+    complete(work);
+    std::ranges::copy(work->of(need), target);
     return;
   }
   const Order order{dataset, draws, {need}};

@@ -26,6 +26,24 @@ struct Order {
   bool operator==(const Order&) const = default;
 };
 
+/// The entries of each need of an order.
+class Delivery {
+ public:
+  /// It takes over `spare` memory.
+  explicit Delivery(Order wanted, std::vector<std::byte> spare = {});
+
+  std::span<std::byte> of(const Need& need) const;
+  /// Leaves it without memory.
+  std::vector<std::byte> take_memory() { return std::move(memory_); }
+
+  const Order order;
+  /// Where each need begins.
+  std::vector<std::byte*> targets;
+
+ private:
+  std::vector<std::byte> memory_;
+};
+
 /// Reads samples, and slow ones ahead of time on threads of its own.
 class Loader {
  public:
@@ -40,6 +58,9 @@ class Loader {
   /// Starts on these, in order, and forgets all others. A fault shows when its order is read.
   void expect(const std::vector<Order>& orders);
 
+  /// Reads an order, or waits for it. Each sample is opened once for all of its fields.
+  std::shared_ptr<const Delivery> deliver(const Order& order);
+
   /// With `on_all_threads`, a large box of a quick data set is shared among the rank's threads.
   void read(const std::shared_ptr<const Dataset>& dataset, const std::vector<Draw>& draws,
             const Need& need, std::byte* target, bool on_all_threads);
@@ -48,6 +69,8 @@ class Loader {
   struct Work;
 
   void serve();
+  /// Helps with the rest of `work`, and throws its fault.
+  void complete(const std::shared_ptr<Work>& work);
   /// Reads the next sample of `work`, without the lock meanwhile.
   void advance(const std::shared_ptr<Work>& work, std::unique_lock<std::mutex>& lock);
 

@@ -22,6 +22,8 @@ class Sampler {
 
   Index size() const { return std::ssize(samples_); }
   const std::shared_ptr<const Dataset>& dataset() const { return dataset_; }
+  /// The other must have the same samples.
+  void replace_dataset(std::shared_ptr<const Dataset> other) { dataset_ = std::move(other); }
 
   /// Those at some places of a pass. They depend on its number alone, not on the passes before it.
   std::vector<Draw> draws(Index pass, Interval places) const;

@@ -99,6 +99,8 @@ Volume flipped(Volume source, int axis) {
     other[axis] = {extent - box[axis].end, extent - box[axis].begin};
     read(other, backwards);
   };
+  const Interval side = source.unpadded[axis];
+  source.unpadded[axis] = {source.shape[axis] - side.end, source.shape[axis] - side.begin};
   return source;
 }
 
@@ -110,6 +112,7 @@ Volume framed(Volume source, const Box& frame, double fill) {
     if (volume(part) > 0) read(within(part, known), landing.of(part, box));
   };
   source.shape = shape_of(frame);
+  source.unpadded = within(intersect(source.unpadded, frame), frame);
   return source;
 }
 

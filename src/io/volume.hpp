@@ -60,6 +60,8 @@ struct Volume {
   std::function<void(const Box&, const Landing&)> read;
   /// The order in which it is quickest to go through.
   AxisOrder order = row_major_order(count_of(shape));
+  /// What lies outside this is padding that a transform has added.
+  Box unpadded = whole_box(shape);
 
   template <class T> std::vector<T> values(const Box& box) const {
     std::vector<T> all(volume(box));

@@ -1,6 +1,5 @@
 #include "io/volume_writer.hpp"
 
-#include <unistd.h>
 #include <filesystem>
 #include "io/formats/compression.hpp"
 #include "io/formats/hdf5.hpp"
@@ -13,90 +12,107 @@ namespace tilewise {
 
 namespace fs = std::filesystem;
 
-void require_volume_path(const std::string& path) {
-  const Format format = format_of(path);
-  if (format == Format::npz || format == Format::image)
-    reject("cannot write '{}'. End the name with .npy, .h5, .zarr, .nii or .nii.gz.", path);
-  if (fs::exists(path) &&
-      !(format == Format::zarr ? is_zarr_array(path) : fs::is_regular_file(path)))
-    reject("'{}' exists, and is not a volume of that format. Choose another path.", path);
+namespace {
+
+std::string without_final_slash(const std::string& path) {
+  return path.substr(0, path.find_last_not_of('/') + 1);
 }
 
-VolumeWriter::VolumeWriter(Communicator& ranks, std::string path, Shape shape, Encoding encoding,
-                           const std::string& like)
-    : ranks_(ranks),
-      path_(path.erase(path.find_last_not_of('/') + 1)),
-      format_(format_of(path_)),
-      shape_(std::move(shape)),
-      encoding_(encoding),
-      draft_(ranks.broadcast(fmt::format("{}.{}.part", path_, getpid()))),
-      packed_(draft_ + ".packed") {
-  try {
-    ranks_.together([&] { begin(like); });
-  } catch (...) {
-    remove_drafts();
-    throw;
+/// By its name alone, since what is there will be replaced.
+Format format_to_write(const std::string& path) {
+  static const std::map<std::string_view, Format> formats = {
+      {".npy", Format::npy},   {".h5", Format::hdf5},        {".hdf5", Format::hdf5},
+      {".hdf", Format::hdf5},  {".he5", Format::hdf5},       {".zarr", Format::zarr},
+      {".nii", Format::nifti}, {".nii.gz", Format::nifti_gz}};
+  std::string name = without_final_slash(path);
+  for (char& letter : name)
+    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  for (const auto& [suffix, format] : formats) {
+    if (name.ends_with(suffix)) return format;
   }
-  offset_ = static_cast<Index>(ranks_.combine_all(static_cast<double>(offset_), Reduction::max));
+  reject("cannot write '{}'. End the name with .npy, .h5, .zarr, .nii or .nii.gz.", path);
+}
+
+}  // namespace
+
+bool writes_nifti(const std::string& path) { return is_nifti(format_to_write(path)); }
+
+void reserve_volume(OutputFiles& outputs, const std::string& path, const std::string& use) {
+  const bool is_zarr = format_to_write(path) == Format::zarr;
+  const fs::path target = without_final_slash(path);
+  if (fs::exists(target) && !(is_zarr ? is_zarr_array(target) : fs::is_regular_file(target)))
+    reject("'{}' exists, and is not a volume of that format. Choose another path.", path);
+  make_folder(target.parent_path());
+  outputs.reserve(target, use, "", is_zarr);
+}
+
+VolumeWriter::VolumeWriter(Communicator& ranks, const OutputFiles& outputs, const std::string& path,
+                           Shape shape, Encoding encoding, const std::string& like)
+    : ranks_(ranks),
+      outputs_(outputs),
+      format_(format_to_write(path)),
+      shape_(std::move(shape)),
+      encoding_(encoding) {
+  Index offset = 0;
+  ranks_.together([&] { offset = begin(without_final_slash(path), like); });
+  drafts_ = ranks_.broadcast(drafts_);
+  offset = static_cast<Index>(ranks_.combine_all(static_cast<double>(offset), Reduction::max));
+  file_ = std::make_unique<SharedFile>(
+      ranks_, drafts_[0],
+      SharedFile::Array{is_nifti(format_) ? Shape(shape_.rbegin(), shape_.rend()) : shape_,
+                        encoding_.size, offset});
 }
 
 VolumeWriter::~VolumeWriter() {
   // A rank that fails alone ends the others without their tidying up.
-  if (ranks_.rank() == 0 || std::uncaught_exceptions() > 0) remove_drafts();
-}
-
-void VolumeWriter::remove_drafts() const {
+  if (std::uncaught_exceptions() == 0) return;
   std::error_code ignored;
-  for (const std::string& path : {draft_, packed_}) fs::remove_all(path, ignored);
+  for (const std::string& path : drafts_) fs::remove_all(path, ignored);
 }
 
-void VolumeWriter::begin(const std::string& like) {
+Index VolumeWriter::begin(const std::string& path, const std::string& like) {
   std::string header;
   if (format_ == Format::npy) header = npy_header(shape_, encoding_);
   if (is_nifti(format_)) header = nifti_header(shape_, encoding_, like);
-  if (ranks_.rank() > 0) return;
-  remove_drafts();
-  make_folder(fs::path(path_).parent_path());
-  OpenFile(draft_, OpenFile::Access::write).write(0, header);
-  offset_ = format_ == Format::hdf5 ? create_hdf5(draft_, "prediction", shape_, encoding_)
-                                    : std::ssize(header);
-  if (format_ == Format::zarr) make_folder(packed_);
+  if (ranks_.rank() > 0) return 0;
+  plain_ = std::make_unique<Draft>(path);
+  drafts_ = {plain_->path()};
+  if (format_ == Format::nifti_gz || format_ == Format::zarr) {
+    packed_ = std::make_unique<Draft>(path);
+    drafts_.push_back(packed_->path());
+  }
+  if (format_ == Format::zarr) make_folder(drafts_[1]);
+  write_durably(drafts_[0], header);
+  return format_ == Format::hdf5 ? create_hdf5(drafts_[0], "prediction", shape_, encoding_)
+                                 : std::ssize(header);
 }
 
 void VolumeWriter::put(const Volume& tile, const Box& box) {
-  ranks_.together([&] {
-    if (volume(box) == 0) return;
-    const OpenFile file(draft_, OpenFile::Access::write);
-    const auto write = [&](Index offset, std::string_view bytes) {
-      file.write(offset_ + offset, bytes);
-    };
-    if (is_nifti(format_)) {
-      encode_runs(reversed(tile), {box.rbegin(), box.rend()}, {shape_.rbegin(), shape_.rend()},
-                  encoding_, write);
-    } else {
-      encode_runs(tile, box, shape_, encoding_, write);
-    }
+  // NIfTI's first axis varies fastest.
+  const bool reverses = is_nifti(format_) && volume(box) > 0;
+  const Volume stored = reverses ? reversed(tile) : tile;
+  const Box own = volume(box) == 0 ? Box() : reverses ? Box(box.rbegin(), box.rend()) : box;
+  file_->put(own, [&](const Box& part) {
+    return encode(encoding_, stored.values<double>(within(part, own)));
   });
+  file_->check();
 }
 
 void VolumeWriter::finish() {
-  ranks_.together([&] { OpenFile(draft_, OpenFile::Access::write).sync(); });
+  file_->finish();
   ranks_.together([&] {
-    if (format_ == Format::nifti_gz && ranks_.rank() == 0) gzip_file(draft_, packed_);
-    if (format_ != Format::zarr) return;
-    const Volume whole = raw_volume(draft_, shape_, encoding_,
-                                    plain_bytes(std::make_shared<const OpenFile>(draft_)), 0);
-    write_zarr(packed_, whole, encoding_, ranks_.rank(), ranks_.size());
-  });
-  ranks_.together([&] {
-    if (ranks_.rank() > 0) return;
-    const std::string whole = fs::exists(packed_) ? packed_ : draft_;
-    OpenFile(whole).sync();
-    if (format_ == Format::zarr && fs::exists(path_)) {
-      fs::remove(draft_);
-      fs::rename(path_, draft_);
+    if (format_ == Format::nifti_gz && ranks_.rank() == 0) {
+      gzip_file(drafts_[0], drafts_[1]);
+      OpenFile(drafts_[1], OpenFile::Access::write).finish();
     }
-    fs::rename(whole, path_);
+    if (format_ != Format::zarr) return;
+    const Volume whole = raw_volume(drafts_[0], shape_, encoding_,
+                                    plain_bytes(std::make_shared<const OpenFile>(drafts_[0])), 0);
+    write_zarr(drafts_[1], whole, encoding_, ranks_.rank(), ranks_.size());
+  });
+  ranks_.on_first_rank([&] {
+    if (format_ == Format::zarr) sync_folder(drafts_[1]);
+    outputs_.commit(packed_ ? *packed_ : *plain_);
   });
 }
 

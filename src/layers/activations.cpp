@@ -54,7 +54,6 @@ Value dropout(LayerScope& layer, const Layer::Dropout& config) {
   const Value x = layer.input();
   const double keep = config.keep_prob();
   if (!(keep <= 1)) reject("keep_prob is {}. Use a probability, at most 1.", keep);
-  if (keep == 0) layer.notices().add("a dropout layer has no keep_prob, so it drops everything");
   if (!layer.is_training || keep < 0 || keep == 1) return x;
   const Value kept = map("Less", {layer.random(x, Variate::uniform), keep});
   return x * (kept * (keep > 0 ? 1 / keep : 0));

@@ -51,11 +51,9 @@ Value selu_dropout(LayerScope& layer, const Layer::SeluDropout& config) {
   if (keep == 0 || !(keep <= 1))
     reject("keep_prob is {}. Use a probability above 0, or a negative number to turn it off.",
            keep);
-  if ((config.alpha() == 0) != (config.scale() == 0))
-    note_idle_fields(config, {"alpha", "scale"}, layer.notices());
   if (!layer.is_training || keep < 0) return x;
-  const double limit =
-      -or_default(config.alpha() * config.scale(), 1.6732632423543772 * 1.0507009873554805);
+  const double limit = -or_default(config.alpha(), 1.6732632423543772) *
+                       or_default(config.scale(), 1.0507009873554805);
   const double gain = 1 / std::sqrt(keep + limit * limit * keep * (1 - keep));
   const Value kept = map("Less", {layer.random(x, Variate::uniform), keep});
   return multiply_add(where(kept, x, limit), gain, -gain * limit * (1 - keep));

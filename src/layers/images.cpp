@@ -113,7 +113,7 @@ Value bilinear_resize(LayerScope& layer, const Layer::BilinearResize& config) {
     reject("its size is {}x{}. Set height and width to 1 or more.", config.height(),
            config.width());
   const Value wider = resample(x, x.rank() - 1, Resampling::Rule::linear, config.width());
-  return stop_gradient(resample(wider, x.rank() - 2, Resampling::Rule::linear, config.height()));
+  return resample(wider, x.rank() - 2, Resampling::Rule::linear, config.height());
 }
 
 }  // namespace

@@ -17,13 +17,12 @@ template <class Config> std::pair<int, Value> indices_of(LayerScope& layer, cons
     reject("{} is not a list of indices. Reshape it to one axis.", layer.show_input(1));
   if (values.rank() > 2 && !config.has_axis())
     reject("{} has several axes. Name one, as in axis {{ value: 0 }}.", layer.show_input());
-  // For a vector any axis is the first, and for a matrix any but the first is the second.
+  // A checkpoint may name an axis past a vector's or a matrix's last, and predicts with that one.
   const auto named =
       static_cast<Index>(std::min<std::uint64_t>(config.axis().value(), max_entries));
   const int axis =
       layer.axis(values.rank() > 3 ? named : std::min<Index>(named, values.rank() - 2), "axis");
-  if (named >= axis)
-    layer.notices().add("layer '{}' has no axis {}, and takes its last", layer.name, named);
+  if (layer.is_training) layer.axis(named, "axis");
   Shape shape(values.rank(), 1);
   shape[0] = layer.batch;
   shape[axis] = indices.sample_size();

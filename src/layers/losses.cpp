@@ -1,4 +1,6 @@
+#include "base/labels.hpp"
 #include "layers/registry.hpp"
+#include "ops/composite.hpp"
 #include "ops/convert.hpp"
 #include "ops/slice.hpp"
 #include "ops/softmax.hpp"
@@ -40,22 +42,58 @@ Value cross_entropy(LayerScope& layer, const Layer::CrossEntropy& config) {
   return total / count_along(target, axis_range(2, target.rank()));
 }
 
+/// 1 where the target that `classified` gave counts, and else 0.
+Value counted(LayerScope& layer, bool use_labels) {
+  const Value given = layer.all_inputs[1];
+  if (!use_labels) return map("NotEqual", {given, ignored_label});
+  const auto classes = static_cast<double>(layer.all_inputs[0].extent(1));
+  return map("Greater", {given, -1}) * map("Less", {given, classes});
+}
+
+Interval scored_classes(LayerScope& layer, bool skip_background) {
+  const Interval classes{skip_background ? 1 : 0, layer.all_inputs[0].extent(1)};
+  if (classes.empty()) {
+    reject("skip_background leaves no class of {}. Remove it, or predict the background too.",
+           layer.show_input());
+  }
+  return classes;
+}
+
 Value dice_loss(LayerScope& layer, const Layer::DiceLoss& config) {
   const auto [prediction, target] = classified(layer, config.use_labels());
   layer.require_rank(2, std::numeric_limits<int>::max(), "classes and at least one more axis");
   const double smooth = config.has_smooth() ? config.smooth().value() : 1e-5;
   if (!(smooth >= 0)) reject("smooth is {}. Use a small positive number, such as 1e-5.", smooth);
-  const Interval classes{config.skip_background() ? 1 : 0, prediction.extent(1)};
-  if (classes.empty()) {
-    reject("skip_background leaves no class of {}. Remove it, or predict the background too.",
-           layer.show_input());
-  }
-  const Axes space = axis_range(2, prediction.rank());
-  const Value overlap = sum(prediction * target, space);
+  const Interval classes = scored_classes(layer, config.skip_background());
+  const Value counts = counted(layer, config.use_labels());
+  const auto total = [counts](Value x) { return sum(x * counts, axis_range(2, x.rank())); };
+  const Value overlap = total(prediction * target);
   const Value sizes =
-      sum(config.squared() ? square(prediction) + square(target) : prediction + target, space);
+      total(config.squared() ? square(prediction) + square(target) : prediction + target);
   const Value dice = map("SafeDivide", {2 * overlap + smooth, sizes + smooth});
   return 1 - sample_mean(slice(dice, 1, classes));
+}
+
+Value dice_score(LayerScope& layer, const Layer::DiceScore& config) {
+  const auto [prediction, target] = classified(layer, config.use_labels());
+  if (prediction.extent(1) < 2) {
+    reject("{} has one channel, which is always the greatest. Give the background a channel too.",
+           layer.show_input());
+  }
+  const Interval classes = scored_classes(layer, config.skip_background());
+  const auto winners = [](Value x) {
+    return map("Equal", {iota(x.graph(), x.type(), 1), convert(argmax(x, {1}), x.dtype())});
+  };
+  const Value found = winners(prediction);
+  const Value wanted = config.use_labels() ? target : winners(target);
+  const Value counts = -max(-counted(layer, config.use_labels()), {1});
+  const auto total = [&](Value x) {
+    return slice(sum(x * counts, axis_range(2, x.rank())), 1, classes);
+  };
+  const Value sizes = total(found + wanted);
+  const Value present = sample_sum(map("Greater", {sizes, 0}));
+  const Value scores = sample_sum(map("SafeDivide", {2 * total(found * wanted), sizes}));
+  return stop_gradient(where(present, map("SafeDivide", {scores, present}), 1));
 }
 
 /// The prediction minus the target.
@@ -117,6 +155,7 @@ LayerKinds loss_layers() {
   return {
       {cross_entropy, "-sum(target * log(probability))"},
       {dice_loss, "1 minus the mean over classes of the Dice overlap"},
+      {dice_score, "the mean over classes of the Dice overlap of the greatest channels"},
       {mean_squared_error, "mean((prediction - target)^2)", Numbers::complex},
       {mean_absolute_error, "mean(abs(prediction - target))", Numbers::complex},
       {l2_norm2, "sum(x^2)", Numbers::complex},

@@ -54,13 +54,12 @@ Population channel_population(Value x, Value groups) {
 
 Value batch_normalization(LayerScope& layer, const Layer::BatchNormalization& config) {
   const Value x = layer.input();
-  note_idle_fields(config, {"scale_init", "bias_init"}, layer.notices());
   const double epsilon = checked_epsilon(or_default(config.epsilon(), default_epsilon));
   const Index group_size = statistics_group_size(config);
   const Shape channels = {x.extent(1)};
-  const Value scales = layer.weights({"scale", channels, 1});
+  const Value scales = layer.weights({"scale", channels, or_default(config.scale_init(), 1)});
   const Value scale = per_channel(scales, x);
-  const Value biases = layer.weights({"bias", channels});
+  const Value biases = layer.weights({"bias", channels, config.bias_init()});
   const Value bias = per_channel(biases, x);
   const Value running_mean =
       layer.weights({.suffix = "running_mean", .shape = channels, .is_learned = false});
@@ -73,7 +72,8 @@ Value batch_normalization(LayerScope& layer, const Layer::BatchNormalization& co
 
   Population population =
       channel_population(x, group_size > 0 ? layer.sample_groups(x, group_size) : Value());
-  population.epsilon = population.floor = epsilon;
+  population.epsilon = epsilon;
+  if (!config.no_variance_floor()) population.floor = epsilon;
   if (!config.no_bessel_correction()) population.divisor = map("Max", {population.count - 1, 1});
   const auto [y, mean, variance] = normalize(x, population, scale, bias);
   const auto errors = [x, epsilon, centre = mean, spread = variance](Value dy) {

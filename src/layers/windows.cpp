@@ -148,6 +148,10 @@ Windows pooling_windows(LayerScope& layer, const Layer::Pooling& config) {
                    listed ? Names{"pool_dims_i", "pool_strides_i", "pool_pads_i"}
                           : Names{"pool_dims", "pool_strides", "pool_pads"},
                    layer.notices());
+  const bool lists_padding = std::ranges::count(config.pool_pads(), 0) < config.pool_pads_size();
+  if (layer.is_training && lists_padding != (config.pool_pads_i() != 0) && lists_padding != listed)
+    reject("with has_vectors {}, it would have no padding. Set {} instead.", listed,
+           listed ? "pool_pads" : "pool_pads_i");
   const int axes = check_spatial_axes(layer, config.num_dims());
   const auto setting = [&](const auto& list, Index single, const std::string& field, Index least) {
     return listed ? per_axis(list, axes, field, least, least == 0)

@@ -56,7 +56,7 @@ std::string describe_weights(const Weights& weights) {
   return fmt::format(
       "  {}: {}, {}, {}\n", weights.name(),
       name_of(weights.numbers) + " " + format_shape(weights.listed_shape),
-      start ? format_choice(start, !initializer.has_value_initializer()) : "zeros",
+      format_choice(start, !initializer.has_value_initializer()),
       weights.optimizer ? format_choice(choice_of(*weights.optimizer)) : "not trained");
 }
 

@@ -35,9 +35,15 @@ Model::Model(const Experiment& experiment, FieldShapes fields, const Placement& 
   }
   for (const std::string& unused : weights_.unused())
     notices.add("no layer uses the weights '{}'", unused);
-  for (const auto& [key, used] : weights_.all()) {
-    if (used.fans && !choice_of(used.spec.initializer())) {
-      notices.add("the weights '{}' have no initializer, so they start at zero", key);
+  for (const WiredLayer& layer : wiring_.layers) {
+    const proto::Layer::BatchNormalization& norm = layer.spec->batch_normalization();
+    for (const auto& [slot, field, start] :
+         {std::tuple(0, "scale_init", norm.scale_init()), {1, "bias_init", norm.bias_init()}}) {
+      if (start == 0) continue;
+      const Weights& used = weights_.all().at(facts(layer.name).weights[slot]);
+      if (used.spec.initializer().constant_initializer().value() != start)
+        notices.add("{} has no effect, since the weights '{}' have an initializer", field,
+                    used.name());
     }
   }
 }

@@ -127,21 +127,36 @@ void require_decay(std::string_view optimizer, std::string_view what, double dec
     reject("{} has a {} of {}. Use one from 0 to below 1.", optimizer, what, decay);
 }
 
-template <class Config>
-void check_adam(const std::string& kind, const Config& config, Notices& notices) {
+template <class Config> void check_adam(const std::string& kind, const Config& config) {
   for (const double beta : {config.beta1(), config.beta2()}) require_decay(kind, "beta", beta);
-  if (config.beta2() == 0 || config.eps() == 0)
-    notices.add("{}'s unset fields are 0; the usual ones are beta1: 0.9 beta2: 0.999 eps: 1e-8",
-                kind);
+}
+
+template <class Config> void default_eps(Config& config) {
+  config.set_eps(or_default(config.eps(), 1e-8));
+}
+
+template <class Config> void default_moments(Config& config) {
+  // Beside a beta2, a beta1 of 0 is a common choice, as for GANs.
+  if (config.beta2() == 0) config.set_beta1(or_default(config.beta1(), 0.9));
+  config.set_beta2(or_default(config.beta2(), 0.999));
+  default_eps(config);
 }
 
 }  // namespace
 
-void check_optimizer(const Optimizer& optimizer, Notices& notices) {
+void check_optimizer(const Optimizer& optimizer) {
   const std::string kind = choice_of(optimizer).name;
-  if (optimizer.has_adam()) check_adam(kind, optimizer.adam(), notices);
-  if (optimizer.has_hypergradient_adam()) check_adam(kind, optimizer.hypergradient_adam(), notices);
+  if (optimizer.has_adam()) check_adam(kind, optimizer.adam());
+  if (optimizer.has_hypergradient_adam()) check_adam(kind, optimizer.hypergradient_adam());
   if (optimizer.has_rmsprop()) require_decay(kind, "decay_rate", optimizer.rmsprop().decay_rate());
+}
+
+Optimizer with_defaults(Optimizer optimizer) {
+  if (optimizer.has_adam()) default_moments(*optimizer.mutable_adam());
+  if (optimizer.has_hypergradient_adam()) default_moments(*optimizer.mutable_hypergradient_adam());
+  if (optimizer.has_rmsprop()) default_eps(*optimizer.mutable_rmsprop());
+  if (optimizer.has_adagrad()) default_eps(*optimizer.mutable_adagrad());
+  return optimizer;
 }
 
 Value learning_rate(const Optimizer& optimizer, const std::string& name, Graph& graph) {

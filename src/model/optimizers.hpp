@@ -7,7 +7,10 @@
 namespace tilewise {
 
 /// Rejects an optimizer whose settings cannot work.
-void check_optimizer(const proto::Optimizer& optimizer, Notices& notices);
+void check_optimizer(const proto::Optimizer& optimizer);
+
+/// With the usual values for an unset `eps` and for Adam's unset betas.
+proto::Optimizer with_defaults(proto::Optimizer optimizer);
 
 /// Adds one step of the optimizer to the graph, and returns the new weights. Its state and
 /// hyperparameters are variables named "<name> <what>", which no weights can be, since their names

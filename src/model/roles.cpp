@@ -1,6 +1,16 @@
 #include "model/roles.hpp"
 
 namespace tilewise {
+namespace {
+
+/// Models from Python mark where the loss begins.
+auto find_mark(const Wiring& wiring) {
+  return std::ranges::find(wiring.layers, "loss/output", &WiredLayer::name);
+}
+
+}  // namespace
+
+bool is_from_python(const Wiring& wiring) { return find_mark(wiring) != wiring.layers.end(); }
 
 std::vector<std::set<std::string>> fields_behind(const Wiring& wiring) {
   std::vector<std::set<std::string>> fields(wiring.layers.size());
@@ -14,8 +24,7 @@ std::vector<std::set<std::string>> fields_behind(const Wiring& wiring) {
 }
 
 std::optional<int> prediction_layer(const Experiment& experiment, const Wiring& wiring) {
-  // Models from Python mark where the loss begins.
-  const auto mark = std::ranges::find(wiring.layers, "loss/output", &WiredLayer::name);
+  const auto mark = find_mark(wiring);
   if (mark != wiring.layers.end() && mark->parents.size() == 1) return mark->parents[0];
   const auto fields = fields_behind(wiring);
   const auto is_an_end = [](const WiredLayer& layer) {

@@ -8,6 +8,9 @@ namespace tilewise {
 /// The data fields that each layer depends on, by layer number.
 std::vector<std::set<std::string>> fields_behind(const Wiring& wiring);
 
+/// Whether the Python package has added the objective.
+bool is_from_python(const Wiring& wiring);
+
 /// The last layer that depends on the samples alone, and that the objective compares with another
 /// field. Without an objective, it is the layer that no other reads, if there is just one.
 std::optional<int> prediction_layer(const Experiment& experiment, const Wiring& wiring);

@@ -8,19 +8,23 @@
 namespace tilewise {
 namespace {
 
+proto::Initializer default_initializer(const WeightsSlot& slot) {
+  if (slot.initializer) return *slot.initializer;
+  proto::Initializer initializer;
+  if (slot.fans) {
+    initializer.mutable_he_normal_initializer();
+  } else {
+    initializer.mutable_constant_initializer()->set_value(slot.fill);
+  }
+  return initializer;
+}
+
 proto::Weights created_spec(const std::string& name, const WeightsSlot& slot, NumberType numbers) {
   proto::Weights spec;
   spec.set_name(name);
   const proto::DataType complex =
       numbers.stored == DType::f64 ? proto::COMPLEX_DOUBLE : proto::COMPLEX_FLOAT;
   spec.set_datatype(numbers.is_complex ? complex : to_proto(numbers.arithmetic()));
-  if (slot.initializer) {
-    *spec.mutable_initializer() = *slot.initializer;
-  } else if (slot.fans) {
-    spec.mutable_initializer()->mutable_he_normal_initializer();
-  } else {
-    spec.mutable_initializer()->mutable_constant_initializer()->set_value(slot.fill);
-  }
   if (!slot.is_learned) spec.mutable_optimizer()->mutable_no_optimizer();
   return spec;
 }
@@ -91,12 +95,12 @@ Array Weights::as_matrix(const Array& stored) const {
 WeightsTable::WeightsTable(const Experiment& experiment, Notices& notices)
     : experiment_(&experiment) {
   in_context(experiment.where(experiment.root.optimizer()),
-             [&] { check_optimizer(experiment.root.optimizer(), notices); });
+             [&] { check_optimizer(experiment.root.optimizer()); });
   for (const proto::Weights& spec : experiment.root.model().weights()) {
     in_context(place_of(experiment, spec), [&] {
       require_plain_name(spec.name());
       note_idle_fields(spec, {"sharding_strategy"}, notices);
-      check_optimizer(spec.optimizer(), notices);
+      check_optimizer(spec.optimizer());
       const auto [known, is_new] = declared_.emplace(spec.name(), &spec);
       if (!is_new) {
         reject("those at {} have the same name. Rename one.", experiment.where(*known->second));
@@ -107,7 +111,9 @@ WeightsTable::WeightsTable(const Experiment& experiment, Notices& notices)
 
 Weights WeightsTable::make(proto::Weights spec, std::string place, const WeightsSlot& slot,
                            bool is_frozen) const {
-  proto::Optimizer chosen = spec.has_optimizer() ? spec.optimizer() : experiment_->root.optimizer();
+  if (!choice_of(spec.initializer())) *spec.mutable_initializer() = default_initializer(slot);
+  proto::Optimizer chosen =
+      with_defaults(spec.has_optimizer() ? spec.optimizer() : experiment_->root.optimizer());
   if (slot.sparse_rate) {
     chosen.Clear();
     chosen.mutable_sgd()->set_learn_rate(*slot.sparse_rate);

@@ -75,7 +75,7 @@ Estimate Survey::estimate(const Arrangement& arrangement, Chaining chains) const
     split.chaining = chains;
     for (const int rank : busiest_ranks(split.graph)) {
       const Program program = sketch(split, backends, rank);
-      footprints[rank].add(program, prefetched);
+      footprints[rank].add(program, prefetched, is_scattered ? split.graph.ranks() : 1);
       const Duration once = predict(program, backends, machine_);
       times[rank].computing += static_cast<double>(runs) * once.computing;
       times[rank].communicating += static_cast<double>(runs) * once.communicating;
@@ -100,7 +100,7 @@ std::map<int, Index> Survey::bytes_of(const Arrangement& arrangement, const std:
     for (const int rank : ranks) {
       Program program = sketch(split, backends, rank);
       if (program.arena_bytes() <= exact_up_to) add_kernels(program, backends);
-      footprints[rank].add(program, prefetched);
+      footprints[rank].add(program, prefetched, is_scattered ? split.graph.ranks() : 1);
     }
   }
   std::map<int, Index> bytes;

@@ -47,6 +47,8 @@ class Survey {
   Backends backends;
   /// The inputs that are read ahead of their run.
   std::set<std::string> prefetched;
+  /// One rank reads them for all. Every rank is planned as if it were that one.
+  bool is_scattered = false;
 
  private:
   std::map<int, Index> bytes_of(const Arrangement& arrangement, const std::vector<int>& ranks,

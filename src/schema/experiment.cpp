@@ -166,13 +166,12 @@ std::string as_text(const proto::LbannPB& experiment) {
   return text;
 }
 
-void write_experiment(const proto::LbannPB& experiment, const std::string& path) {
-  const std::string contents =
-      is_binary(path) ? experiment.SerializeAsString() : as_text(experiment);
+std::string as_file(const proto::LbannPB& experiment, const std::string& path) {
+  std::string contents = is_binary(path) ? experiment.SerializeAsString() : as_text(experiment);
   if (contents.empty() || contents.size() > max_file_bytes) {
     reject("{}: the experiment passes the format's limit of 2 GiB.", path);
   }
-  write_file(path, contents);
+  return contents;
 }
 
 }  // namespace tilewise

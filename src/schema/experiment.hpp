@@ -44,7 +44,7 @@ void require_room_for_values(Index bytes, const std::string& path);
 
 std::string as_text(const proto::LbannPB& experiment);
 
-/// Writes binary or text, by the same rule.
-void write_experiment(const proto::LbannPB& experiment, const std::string& path);
+/// The contents for a file at `path`: binary or text, by the same rule.
+std::string as_file(const proto::LbannPB& experiment, const std::string& path);
 
 }  // namespace tilewise

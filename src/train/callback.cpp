@@ -96,7 +96,13 @@ Callbacks make_callbacks(const CallbackSetup& setup) {
     callbacks.push_back(make_one(spec, setup));
   });
   const JobSettings& settings = setup.settings;
-  if (settings.weights_folder) callbacks.push_back(make_weights_loader(*settings.weights_folder));
+  if (settings.weights_folder)
+    callbacks.push_back(make_weights_loader(*settings.weights_folder, setup));
+  bool loads_weights = settings.weights_folder.has_value();
+  for_each_callback(setup.model.experiment(),
+                    [&](const proto::Callback& spec) { loads_weights |= spec.has_load_model(); });
+  if (settings.loads_partial_weights && !loads_weights)
+    reject("--load-partial-weights is set, but nothing loads any. Add --load_model_weights_dir.");
   if (settings.tensorboard) callbacks.push_back(make_board(*settings.tensorboard, setup));
   if (settings.metrics_csv)
     callbacks.push_back(make_metrics_table(personal_path(*settings.metrics_csv, setup.model)));
@@ -174,9 +180,18 @@ std::filesystem::path trainer_folder(const std::string& root, const Model& model
 }
 
 void prepare_path(const Run& run, const std::filesystem::path& path) {
-  if (!run.is_writer()) return;
-  make_folder(path.parent_path());
-  require_writable(path);
+  run.population.own().on_first_rank([&] {
+    make_folder(path.parent_path());
+    require_writable(path);
+  });
+}
+
+void reserve_path(const Run& run, const std::filesystem::path& path, const std::string& use,
+                  std::string_view signature) {
+  run.population.own().on_first_rank([&] {
+    make_folder(path.parent_path());
+    run.outputs.reserve(path, use, signature);
+  });
 }
 
 Names known_layers(const std::string& list, const Model& model) {

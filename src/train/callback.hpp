@@ -4,6 +4,7 @@
 
 #include <nlohmann/json_fwd.hpp>
 
+#include "base/output_files.hpp"
 #include "io/event_log.hpp"
 #include "train/console.hpp"
 #include "train/history.hpp"
@@ -13,6 +14,8 @@
 
 namespace tilewise {
 
+struct Snapshot;
+
 /// What callbacks may look at and act on.
 struct Run {
   Learner& learner;
@@ -20,6 +23,7 @@ struct Run {
   History& history;
   Notices& notices;
   Population& population;
+  OutputFiles& outputs;
   /// Runs one whole pass in the midst of training. With `is_public`, callbacks see it.
   std::function<Pass(Mode, Index pass, bool is_public)> evaluate;
   /// By folder.
@@ -56,6 +60,10 @@ class Callback {
   /// A callback with state keeps it in checkpoints, under a key of its own, which may be missing.
   virtual void save(nlohmann::json& /*states*/) const {}
   virtual void restore(const nlohmann::json& /*states*/) {}
+  /// A schedule also gets its state back when a session goes on training in another call.
+  virtual bool is_schedule() const { return false; }
+  /// For arrays that a checkpoint needs besides the learner's.
+  virtual void add_arrays(Snapshot& /*snapshot*/) const {}
 };
 
 using Callbacks = std::vector<std::unique_ptr<Callback>>;
@@ -73,7 +81,8 @@ template <class Config>
 std::unique_ptr<Callback> make_callback(const Config& config, const CallbackSetup& setup);
 
 /// Those that flags ask for.
-std::unique_ptr<Callback> make_weights_loader(const std::string& folder);
+std::unique_ptr<Callback> make_weights_loader(const std::string& folder,
+                                              const CallbackSetup& setup);
 std::unique_ptr<Callback> make_board(const std::string& folder, const CallbackSetup& setup);
 std::unique_ptr<Callback> make_metrics_table(const std::string& path);
 
@@ -100,8 +109,11 @@ Index checked_interval(Index interval, std::string_view field);
 std::string for_a_path(const std::string& name);
 /// As in "out/trainer0".
 std::filesystem::path trainer_folder(const std::string& root, const Model& model);
-/// Makes a file's folder, and fails now if writing it would.
+/// Makes the folder for files that begin with `path`, and fails now if none can be written.
 void prepare_path(const Run& run, const std::filesystem::path& path);
+/// The same for a file whose whole name is known. It also fails if that must not be replaced.
+void reserve_path(const Run& run, const std::filesystem::path& path, const std::string& use,
+                  std::string_view signature = "");
 /// Rejects a list with an unknown layer.
 Names known_layers(const std::string& list, const Model& model);
 /// The mini-batches of its mode that come before it.

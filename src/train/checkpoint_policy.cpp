@@ -34,6 +34,10 @@ proto::LbannPB essence_of(proto::LbannPB root) {
   }
   model.clear_disable_cuda();
   model.clear_summarizer();
+  // The data's fingerprint shows whether this makes a difference.
+  for (proto::Reader& reader : *root.mutable_data_reader()->mutable_reader()) {
+    reader.mutable_volumes()->clear_orientation();
+  }
   for (auto* list : {model.mutable_callback(), root.mutable_trainer()->mutable_callback()})
     list->erase(std::stable_partition(list->begin(), list->end(), changes_results), list->end());
   for (proto::Layer& layer : *model.mutable_layer()) {
@@ -72,10 +76,30 @@ std::optional<CheckpointPolicy> checkpoint_policy(const Experiment& experiment,
   policy.folder = settings.checkpoint_folder.value_or(policy.folder);
   policy.restart_folder = settings.restart_folder.value_or(policy.restart_folder);
   policy.keep = settings.kept_checkpoints.value_or(policy.keep);
-  if (policy.folder.empty() && settings.kept_checkpoints)
-    notices.add("--keep-checkpoints has no effect without --checkpoint_dir");
+  policy.interval = settings.checkpoint_interval;
+  policy.allows_changed_data = settings.allows_changed_data;
+  if (policy.folder.empty() && (settings.kept_checkpoints || policy.interval))
+    reject("{} is set, but no checkpoint would be saved. Add --checkpoint_dir.",
+           policy.interval ? "--checkpoint-interval" : "--keep-checkpoints");
+  if (policy.folder.empty() && policy.restart_folder.empty() && policy.allows_changed_data)
+    reject("--allow-changed-data is for a run that resumes. Add --checkpoint_dir.");
   return policy.folder.empty() && policy.restart_folder.empty() ? std::nullopt
                                                                 : std::optional(policy);
+}
+
+std::string schedule_of(const proto::LbannPB& experiment) {
+  const proto::LbannPB essence = essence_of(experiment);
+  std::string text = one_line(essence.optimizer());
+  for (const proto::Weights& weights : essence.model().weights()) {
+    if (weights.has_optimizer() && !weights.optimizer().has_no_optimizer())
+      text += fmt::format("\n{} {}", weights.name(), one_line(weights.optimizer()));
+  }
+  for (const auto* list : {&essence.model().callback(), &essence.trainer().callback()}) {
+    for (const proto::Callback& spec : *list) {
+      if (!spec.has_early_stopping()) text += "\n" + one_line(spec);
+    }
+  }
+  return text;
 }
 
 void require_same_experiment(const proto::LbannPB& stored, const proto::LbannPB& present) {

@@ -20,7 +20,10 @@ struct Pass {
   std::vector<double> seconds;
   /// The training steps up to its end.
   Index step = 0;
+  /// A limit has ended it early, and later training may go on with its samples.
+  bool is_cut_short = false;
 
+  bool ends_an_epoch() const { return mode == Mode::train && !is_cut_short; }
   double objective() const { return sums[0] / static_cast<double>(samples); }
   double metric(int index) const { return sums[1 + index] / static_cast<double>(samples); }
 };

@@ -126,4 +126,10 @@ EntrySource initial_values(const Weights& weights, RandomStream trainer) {
   };
 }
 
+bool needs_training(const Weights& weights) {
+  const proto::Initializer& start = weights.spec.initializer();
+  return choice_of(start) && !start.has_constant_initializer() && !start.has_value_initializer() &&
+         !start.has_numpy_initializer() && !start.has_columns_initializer();
+}
+
 }  // namespace tilewise

@@ -9,4 +9,7 @@ namespace tilewise {
 /// weights' name alone. The result refers to `weights`.
 EntrySource initial_values(const Weights& weights, RandomStream trainer);
 
+/// Whether its first values are random, and so mean nothing until it is trained or loaded.
+bool needs_training(const Weights& weights);
+
 }  // namespace tilewise

@@ -1,6 +1,9 @@
 #include "train/job.hpp"
 
+#include "model/roles.hpp"
+#include "train/index_checks.hpp"
 #include "train/initializers.hpp"
+#include "train/required_settings.hpp"
 
 namespace tilewise {
 namespace {
@@ -33,8 +36,7 @@ Data checked_data(const Experiment& experiment, const JobSettings& settings, Not
     reject("{}: num_epochs is {}. Use 0 or more.", experiment.where(root.model()),
            root.model().num_epochs());
   }
-  return load_data(experiment, trainer_stream(experiment), settings.cache_bytes, notices,
-                   settings.given);
+  return load_data(experiment, trainer_stream(experiment), settings.data, notices);
 }
 
 }  // namespace
@@ -58,7 +60,20 @@ Job::Job(const Experiment& experiment, const Placement& placement, const JobSett
   if (checkpoints && tournament && experiment.trainers > 1 &&
       std::exchange(checkpoints->keep, std::max<Index>(checkpoints->keep, 2)) < 2)
     notices.add("trainers that hold tournaments keep 2 checkpoints each");
-  Mixup::of(model);
+  if (trains()) require_settings_for_training(model);
+  std::vector<IndexUse> labels = label_uses(model);
+  for (IndexUse& use : labels) use.may_be_ignored = !settings.data.refuses_ignored_labels;
+  const std::vector<IndexUse> indices = joined(labels, token_uses(model));
+  if (Mixup::of(model) && trains() && !indices.empty()) {
+    const IndexUse& use = indices[0];
+    reject(
+        "{}: mixup would blend the {} in '{}', which layer '{}' reads as whole numbers. Remove "
+        "mixup{}.",
+        experiment.where(experiment.root.model()), use.is_label ? "class numbers" : "tokens",
+        use.field, use.layer, use.is_label ? ", or use one-hot labels" : "");
+  }
+  // In LBANN's format, a token outside the table is a way to ask for zeros.
+  check_indices_when_read(data, is_from_python(model.wiring()) ? indices : labels);
   for (const auto& [name, weights] : model.weights().all()) initial_values(weights, {});
 }
 

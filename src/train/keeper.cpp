@@ -1,33 +1,25 @@
 #include "train/keeper.hpp"
 
-#include <atomic>
 #include <csignal>
 #include <filesystem>
-#include <thread>
-#include "base/file.hpp"
+#include "io/fingerprint.hpp"
 #include "train/genome.hpp"
+#include "train/migration.hpp"
 #include "train/snapshot.hpp"
 
 namespace tilewise {
 
 namespace {
 
+namespace fs = std::filesystem;
 using namespace std::chrono_literals;
-using Signal = std::pair<int, std::string_view>;
 
-constexpr std::array<Signal, 3> stop_signals = {
-    {{SIGINT, "SIGINT"}, {SIGTERM, "SIGTERM"}, {SIGUSR1, "SIGUSR1"}}};
+/// By default, an interim checkpoint comes after this long, or after this many times a save's time.
+constexpr auto least_interval = 60s;
+constexpr int interval_per_save = 20;
 
-std::atomic<int> caught_signal = 0;
-
-void handle_signals_with(void (*handler)(int)) {
-  for (const auto& [number, name] : stop_signals) {
-    struct sigaction action = {};
-    action.sa_handler = handler;
-    // A second Ctrl-C ends the program at once.
-    action.sa_flags = static_cast<int>(SA_RESTART | (number == SIGINT ? SA_RESETHAND : 0));
-    sigaction(number, &action, nullptr);
-  }
+bool is_folder_of_a_run(const fs::path& folder) {
+  return fs::exists(folder / run_lock_file) || !checkpoints_in(folder).empty();
 }
 
 }  // namespace
@@ -37,46 +29,34 @@ Keeper::Keeper(CheckpointPolicy policy, Run& run, const Callbacks& callbacks)
       run_(run),
       callbacks_(callbacks),
       ranks_(run.learner.runtime.communicator) {
+  // No rank looks for the folder before it is there, since NFS would remember that it was missing.
+  ranks_.on_first_rank([&] { make_folder(policy_.folder); });
+  const bool is_for_several = run.population.size() > 1;
   for (std::string* folder : {&policy_.folder, &policy_.restart_folder}) {
     if (folder->empty()) continue;
-    const bool is_for_several = run.population.size() > 1;
-    if (std::filesystem::exists(*folder + (is_for_several ? "/.lock" : "/trainer0/.lock")))
-      reject("'{}' has the checkpoints of {}. Run as many, or choose another folder.", *folder,
-             is_for_several ? "one trainer" : "several trainers");
+    ranks_.on_first_rank([&] {
+      if (is_folder_of_a_run(is_for_several ? *folder : *folder + "/trainer0"))
+        reject("'{}' has the checkpoints of {}. Run as many, or choose another folder.", *folder,
+               is_for_several ? "one trainer" : "several trainers");
+    });
     if (is_for_several) *folder += fmt::format("/trainer{}", run.population.index());
   }
   if (policy_.folder.empty()) return;
+  ranks_.on_first_rank([&] { take_folder(); });
   ranks_.together([&] {
-    if (run.is_writer()) take_folder();
-  });
-  ranks_.together([&] {
-    if (!std::filesystem::exists(policy_.folder + "/.lock"))
+    if (!fs::exists(fs::path(policy_.folder) / run_lock_file))
       reject("rank {} does not see the folder '{}'. Use a file system that all ranks share.",
              ranks_.rank(), policy_.folder);
   });
-  caught_signal = 0;
-  handle_signals_with([](int number) { caught_signal = number; });
-}
-
-Keeper::~Keeper() {
-  // Ranks that are stopping must not be killed by the same signal from another sender.
-  if (!policy_.folder.empty() && caught_signal == 0) handle_signals_with(SIG_DFL);
+  signals_.emplace(ranks_).allow(least_interval);
 }
 
 void Keeper::take_folder() {
-  if (std::filesystem::exists(policy_.folder + "/manifest.json"))
+  make_folder(policy_.folder);
+  if (fs::exists(fs::path(policy_.folder) / manifest_file))
     reject("'{}' is one checkpoint. Name the folder above it, or pass it as --restart_dir.",
            policy_.folder);
-  make_folder(policy_.folder);
-  require_writable(policy_.folder + "/.lock");
-  const OpenFile& lock = lock_.emplace(policy_.folder + "/.lock", OpenFile::Access::write);
-  // The ranks of a job that was killed take a moment to go.
-  for (const auto limit = std::chrono::steady_clock::now() + 10s; !lock.try_lock();
-       std::this_thread::sleep_for(50ms)) {
-    if (std::chrono::steady_clock::now() > limit)
-      reject("another job is saving into '{}'. Wait for it, or choose another folder.",
-             policy_.folder);
-  }
+  lock_.emplace(policy_.folder, FolderLock::Holder::run);
 }
 
 std::optional<Checkpoint> Keeper::find_common(const std::string& folder,
@@ -117,7 +97,10 @@ bool Keeper::resume() {
       reject("there is no checkpoint in '{}' to restart from. Check the path.",
              policy_.restart_folder);
   }
-  if (!found) return false;
+  if (!found) {
+    note_fingerprint();
+    return false;
+  }
   latest_ = found->path();
   in_context(fmt::format("cannot resume from '{}'", latest_), [&] {
     Experiment stored;
@@ -125,16 +108,26 @@ bool Keeper::resume() {
     // Its model may have changed in training.
     Experiment original;
     original.merge_text(found->state().value("original", ""), latest_);
+    const proto::LbannPB& present = run_.learner.model.experiment().root;
     const bool is_revised = found->state().contains("original");
-    require_same_experiment(is_revised ? original.root : stored.root,
-                            run_.learner.model.experiment().root);
+    require_same_experiment(migrated(*found, is_revised ? original.root : stored.root, present),
+                            present);
     if (is_revised) adopt_form(run_.learner, stored.root);
     restore(*found, run_.learner, run_.history);
+    if (policy_.allows_changed_data || !found->state().contains("fingerprint"))
+      return note_fingerprint();
+    fingerprint_ = found->state()["fingerprint"];
+    ranks_.on_first_rank([&] { require_same_data(fingerprint_, run_.learner.data); });
   });
   const Json states = found->state().value("callbacks", Json::object());
   for (const auto& callback : callbacks_) callback->restore(states);
   run_.console.line(fmt::format("Resuming from '{}', after step {}", latest_, found->step()));
   return true;
+}
+
+void Keeper::note_fingerprint() {
+  if (policy_.folder.empty()) return;
+  ranks_.on_first_rank([&] { fingerprint_ = fingerprint_of(run_.learner.data); });
 }
 
 bool Keeper::is_due() const {
@@ -143,40 +136,68 @@ bool Keeper::is_due() const {
   const auto reaches = [](Index count) {
     return [count](Index interval) { return interval > 0 && count > 0 && count % interval == 0; };
   };
-  const std::chrono::duration<double> waited = std::chrono::steady_clock::now() - saved_time_;
+  const Seconds waited = Clock::now() - saved_time_;
   return std::ranges::any_of(policy_.steps, reaches(step)) ||
          (!standing.is_in_epoch && std::ranges::any_of(policy_.epochs, reaches(standing.epochs))) ||
          (policy_.seconds > 0 && waited.count() >= policy_.seconds);
 }
 
+bool Keeper::is_interim_due() const {
+  return Clock::now() - interim_time_ >=
+         (policy_.interval ? Seconds(*policy_.interval)
+                           : std::max<Seconds>(least_interval, interval_per_save * last_save_));
+}
+
 void Keeper::at_boundary() {
-  if (policy_.folder.empty()) return;
+  if (!signals_) return;
+  longest_step_ = std::max<Seconds>(longest_step_, Clock::now() - boundary_time_);
   // Clocks differ, and a signal may reach just one rank.
-  std::array<double, 2> votes = {is_due() ? 1.0 : 0.0, static_cast<double>(caught_signal)};
+  std::array<double, 3> votes = {is_due() ? 1.0 : 0.0, is_interim_due() ? 1.0 : 0.0,
+                                 static_cast<double>(StopSignals::caught())};
   ranks_.combine_all(votes, Reduction::max);
-  if (votes[0] + votes[1] > 0) save();
-  if (votes[1] == 0) return;
-  caught_signal = static_cast<int>(votes[1]);
+  const auto [is_regular, is_interim, signal] = votes;
+  // All ranks are alive, so a save is worth waiting for.
+  signals_->allow(1h);
+  if (is_regular + is_interim + signal > 0)
+    save(is_regular + signal > 0 ? Occasion::regular : Occasion::interim);
+  if (signal == 0) {
+    signals_->allow(10s + 3 * longest_step_);
+    boundary_time_ = Clock::now();
+    return;
+  }
   const std::string cause =
-      fmt::format("stopped by {} after step {}. {}",
-                  std::ranges::find(stop_signals, caught_signal.load(), &Signal::first)->second,
+      fmt::format("stopped by {} after step {}. {}", StopSignals::adopt(static_cast<int>(signal)),
                   run_.learner.step, what_is_kept());
-  if (caught_signal == SIGINT) throw Interrupted(cause);
+  if (signal == SIGINT) throw Interrupted(cause);
   throw Stopped(cause);
 }
 
-void Keeper::save(bool has_changed) {
-  if (policy_.folder.empty() || (saved_step_ == run_.learner.step && !has_changed)) return;
+void Keeper::save(Occasion occasion) {
+  if (policy_.folder.empty()) return;
+  if (saved_step_ == run_.learner.step && occasion != Occasion::changed) {
+    interim_time_ = Clock::now();
+    return;
+  }
+  const Clock::time_point start = Clock::now();
   Snapshot snapshot = snapshot_of(run_.learner, run_.history);
+  snapshot.state["fingerprint"] = fingerprint_;
   snapshot.state["callbacks"] = Json::object();
-  for (const auto& callback : callbacks_) callback->save(snapshot.state["callbacks"]);
+  for (const auto& callback : callbacks_) {
+    callback->save(snapshot.state["callbacks"]);
+    callback->add_arrays(snapshot);
+  }
+  const bool is_interim = occasion == Occasion::interim;
   try {
-    latest_ = save_checkpoint(ranks_, policy_.folder, snapshot, policy_.keep);
+    latest_ = save_checkpoint(ranks_, policy_.folder, snapshot,
+                              policy_.keep + (is_interim && policy_.keep > 1 ? 1 : 0), interim_);
   } catch (const std::runtime_error& error) {
     throw Stopped(fmt::format("cannot save a checkpoint: {} {}", error.what(), what_is_kept()));
   }
+  interim_ = is_interim ? latest_ : "";
   saved_step_ = snapshot.step;
-  saved_time_ = std::chrono::steady_clock::now();
+  interim_time_ = Clock::now();
+  if (!is_interim) saved_time_ = interim_time_;
+  last_save_ = interim_time_ - start;
 }
 
 std::string Keeper::what_is_kept() const {

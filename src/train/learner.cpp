@@ -67,6 +67,8 @@ void Learner::write_variable(const std::string& name, const Array& values) {
 void Learner::revise(proto::LbannPB root) {
   const std::map<std::string, Array> before = read_variables();
   ahead_ = {};
+  loaded_ = {};
+  scatters_.clear();
   if (runtime.trace != nullptr || runtime.profile != nullptr) retired_.push_back(std::move(plans_));
   plans_.clear();
   Variables& variables = runtime.variables;
@@ -89,13 +91,21 @@ void Learner::revise(proto::LbannPB root) {
 
 void Learner::forget_samples() {
   ahead_ = {};
+  loaded_ = {};
   loader_.expect({});
+}
+
+bool Learner::has_reached_limit() const {
+  const Limits& limits = model.algorithm().limits;
+  return standing.is_stopped || epochs_done() >= limits.epochs || steps_done() >= limits.steps ||
+         (limits.seconds && standing.seconds >= *limits.seconds);
 }
 
 Index Learner::prefetch_bytes() const {
   Index bytes = 0;
   for (const auto& [request, own] : plans_)
     bytes = std::max(bytes, own.program().fed_bytes(data.slow_fields()));
+  if (data.is_scattered()) return 2 * bytes * runtime.communicator.size();
   return loader_.reads_ahead() ? 2 * bytes : 0;
 }
 
@@ -138,26 +148,43 @@ void Learner::feed(const Turn& turn, const std::string& name, const Shape& shape
     return;
   }
   const auto start = std::chrono::steady_clock::now();
-  // One thread cannot keep up with a GPU.
-  loader_.read(data.samplers.at(turn.samples.mode).dataset(), data.draws(turn.samples),
-               {name, shape, box}, target, runtime.gpu != nullptr);
+  if (!loaded_.samples) {
+    // One thread cannot keep up with a GPU.
+    loader_.read(data.samplers.at(turn.samples.mode).dataset(), data.draws(turn.samples),
+                 {name, shape, box}, target, runtime.gpu != nullptr);
+  } else if (box.bytes() > 0) {
+    std::ranges::copy(loaded_.samples->of({name, shape, box}), target);
+  }
   if (mixup_ && turn.samples.mode == Mode::train) blend(turn, {name, shape, box}, target);
   data_seconds += std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+std::vector<Draw> Learner::mixup_partners(const Turn& turn) const {
+  if (!mixup_) return {};
+  const std::vector<Mixup::Blend> all = mixup_->blends(turn.step, turn.whole_batch);
+  const Index first = turn.samples.places.begin - turn.first_sample;
+  const std::vector<Draw> draws =
+      data.draws({Mode::train, turn.samples.pass, {first, first + turn.whole_batch}});
+  std::vector<Draw> partners;
+  for (const Mixup::Blend& each :
+       std::span(all).subspan(turn.first_sample, turn.samples.places.size()))
+    partners.push_back(draws[each.partner]);
+  return partners;
 }
 
 void Learner::blend(const Turn& turn, const Need& need, std::byte* target) {
   if (!mixup_ || need.box.bytes() == 0) return;
   const std::vector<Mixup::Blend> all = mixup_->blends(turn.step, turn.whole_batch);
   const std::span blends = std::span(all).subspan(turn.first_sample, turn.samples.places.size());
-  const Index first = turn.samples.places.begin - turn.first_sample;
-  const std::vector<Draw> draws =
-      data.draws({Mode::train, turn.samples.pass, {first, first + turn.whole_batch}});
-  std::vector<Draw> partners;
-  for (const Mixup::Blend& each : blends) partners.push_back(draws[each.partner]);
   with_type(need.box.dtype, [&]<class T>() {
     std::vector<T> others(volume(need.box.box));
-    loader_.read(data.samplers.at(Mode::train).dataset(), partners, need,
-                 reinterpret_cast<std::byte*>(others.data()), runtime.gpu != nullptr);
+    auto* const bytes = reinterpret_cast<std::byte*>(others.data());
+    if (loaded_.partners) {
+      std::ranges::copy(loaded_.partners->of(need), bytes);
+    } else {
+      loader_.read(data.samplers.at(Mode::train).dataset(), mixup_partners(turn), need, bytes,
+                   runtime.gpu != nullptr);
+    }
     const Interval samples = need.box.box[0];
     const Index size = std::ssize(others) / samples.size();
     for (Index i = 0; i < std::ssize(others); ++i) {
@@ -167,27 +194,59 @@ void Learner::blend(const Turn& turn, const Need& need, std::byte* target) {
   });
 }
 
+std::vector<Need> Learner::needs_of(const Turn& turn) const {
+  std::vector<Need> needs;
+  for (const Step& action : turn.plan->program().steps) {
+    const auto* input = std::get_if<steps::Feed>(&action.action);
+    if (input == nullptr || !data.fields.contains(input->name)) continue;
+    const Need need{input->name, input->shape, action.writes[0].layout};
+    if (std::ranges::count(needs, need) == 0) needs.push_back(need);
+  }
+  return needs;
+}
+
+const Scatter& Learner::scatter_for(const Turn& turn) {
+  if (const auto known = scatters_.find(turn.plan); known != scatters_.end()) return known->second;
+  return scatters_.try_emplace(turn.plan, runtime.communicator, needs_of(turn)).first->second;
+}
+
 void Learner::prefetch(std::span<const Turn> turns) {
+  // This frees its memory for the next order.
+  if (loaded_.turn != turns[0]) loaded_ = {};
   std::vector<Order> orders;
   for (const Turn& turn : turns) {
     const auto& dataset = data.samplers.at(turn.samples.mode).dataset();
     if (!dataset->open || turn.samples.places.empty() || orders.size() == 2) continue;
-    Order& order = orders.emplace_back(dataset, data.draws(turn.samples));
-    for (const Step& action : turn.plan->program().steps) {
-      const auto* input = std::get_if<steps::Feed>(&action.action);
-      if (input != nullptr && dataset->fields.contains(input->name))
-        order.needs.push_back({input->name, input->shape, action.writes[0].layout});
-    }
+    orders.push_back({dataset, data.draws(turn.samples),
+                      dataset->is_scattered ? scatter_for(turn).needs_to_read() : needs_of(turn)});
   }
+  std::erase_if(orders, [](const Order& order) { return order.needs.empty(); });
   loader_.expect(orders);
 }
 
+void Learner::load_unstable_samples(const Turn& turn) {
+  if (loaded_.turn == turn) return;
+  loaded_ = {};
+  const auto& dataset = data.samplers.at(turn.samples.mode).dataset();
+  if (!dataset->open || dataset->is_stable || turn.samples.places.empty()) return;
+  const auto load = [&](const std::vector<Draw>& draws) {
+    return dataset->is_scattered ? scatter_for(turn).run(loader_, dataset, draws)
+                                 : loader_.deliver({dataset, draws, needs_of(turn)});
+  };
+  const auto start = std::chrono::steady_clock::now();
+  loaded_ = {turn, load(data.draws(turn.samples)),
+             mixup_ && turn.samples.mode == Mode::train ? load(mixup_partners(turn)) : nullptr};
+  data_seconds += std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
 void Learner::run_turn(const Turn& turn) {
+  load_unstable_samples(turn);
   const auto feeder = std::bind_front(&Learner::feed, this, turn);
   turn.plan->run(std::cref(feeder), std::exchange(ahead_, {}) == turn ? ticket_ : 0);
 }
 
 void Learner::read_ahead(const Turn& turn) {
+  load_unstable_samples(turn);
   const auto feeder = std::bind_front(&Learner::feed, this, turn);
   ticket_ = turn.plan->read_ahead(std::cref(feeder));
   ahead_ = turn;

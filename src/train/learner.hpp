@@ -2,7 +2,7 @@
 
 #include <list>
 #include "io/data.hpp"
-#include "io/loader.hpp"
+#include "io/scatter.hpp"
 #include "planner/arrangement.hpp"
 #include "runtime/runtime.hpp"
 #include "train/mixup.hpp"
@@ -66,9 +66,13 @@ class Learner {
   /// and their optimizer's state. All ranks call this together.
   void revise(proto::LbannPB root);
 
-  /// The counts that schedules and limits go by, which start again in each round.
+  /// The counts that schedules go by, which start again in each round.
   Index local_step() const { return step - standing.round_step; }
   Index local_epochs() const { return standing.epochs - standing.round_epoch; }
+  /// Those that limits go by, which also start again in each call of a session.
+  Index steps_done() const { return step - standing.first_step; }
+  Index epochs_done() const { return standing.epochs - standing.first_epoch; }
+  bool has_reached_limit() const;
 
   Model& model;
   Data& data;
@@ -101,7 +105,14 @@ class Learner {
   /// Runs each turn, and calls `after` with it, until that returns false.
   void run_turns(Purpose purpose, const MiniBatch& batch, const std::optional<MiniBatch>& next,
                  const std::function<bool(const Turn&)>& after);
+  std::vector<Draw> mixup_partners(const Turn& turn) const;
+  /// What this rank needs of the turn's samples.
+  std::vector<Need> needs_of(const Turn& turn) const;
+  /// All ranks call these three together.
+  const Scatter& scatter_for(const Turn& turn);
   void prefetch(std::span<const Turn> turns);
+  /// Samples from code may differ at each opening, so all their fields are read at once.
+  void load_unstable_samples(const Turn& turn);
   void feed(const Turn& turn, const std::string& name, const Shape& shape, const Layout& box,
             std::byte* target);
   void run_turn(const Turn& turn);
@@ -114,6 +125,13 @@ class Learner {
   Turn ahead_;
   Index ticket_ = 0;
   Loader loader_;
+  std::map<const Plan*, Scatter> scatters_;
+  /// What `load_unstable_samples` has loaded.
+  struct {
+    Turn turn;
+    std::shared_ptr<const Delivery> samples;
+    std::shared_ptr<const Delivery> partners;
+  } loaded_;
   std::vector<GraphRequest> workload_;
   std::optional<Mixup> mixup_;
 };

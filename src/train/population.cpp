@@ -73,9 +73,7 @@ std::string Population::pass_on(std::string text, const std::vector<int>& source
     }
     if (source != index())
       receives.push_back({source * own_.size(), std::as_writable_bytes(std::span(taken))});
-    const auto messages = job_.exchange(sends, receives);
-    messages->start();
-    messages->wait();
+    job_.send_and_receive(sends, receives);
   }
   return source == index() ? text : own_.broadcast(std::move(taken));
 }

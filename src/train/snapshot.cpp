@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include "base/file.hpp"
+#include "io/fingerprint.hpp"
 
 namespace tilewise {
 
@@ -15,13 +16,15 @@ Json as_json(const Pass& pass) {
           {"sums", pass.sums}};
 }
 
-Pass pass_from(const Json& json) {
+/// A migration may have added metrics, which are 1 for each sample so far.
+Pass pass_from(const Json& json, const Model& model) {
   Pass pass{.mode = parse_mode(json.at("mode")),
             .epoch = json.at("epoch"),
             .samples = json.at("samples"),
             .step = json.at("step")};
   for (const Json& sum : json.at("sums"))
     pass.sums.push_back(sum.is_null() ? NAN : sum.get<double>());
+  pass.sums.resize(1 + model.metrics().size(), static_cast<double>(pass.samples));
   return pass;
 }
 
@@ -36,6 +39,8 @@ template <class Some, class Visit> void for_each_member(Some& standing, Visit vi
   visit("tournament_step", standing.tournament_step);
   visit("round_step", standing.round_step);
   visit("round_epoch", standing.round_epoch);
+  visit("first_step", standing.first_step);
+  visit("first_epoch", standing.first_epoch);
   visit("seconds", standing.seconds);
   visit("is_stopped", standing.is_stopped);
 }
@@ -48,17 +53,12 @@ Standing standing_from(const Json& state, const Data& data, const History& histo
                     .place = state.at("batch").get<Index>() * data.batch_size};
   standing.owes_validation = !history.finished.empty() &&
                              history.finished.back().mode == Mode::train && !standing.is_in_epoch;
-  if (state.contains("standing"))
-    for_each_member(
-        standing, [&](const char* key, auto& member) { state["standing"].at(key).get_to(member); });
+  if (!state.contains("standing")) return standing;
+  Json stored = state["standing"];
+  stored.emplace("first_step", stored.value("round_step", Index{0}));
+  stored.emplace("first_epoch", stored.value("round_epoch", Index{0}));
+  for_each_member(standing, [&](const char* key, auto& member) { stored.at(key).get_to(member); });
   return standing;
-}
-
-Json outline_of(const Data& data) {
-  Json samples = Json::object();
-  for (const auto& [mode, sampler] : data.samplers)
-    samples[std::string(name_of(mode))] = sampler.size();
-  return {{"shapes", data.fields}, {"samples", samples}};
 }
 
 /// Frozen weights may hold infinities on purpose, as masks do.
@@ -95,6 +95,7 @@ Snapshot snapshot_of(const Learner& learner, const History& history) {
                   [&](const char* key, auto member) { snapshot.state["standing"][key] = member; });
   const Experiment& original = learner.model.original();
   snapshot.state["trainers"] = original.trainers;
+  if (!learner.data.orientation.empty()) snapshot.state["orientation"] = learner.data.orientation;
   if (&original != &learner.model.experiment()) snapshot.state["original"] = as_text(original.root);
   if (standing.is_in_epoch)
     snapshot.state["open_pass"] = as_json(history.last_pass.at(Mode::train));
@@ -122,11 +123,12 @@ void restore(const Checkpoint& checkpoint, Learner& learner, History& history) {
   }
   learner.step = checkpoint.step();
   for (const Json& pass : state.at("passes")) {
-    history.finished.push_back(pass_from(pass));
+    history.finished.push_back(pass_from(pass, learner.model));
     history.last_pass[history.finished.back().mode] = history.finished.back();
   }
   learner.standing = standing_from(state, learner.data, history);
-  if (state.contains("open_pass")) history.last_pass[Mode::train] = pass_from(state["open_pass"]);
+  if (state.contains("open_pass"))
+    history.last_pass[Mode::train] = pass_from(state["open_pass"], learner.model);
   // What it lacks, such as the loss scale of another precision, starts afresh.
   for (const std::string& name : learner.runtime.variables.names()) {
     if (checkpoint.has(name)) learner.load(name, checkpoint.open(name));
@@ -136,6 +138,37 @@ void restore(const Checkpoint& checkpoint, Learner& learner, History& history) {
 void load_experiment(const Checkpoint& checkpoint, Experiment& experiment) {
   experiment.merge_text(map_file(checkpoint.experiment_path()).text(),
                         checkpoint.experiment_path());
+}
+
+proto::Reader training_reader(const proto::LbannPB& experiment, const std::string& orientation) {
+  proto::Reader reader =
+      std::ranges::min(experiment.data_reader().reader(), {},
+                       [](const proto::Reader& one) { return parse_mode(one.role()); });
+  if (!orientation.empty() && reader.name() == "volumes")
+    reader.mutable_volumes()->set_orientation(orientation);
+  return reader;
+}
+
+proto::Reader training_reader(const Checkpoint& checkpoint) {
+  const Json& state = checkpoint.state();
+  Experiment stored;
+  if (state.contains("reader")) {
+    stored.merge_text(state["reader"].get<std::string>(), checkpoint.path());
+  } else {
+    load_experiment(checkpoint, stored);
+  }
+  return training_reader(stored.root, state.value("orientation", ""));
+}
+
+void require_same_orientation(const Checkpoint& checkpoint, const Data& data) {
+  const std::string trained = training_reader(checkpoint).volumes().orientation();
+  const bool is_chosen = !data.has_default_orientation;
+  if (trained.empty() || data.orientation.empty() || trained == data.orientation || is_chosen)
+    return;
+  reject(
+      "they were trained on scans of the orientation {0}, but this run's have {1}. Set volumes {{ "
+      "orientation: \"{0}\" }} in the reader.",
+      trained, data.orientation);
 }
 
 FieldShapes fields_of(const Checkpoint& checkpoint) {

@@ -16,4 +16,11 @@ void restore(const Checkpoint& checkpoint, Learner& learner, History& history);
 void load_experiment(const Checkpoint& checkpoint, Experiment& experiment);
 FieldShapes fields_of(const Checkpoint& checkpoint);
 
+/// The reader of the first role, which states the `orientation` that its scans were given.
+proto::Reader training_reader(const proto::LbannPB& experiment, const std::string& orientation);
+/// The same for a run's checkpoint, or for the training that a saved model has had.
+proto::Reader training_reader(const Checkpoint& checkpoint);
+/// Rejects scans that lie otherwise than in training, unless their reader has asked for that.
+void require_same_orientation(const Checkpoint& checkpoint, const Data& data);
+
 }  // namespace tilewise

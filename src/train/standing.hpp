@@ -17,9 +17,13 @@ struct Standing {
   Index tournaments = 0;
   /// The step of the last one.
   Index tournament_step = 0;
-  /// The counts when this round began.
+  /// The counts from which schedules go: those when this round began. An epoch that a limit cut
+  /// short is added to `round_epoch`, so that schedules do not count it.
   Index round_step = 0;
   Index round_epoch = 0;
+  /// The counts from which limits go: those when this round, or this call of a session, began.
+  Index first_step = 0;
+  Index first_epoch = 0;
   /// Of this round's training steps, if there is a limit on them.
   double seconds = 0;
   /// A callback has ended this round.

@@ -10,12 +10,6 @@ namespace {
 /// A network that halves its sample more often than this is not padded for.
 constexpr int max_halvings = 8;
 
-const proto::Reader& first_reader(const Experiment& experiment) {
-  return *std::ranges::min_element(
-      experiment.root.data_reader().reader(), {},
-      [](const proto::Reader& reader) { return parse_mode(reader.role()); });
-}
-
 std::string choose_layer(const Experiment& experiment, const std::string& wanted) {
   const Wiring wiring(experiment);
   std::string layer = prediction_or(wanted, experiment);
@@ -67,7 +61,7 @@ TrainedModel::TrainedModel(const Checkpoint& stored, const Experiment& definitio
                            Notices& notices)
     : checkpoint(stored),
       experiment(definition),
-      reader(first_reader(experiment)),
+      reader(experiment.root.data_reader().reader(0)),
       placement(where),
       fields(fields_of(checkpoint)),
       target{choose_layer(experiment, layer), picks_classes},

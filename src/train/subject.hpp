@@ -7,7 +7,8 @@ namespace tilewise {
 
 /// A checkpoint's model, cut down to one output. It keeps references to the arguments.
 struct TrainedModel {
-  /// An empty `layer` stands for what the objective compares with the labels.
+  /// The definition's first reader is the training's. An empty `layer` stands for what the
+  /// objective compares with the labels.
   TrainedModel(const Checkpoint& stored, const Experiment& definition, const Placement& where,
                const std::string& layer, bool picks_classes, Notices& notices);
 

@@ -33,6 +33,8 @@ Index checked_contenders(std::uint64_t count, std::string_view field, const Mode
 }
 
 Tournament from_algorithm(const proto::LTFB& ltfb, const Model& model, Notices& notices) {
+  if (ltfb.stopping_criteria().max_tournaments() == 0)
+    reject("max_tournaments is 0 or unset. Set it in the stopping_criteria of LTFB.");
   Tournament tournament{.rounds = static_cast<Index>(std::min<std::uint64_t>(
                             ltfb.stopping_criteria().max_tournaments(), Limits::none))};
   const auto strategy =
@@ -202,7 +204,7 @@ class Contest {
       return std::filesystem::path(rules_.folder.value_or("")) / "tournament" /
              fmt::format("trainer{}", trainer);
     };
-    save_checkpoint(all_.own(), folder_of(all_.index()), snapshot_of(learner_, run_.history), 1);
+    replace_checkpoint(all_.own(), folder_of(all_.index()), snapshot_of(learner_, run_.history));
     // All wait for each other here, and again at the next meeting, before they write anew.
     const std::vector<double> steps = all_.gather(static_cast<double>(learner_.step));
     const auto found =

@@ -22,7 +22,7 @@ class Stopwatch {
 }  // namespace
 
 Trainer::Trainer(Job& job, const Arrangement& arrangement, Runtime& runtime, int io_threads,
-                 Console& console, Notices& notices, Population& population)
+                 Console& console, Notices& notices, Population& population, OutputFiles& outputs)
     : job_(job),
       limits_(job.model.algorithm().limits),
       learner_(job.model, job.data, runtime, arrangement, io_threads),
@@ -31,6 +31,7 @@ Trainer::Trainer(Job& job, const Arrangement& arrangement, Runtime& runtime, int
            history_,
            notices,
            population,
+           outputs,
            [this](Mode mode, Index number, bool is_public) {
              return evaluate(mode, number, is_public, false);
            }} {
@@ -43,11 +44,11 @@ Trainer::Trainer(Job& job, const Arrangement& arrangement, Runtime& runtime, int
 void Trainer::resume() {
   if (!job_.checkpoints || !keeper_.emplace(*job_.checkpoints, run_, job_.callbacks).resume()) {
     for (const auto& callback : job_.callbacks) callback->on_fresh_start(run_);
-  } else if (learner_.local_epochs() + (standing_.is_in_epoch ? 1 : 0) > limits_.epochs) {
+  } else if (learner_.epochs_done() + (standing_.is_in_epoch ? 1 : 0) > limits_.epochs) {
     run_.notices.add("the checkpoint is past num_epochs, which is {}, so nothing is trained",
                      limits_.epochs);
     standing_.owes_validation = false;
-  } else if (learner_.local_step() > limits_.steps || standing_.is_stopped) {
+  } else if (learner_.steps_done() > limits_.steps || standing_.is_stopped) {
     run_.notices.add(
         "the checkpoint is past max_batches or has stopped early, so its round is over");
   }
@@ -78,16 +79,10 @@ void Trainer::train_and_test() {
 void Trainer::run_round() {
   // An epoch is saved before its validation.
   if (standing_.owes_validation) validate();
-  while (!has_reached_limit()) {
+  while (!learner_.has_reached_limit()) {
     run_epoch();
     validate();
   }
-}
-
-bool Trainer::has_reached_limit() const {
-  return standing_.is_stopped || learner_.local_epochs() >= limits_.epochs ||
-         learner_.local_step() >= limits_.steps ||
-         (limits_.seconds && standing_.seconds >= *limits_.seconds);
 }
 
 void Trainer::run_epoch() {
@@ -108,12 +103,14 @@ void Trainer::run_epoch() {
     if (limits_.seconds)
       standing_.seconds += learner_.runtime.communicator.combine_all(seconds, Reduction::max);
     show_progress(pass, pass.samples - earlier_samples, elapsed += seconds);
-    if (standing_.place == 0 || has_reached_limit()) break;
+    if (standing_.place == 0 || learner_.has_reached_limit()) break;
     if (keeper_) keeper_->at_boundary();
   }
   ++standing_.epochs;
   standing_.is_in_epoch = false;
   standing_.owes_validation = true;
+  pass.is_cut_short = standing_.place > 0 && !job_.tournament;
+  if (pass.is_cut_short) ++standing_.round_epoch;
   end_pass(pass);
   if (keeper_) keeper_->at_boundary();
 }
@@ -156,14 +153,14 @@ bool Trainer::hold_tournament(const Tournament& tournament) {
   ++standing_.tournaments;
   standing_.tournament_step = learner_.step;
   if (tournament.interval == 0) {
-    standing_.round_step = learner_.step;
-    standing_.round_epoch = standing_.epochs;
+    standing_.round_step = standing_.first_step = learner_.step;
+    standing_.round_epoch = standing_.first_epoch = standing_.epochs;
     standing_.seconds = 0;
     standing_.is_stopped = false;
   }
   if (!keeper_ || run_.population.size() == 1) return true;
   // No trainer goes on to replace a checkpoint of the round before while another may need that.
-  keeper_->save(true);
+  keeper_->save(Keeper::Occasion::changed);
   run_.population.meet(Population::Reason::figures);
   return true;
 }
@@ -204,20 +201,21 @@ void Trainer::end_pass(Pass pass) {
   if (pass.mode != Mode::tournament)
     history_.finished.push_back({pass.mode, pass.epoch, pass.samples, pass.sums, {}, pass.step});
   for (const auto& callback : job_.callbacks) callback->on_pass_end(run_, pass);
+  for (const auto& [folder, board] : run_.boards) board.sync();
 }
 
 std::optional<MiniBatch> Trainer::following(const MiniBatch& batch) const {
   const Data& data = job_.data;
   const auto [mode, pass, places] = batch;
-  const bool is_last_step = mode == Mode::train && learner_.local_step() + 1 >= limits_.steps;
+  const bool is_last_step = mode == Mode::train && learner_.steps_done() + 1 >= limits_.steps;
   if (places.end < data.samplers.at(mode).size() && !is_last_step)
     return data.batch_from(mode, pass, places.end);
   if (mode == Mode::test || mode == Mode::tournament) return std::nullopt;
   if (mode == Mode::train && data.batches(Mode::validation) > 0)
     return data.batch(Mode::validation, standing_.epochs, 0);
-  if (mode == Mode::train && !is_last_step && learner_.local_epochs() + 1 < limits_.epochs)
+  if (mode == Mode::train && !is_last_step && learner_.epochs_done() + 1 < limits_.epochs)
     return data.batch(Mode::train, pass + 1, 0);
-  if (mode == Mode::validation && !has_reached_limit())
+  if (mode == Mode::validation && !learner_.has_reached_limit())
     return data.batch_from(Mode::train, standing_.pass, standing_.place);
   return data.batches(Mode::test) > 0 ? std::optional(data.batch(Mode::test, 0, 0)) : std::nullopt;
 }
@@ -239,11 +237,11 @@ void Trainer::show_progress(const Pass& pass, Index samples, double seconds) {
   const Index size = job_.data.samplers.at(Mode::train).size();
   const Index batch_size = job_.data.batch_size_of(Mode::train);
   const Index done = standing_.place == 0 ? size : standing_.place;
-  const Index epoch = learner_.local_epochs() + 1;
+  const Index epoch = learner_.epochs_done() + 1;
   // To the end of this round.
   double samples_left = static_cast<double>(limits_.epochs - epoch) * static_cast<double>(size) +
                         static_cast<double>(size - done);
-  samples_left = std::min(samples_left, static_cast<double>(limits_.steps - learner_.local_step()) *
+  samples_left = std::min(samples_left, static_cast<double>(limits_.steps - learner_.steps_done()) *
                                             static_cast<double>(batch_size));
   if (limits_.seconds)
     samples_left = std::clamp((*limits_.seconds - standing_.seconds) * rate, 0.0, 1e15);
@@ -252,8 +250,8 @@ void Trainer::show_progress(const Pass& pass, Index samples, double seconds) {
       1e15);
   const Index step = ceil_div(done, batch_size);
   run_.console.show({epoch, epoch + static_cast<Index>(later_epochs), step,
-                     has_reached_limit() ? step : ceil_div(size, batch_size), pass.objective(),
-                     rate, std::min(samples_left / rate, 1e15)});
+                     learner_.has_reached_limit() ? step : ceil_div(size, batch_size),
+                     pass.objective(), rate, std::min(samples_left / rate, 1e15)});
 }
 
 }  // namespace tilewise

@@ -10,7 +10,7 @@ class Trainer {
  public:
   /// Sets the weights, and compiles and takes memory for every pass, without communicating.
   Trainer(Job& job, const Arrangement& arrangement, Runtime& runtime, int io_threads,
-          Console& console, Notices& notices, Population& population);
+          Console& console, Notices& notices, Population& population, OutputFiles& outputs);
 
   /// Takes up the latest checkpoint, or else the weights that callbacks load.
   void resume();
@@ -23,7 +23,6 @@ class Trainer {
  private:
   void train_and_test();
   void run_round();
-  bool has_reached_limit() const;
   void run_epoch();
   void take_step(Pass& pass);
   void validate();

@@ -10,17 +10,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from driver import ROOT, launch, output_of, python, tilewise
-from small_models import X, assert_same_weights, classifier, fit
+from driver import output_of, python
+from small_models import START, X, assert_same_weights, classifier, fit
 
 import tilewise as tw
-
-START = "import sys, numpy as np, tilewise as tw\nfrom small_models import *\n"
-
-
-@pytest.fixture(autouse=True)
-def scripts_find_the_models(monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", f"{ROOT}/tests/support:{os.environ['PYTHONPATH']}")
 
 
 def test_each_call_may_have_a_split_of_its_own():
@@ -40,16 +33,6 @@ np.save(f"{tw.rank()}of{tw.ranks()}.npy", [*outputs, tw.load("saved").predict(X)
     assert_same_weights(tw.load("saved"), alone, 1e-5)
     for rank in range(4):
         np.testing.assert_allclose(np.load(f"{rank}of4.npy"), [alone.predict(X)] * 4, atol=1e-5)
-
-
-def test_under_srun_the_tasks_must_be_connected(monkeypatch):
-    monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "2")
-    script = START + "classifier().plan(2)\nfit(classifier())"
-    for done in (python(script), tilewise("--prototext=any")):
-        assert done.returncode != 0
-        assert "srun started 2 tasks, but MPI did not connect them" in done.stderr
-    like_srun = ["mpirun", "-n", 2, "env", "-u", "OMPI_COMM_WORLD_SIZE"]
-    output_of(launch([*like_srun, sys.executable, "script.py"]))
 
 
 @pytest.mark.parametrize("first", ["from mpi4py import MPI", "tw.rank()"])
@@ -86,10 +69,7 @@ BAD_DATA = """
 class Data:
     def __len__(self): return 10
     def __getitem__(self, i): return X[i] + 1 / (i - 7), CLASSES[i]
-try:
-    fit(classifier(), Data(), None)
-except ZeroDivisionError:
-    pass
+fit(classifier(), Data(), None)
 """
 
 
@@ -119,17 +99,6 @@ def test_a_fault_on_one_rank_ends_the_job_with_one_message(script, message):
     assert len(re.findall(rf"^\S.*{message}|^{message}", done.stderr, re.MULTILINE)) == 1, (
         done.stderr
     )
-
-
-def test_a_data_set_with_a_generator_of_its_own_gets_a_notice():
-    script = """
-class Data:
-    random = np.random.default_rng()
-    def __len__(self): return 4
-    def __getitem__(self, i): return X[i] + self.random.normal(), 0
-fit(classifier(), Data(), None, split="height=2")
-"""
-    assert python(START + script, ranks=2).stderr.count("two different results") == 1
 
 
 @pytest.mark.parametrize("settings", ["", "checkpoint_dir='run'"])

@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
-from small_models import echo
+from small_models import assert_same_weights, echo
 
-from tilewise import layers
+import tilewise as tw
+from tilewise import layers, nn
 
 RANDOM = np.random.default_rng(5)
 LOGITS = RANDOM.normal(size=(6, 3, 4, 5))
@@ -27,6 +28,14 @@ def dice(shares, target):
             (2 * (shares * target).sum((2, 3)) + 1e-5) / ((shares + target).sum((2, 3)) + 1e-5)
         ).mean()
     )
+
+
+def dice_score(found, wanted, classes):
+    sums = [
+        [(2 * ((p == c) & (t == c)).sum(), (p == c).sum() + (t == c).sum()) for c in classes]
+        for p, t in zip(found, wanted, strict=True)
+    ]
+    return np.mean([[overlap / size for overlap, size in sample] for sample in sums])
 
 
 @pytest.mark.parametrize(
@@ -54,14 +63,22 @@ def dice(shares, target):
         ("accuracy", LOGITS, LABELS, (LOGITS.argmax(1) == LABELS).mean()),
         ("accuracy", LOGITS.round(), HOT, (LOGITS.round().argmax(1) == LABELS).mean()),
         ("accuracy", ONE, MASK, ((ONE > 0) == MASK).mean()),
+        ("dice_score", LOGITS, LABELS, dice_score(LOGITS.argmax(1), LABELS, (1, 2))),
+        ("dice_score", LOGITS, HOT, dice_score(LOGITS.argmax(1), LABELS, (1, 2))),
+        ("dice_score", ONE, MASK, dice_score(ONE > 0, MASK, (1,))),
+        ("dice_score", HOT - 1e3 * (np.arange(3) == 2)[:, None, None], LABELS % 2, 1),
+        ("dice_score", -abs(ONE), 0 * MASK, 1),
+        ("dice_score", abs(ONE), 0 * MASK, 0),
+        ("dice", 0 * ONE - 40, 0 * MASK, 0),
         (lambda output, y: layers.Reduction(output * y), LOGITS, HOT, (LOGITS * HOT).sum() / 6),
     ],
 )
 def test_values(name, x, y, expected):
-    loss = "dice" if name == "accuracy" else name
+    is_metric = name in ("accuracy", "dice_score")
+    loss = "dice" if is_metric else name
     found = echo(x.shape[1:], batch_size=4).evaluate(x, y, loss=loss, metrics={"it": name})
-    assert found["it"] == pytest.approx(expected, 1e-9)
-    assert name == "accuracy" or found["loss"] == found["it"]
+    assert found["it"] == pytest.approx(expected, 1e-9, 1e-10)
+    assert is_metric or found["loss"] == found["it"]
 
 
 @pytest.mark.parametrize(
@@ -90,8 +107,40 @@ def test_values(name, x, y, expected):
         ("binary_cross_entropy", ONE, 255 * MASK, "y holds 255"),
         ("dice", ONE, 255 * MASK, "y holds 255"),
         ("mse", LOGITS, None, "no targets"),
+        ("dice", LOGITS, -100 * HOT, "y holds -100.0.*cannot ignore"),
     ],
 )
 def test_a_target_that_does_not_fit_is_refused(name, x, y, text):
     with pytest.raises(ValueError, match=text):
         echo(x.shape[1:]).evaluate(x, y, loss=name)
+
+
+@pytest.mark.parametrize("as_data_set", [False, True])
+@pytest.mark.parametrize(
+    ("x", "y", "entropy"),
+    [(LOGITS, LABELS, "cross_entropy"), (ONE, 1 * MASK, "binary_cross_entropy")],
+)
+def test_ignored_positions_and_samples_count_for_nothing(x, y, entropy, as_data_set):
+    names = {"loss": "dice_cross_entropy", "metrics": [entropy, "dice", "accuracy", "dice_score"]}
+    expected = echo(x[0, ..., :3].shape).evaluate(x[:5, ..., :3], y[:5, ..., :3], **names)
+    y = y.copy()
+    y[5] = y[..., 3:] = -100
+    model = echo(x.shape[1:], batch_size=4)
+    data = [list(zip(x, y, strict=True))] if as_data_set else [x, y]
+    assert model.evaluate(*data, **names) == pytest.approx(expected, 1e-9)
+    history = model.fit(x, y, validation=data[0] if as_data_set else (x, y), **names)
+    assert history.train[0] == pytest.approx(expected, 1e-9)
+    assert history.validation[0] == pytest.approx(expected, 1e-9)
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_ignored_positions_give_no_gradient(channels):
+    def trained(x, y):
+        output = nn.conv(nn.samples(), channels, 1)
+        model = tw.Model(output, x.shape[1:], dtype=np.float64)
+        model.fit(x, y, loss="dice_cross_entropy", optimizer=tw.SGD(1), steps=2, progress=False)
+        return model
+
+    y = LABELS.clip(0, max(channels - 1, 1))
+    partly = trained(LOGITS, np.where(np.arange(5) < 3, y, -100))
+    assert_same_weights(partly, trained(LOGITS[..., :3], y[..., :3]), 1e-12)

@@ -257,13 +257,37 @@ def test_what_would_give_other_results_is_refused(function, text):
         tw.from_torch(module, X)
 
 
-def test_a_hand_written_gradient_gets_a_notice():
-    class Reverse(torch.autograd.Function):
-        forward = staticmethod(lambda _, x: x * 1)
-        backward = staticmethod(lambda _, dy: -dy)
+class Reverse(torch.autograd.Function):
+    forward = staticmethod(lambda _, x: x * 1)
+    backward = staticmethod(lambda _, dy: -dy)
 
-    with pytest.warns(tw.Notice, match="backward method of Reverse"):
-        tw.from_torch(Does(lambda _, x: Reverse.apply(x)), X)
+
+class Cube(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        context.save_for_backward(x)
+        return x**3
+
+    @staticmethod
+    def backward(context, dy):
+        return 3 * context.saved_tensors[0] ** 2 * dy
+
+
+def test_a_hand_written_gradient_must_be_that_of_the_forward_pass():
+    def after_a_layer(function):
+        return nn.Sequential(nn.Conv2d(2, 2, 1), Does(lambda _, x: function.apply(x)))
+
+    with pytest.raises(tw.UnsupportedError, match="backward method of Reverse"):
+        tw.from_torch(after_a_layer(Reverse), X)
+    for module in (after_a_layer(Cube), after_a_layer(Reverse).requires_grad_(False)):
+        assert distance(tw.from_torch(module, X).predict(X), module(X)) < 1e-5
+
+
+def test_a_hook_on_gradients_is_refused():
+    module = network()
+    module[0].weight.register_hook(lambda gradient: gradient * 0)
+    with pytest.raises(tw.UnsupportedError, match=r"0\.weight has a hook"):
+        tw.from_torch(module, X)
 
 
 def test_wrong_shapes_and_types_are_named():

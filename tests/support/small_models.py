@@ -9,6 +9,8 @@ RANDOM = np.random.default_rng(3)
 X = RANDOM.normal(size=(10, 2, 6, 6)).astype(np.float32)
 CLASSES = RANDOM.integers(3, size=10)
 QUIET = {"progress": False}
+# For a script that uses this module.
+START = "import sys, numpy as np, tilewise as tw\nfrom small_models import *\n"
 
 
 def classifier(**settings):

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from tilewise import layers
+from tilewise import layers, nn
 from tilewise.pytorch.rules import RULES, Call, is_stored, rule
 from tilewise.pytorch.tensors import (
     Operand,
@@ -24,7 +24,7 @@ from tilewise.pytorch.tensors import (
 # Those that have their operator's name.
 PLAIN = (
     "abs acos acosh asin asinh atan atanh ceil cos cosh erf exp expm1 floor log log1p reciprocal "
-    "relu rsqrt selu sigmoid sign sin sinh sqrt square tan tanh"
+    "relu rsqrt selu sign sin sinh sqrt square tan tanh"
 )
 UNARY = {name: name.capitalize() for name in PLAIN.split()} | {
     "neg": "Negative",
@@ -156,6 +156,11 @@ def _convert(call: Call, x: Tensor, *_: Any) -> Any:
     return _truncate(call, x) if drops_fraction else x
 
 
+@rule("sigmoid")
+def _sigmoid(_call: Call, x: Tensor) -> Tensor:
+    return tensor(nn.sigmoid(x.natural), x.shape)
+
+
 @rule("leaky_relu")
 def _leaky_relu(_call: Call, x: Tensor, slope: float) -> Tensor:
     return unary("LeakyRelu", x, negative_slope=slope) if slope else unary("Relu", x)
@@ -219,7 +224,7 @@ def _dropout(call: Call, x: Any, probability: float, is_active: bool | None) -> 
         return (y,)
     if not call.is_training:
         raise Unsupported("it drops entries in evaluation too")
-    layer = layers.Dropout(y.layer, keep_prob=1 - probability)
+    layer = nn.dropout(y.layer, probability)
     call.shared.idle[layer] = y.layer
     return (Tensor(layer, y.stored, y.shape),)
 

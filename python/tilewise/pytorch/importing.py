@@ -13,6 +13,7 @@ from tilewise.imported import Entry, TorchModel, UnsupportedError
 from tilewise.network import Network, datatype_of
 from tilewise.options import Options
 from tilewise.pytorch import batches, tensors
+from tilewise.pytorch.gradients import refuse_gradient_hooks
 from tilewise.pytorch.lowering import (
     Known,
     Lowered,
@@ -255,6 +256,7 @@ def import_module(
 ) -> TorchModel:
     if not isinstance(module, torch.nn.Module):
         raise TypeError(f"from_torch takes a torch.nn.Module, and not a {type(module).__name__}.")
+    refuse_gradient_hooks(module)
     examples, keys = _examples(example)
     state = State(module)
     dtype = _arithmetic_of(state, examples)

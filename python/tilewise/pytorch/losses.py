@@ -1,14 +1,16 @@
 """A PyTorch loss as layers. It is traced for one sample, and a mini-batch has the samples' mean."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 
-from tilewise.arrays import show_batch
+from tilewise import layers
+from tilewise.arrays import IGNORED_LABEL, show_batch
 from tilewise.graph import Layer, Shape
 from tilewise.imported import UnsupportedError
-from tilewise.losses import Comparison
+from tilewise.losses import Comparison, counted
 from tilewise.pytorch import tensors
 from tilewise.pytorch.importing import lower
 from tilewise.pytorch.lowering import Lowered, describe_problems
@@ -19,8 +21,8 @@ from tilewise.pytorch.tracing import Wrapper, trace
 TRIAL_EXTENT = 12
 
 
-def _require_mean_of_samples(loss: Any, pair: Comparison, dtypes: Sequence[Any]) -> None:
-    """Tries it on two small, unlike samples."""
+def _trial_batch(pair: Comparison, dtypes: Sequence[Any]) -> tuple[Any, Any]:
+    """The output and the target of two small, unlike samples."""
     generator = torch.Generator().manual_seed(0)
     space = max(len(pair.shape) - 1, 0)
 
@@ -33,11 +35,45 @@ def _require_mean_of_samples(loss: Any, pair: Comparison, dtypes: Sequence[Any])
     target = torch.rand(small(pair.target_shape), generator=generator)
     target[1] **= 4
     target = (target * pair.classes).floor() if pair.classes else target
-    target = target.to(dtypes[1])
+    return output, target.to(dtypes[1])
+
+
+def _is_mean_of_samples(
+    loss: Any, output: Any, target: Any, counts: Sequence[int] = (1, 1)
+) -> bool:
+    """With each sample weighted by its count."""
     with torch.no_grad():
-        apart = sum(loss(output[i : i + 1], target[i : i + 1]) for i in (0, 1)) / 2
+        parts = (n * loss(output[[i]], target[[i]]) for i, n in enumerate(counts) if n)
+        apart = sum(parts) / sum(counts)
         together = loss(output, target)
-    if together.numel() != 1 or not torch.allclose(together, apart, rtol=1e-5):
+    return bool(together.numel() == 1 and torch.allclose(together, apart, rtol=1e-5))
+
+
+def _weighs_by_labels(loss: Any, output: Any, target: Any) -> bool | None:
+    """Whether a sample counts by the labels that are not ignored. None if it cannot ignore any."""
+    target = target.clone()
+    first = target.view(2, -1)[0]
+    first[: (len(first) + 1) // 2] = IGNORED_LABEL
+    counts = (target != IGNORED_LABEL).view(2, -1).sum(1).tolist()
+    with contextlib.suppress(AssertionError, IndexError, RuntimeError, ValueError):
+        if _is_mean_of_samples(loss, output, target):
+            return False
+        if _is_mean_of_samples(loss, output, target, counts):
+            return True
+    return None
+
+
+def _weighted_by_labels(value: Layer, target: Layer) -> Layer:
+    """Its mean over the mini-batch is the mean over all labels that are not ignored."""
+    count = layers.Reduction(counted(target))
+    # A sample without labels has the value 0 / 0.
+    total = layers.Select(count, value, value=0, epsilon=0.5, if_true=0) * count
+    everywhere = layers.MaxConstant(layers.BatchwiseReduceSum(count), constant=1)
+    return total * layers.MiniBatchSize() / everywhere
+
+
+def _require_mean_of_samples(loss: Any, output: Any, target: Any) -> None:
+    if not _is_mean_of_samples(loss, output, target):
         raise UnsupportedError(
             f"{type(loss).__name__} of a mini-batch is not the mean over its samples. "
             "Use the reduction "
@@ -59,7 +95,8 @@ def import_loss(loss: Any, pair: Comparison) -> Layer:
     real = getattr(torch, pair.dtype)
     dtypes = (real, torch.int64 if has_class_numbers else real)
     try:
-        _require_mean_of_samples(loss, pair, dtypes)
+        trial = _trial_batch(pair, dtypes)
+        _require_mean_of_samples(loss, *trial)
     except (AssertionError, RuntimeError, ValueError) as error:
         if isinstance(error, UnsupportedError):
             raise
@@ -67,6 +104,13 @@ def import_loss(loss: Any, pair: Comparison) -> Layer:
             f"y has the shape {show_batch(pair.target_shape)} and the model's output has "
             f"{show_batch(pair.shape)}, which {type(loss).__name__} refuses: {error}"
         ) from error
+
+    is_weighted = None
+    if has_class_numbers and pair.may_hold_ignored:
+        is_weighted = _weighs_by_labels(loss, *trial)
+    if is_weighted and pair.may_run_in_parts:
+        is_weighted = None
+    pair.can_ignore &= is_weighted is not None
 
     wrapper = Wrapper(loss, None, None)
     program = trace(
@@ -84,4 +128,5 @@ def import_loss(loss: Any, pair: Comparison) -> Layer:
     if problems:
         raise UnsupportedError(describe_problems(problems))
     pair.constants |= shared.constants.values
-    return result.at((1,))
+    value = result.at((1,))
+    return _weighted_by_labels(value, target) if is_weighted else value

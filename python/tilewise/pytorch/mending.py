@@ -1,7 +1,6 @@
 """Keeps what `torch.export` would lose, and gets it past what it would stumble on."""
 
 import contextlib
-import inspect
 import operator
 from collections.abc import Iterator
 from typing import Any
@@ -9,8 +8,6 @@ from unittest import mock
 
 import torch
 from torch.export.graph_signature import InputKind
-
-from tilewise.display import notify
 
 aten = torch.ops.aten
 _arange = torch.arange
@@ -38,7 +35,6 @@ def _listable_arange(*limits: Any, **settings: Any) -> Any:
 @contextlib.contextmanager
 def while_exporting() -> Iterator[None]:
     with (
-        _noticing_own_gradients(),
         mock.patch.object(torch, "arange", _listable_arange),
         mock.patch.multiple(
             torch._VF,
@@ -55,23 +51,6 @@ def mend(program: Any) -> None:
     _detach_results_of_no_grad(program.graph)
     _separate_unused_buffers(program)
     program.graph_module.recompile()
-
-
-@contextlib.contextmanager
-def _noticing_own_gradients() -> Iterator[None]:
-    seen: set[str] = set()
-    apply = inspect.getattr_static(torch.autograd.Function, "apply")
-
-    def spy(function: Any, *arguments: Any, **settings: Any) -> Any:
-        seen.add(function.__name__)
-        return apply.__get__(None, function)(*arguments, **settings)
-
-    with mock.patch.object(torch.autograd.Function, "apply", classmethod(spy)):
-        yield
-    for name in sorted(seen):
-        notify(
-            f"the backward method of {name} is not imported, so the gradient is that of its forward"
-        )
 
 
 def _detach_results_of_no_grad(graph: Any) -> None:

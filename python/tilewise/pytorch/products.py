@@ -180,6 +180,7 @@ def _batch_norm(
         epsilon=epsilon,
         no_bessel_correction=True,
         unbiased_running_variance=True,
+        no_variance_floor=True,
     )
     y = tensor(layer, y.shape)
     if x.shape[0] > 1:

@@ -9,6 +9,7 @@ import torch
 
 from tilewise.imported import UnsupportedError
 from tilewise.pytorch import entrywise, products, shaping, spatial  # noqa: F401
+from tilewise.pytorch.gradients import checking_own_gradients
 from tilewise.pytorch.mending import mend, while_exporting
 from tilewise.pytorch.rules import RULES
 
@@ -94,11 +95,11 @@ def trace(wrapper: Wrapper, inputs: Sequence[Any], is_batched: bool) -> Any:
     try:
         with torch.enable_grad(), warnings.catch_warnings():
             warnings.simplefilter("ignore", FutureWarning)
-            with while_exporting():
+            with checking_own_gradients(), while_exporting():
                 program = torch.export.export(wrapper, tuple(inputs), dynamic_shapes=shapes)
             mend(program)
             return program.run_decompositions(table)
-    except OutputError:
+    except (OutputError, UnsupportedError):
         raise
     except Exception as error:
         cause = str(error).strip().split("\n\n")[0]

@@ -8,6 +8,7 @@
 #include <mutex>
 #include <sstream>
 
+#include "base/draft.hpp"
 #include "base/file.hpp"
 #include "base/tasks.hpp"
 
@@ -74,14 +75,13 @@ std::optional<std::string> Compiler::recall(const std::string& key) const {
 }
 
 void Compiler::keep(const std::string& key, const std::string& binary) {
-  // Ranks in one process would share a draft.
-  static std::mutex writing;
-  const std::scoped_lock lock(writing);
   std::error_code shown_below;
   std::filesystem::create_directories(cache_, shown_below);
   try {
     write_file(path_of(key), key + checksum(binary) + binary);
-  } catch (const InputError&) {
+  } catch (const std::runtime_error&) {
+    static std::mutex noting;
+    const std::scoped_lock lock(noting);
     notices_.add("cannot keep compiled kernels in '{}'; set TILEWISE_CACHE to another folder",
                  cache_.string());
   }

@@ -1,7 +1,9 @@
 #include "io/formats/compression.hpp"
 
 #include <blosc.h>
+#include <bzlib.h>
 #include <crc32c/crc32c.h>
+#include <lz4.h>
 #include <zlib.h>
 #include <zstd.h>
 #include <cerrno>
@@ -41,31 +43,85 @@ Index from_zstd(std::string_view source, std::span<char> target) {
   return ZSTD_isError(size) != 0 ? -1 : static_cast<Index>(size);
 }
 
+Index from_bz2(std::string_view source, std::span<char> target) {
+  auto size = static_cast<unsigned>(target.size());
+  const int status =
+      BZ2_bzBuffToBuffDecompress(target.data(), &size, const_cast<char*>(source.data()),
+                                 static_cast<unsigned>(source.size()), 0, 0);
+  return status == BZ_OK ? Index{size} : -1;
+}
+
+/// A block, after 4 bytes that tell its size.
+Index from_lz4(std::string_view source, std::span<char> target) {
+  if (source.size() <= 4) return -1;
+  return LZ4_decompress_safe(&source[4], target.data(), static_cast<int>(source.size() - 4),
+                             static_cast<int>(target.size()));
+}
+
+/// A control byte below 32 counts the literals that follow. Any other begins a length and a
+/// distance, from which earlier output is copied.
+Index from_lzf(std::string_view source, std::span<char> target) {
+  Index read = 0;
+  Index written = 0;
+  const auto next = [&]() -> Index {
+    return read++ < std::ssize(source) ? static_cast<unsigned char>(source[read - 1]) : 0;
+  };
+  while (read < std::ssize(source)) {
+    const Index control = next();
+    const bool is_literal = control < 32;
+    Index length = is_literal ? control + 1 : (control >> 5) + 2;
+    if (control >> 5 == 7) length += next();
+    const Index distance = is_literal ? 0 : (control & 31) * 256 + next() + 1;
+    if (distance > written || length > std::ssize(target) - written) return -1;
+    for (; length > 0; --length, ++written)
+      target[written] = is_literal ? static_cast<char>(next()) : target[written - distance];
+  }
+  return read == std::ssize(source) ? written : -1;
+}
+
 const std::map<std::string, Unpack>& unpackers() {
   static const std::map<std::string, Unpack> all = {
-      {"blosc", from_blosc}, {"gzip", from_deflate}, {"zlib", from_deflate}, {"zstd", from_zstd}};
+      {"blosc", from_blosc}, {"bz2", from_bz2},      {"gzip", from_deflate}, {"lz4", from_lz4},
+      {"lzf", from_lzf},     {"zlib", from_deflate}, {"zstd", from_zstd}};
   return all;
+}
+
+std::uint32_t checksum(const std::string& codec, std::string_view bytes) {
+  if (codec == "crc32c") return crc32c::Crc32c(bytes.data(), bytes.size());
+  const auto* data = reinterpret_cast<const Bytef*>(bytes.data());
+  return codec == "crc32" ? crc32_z(0, data, bytes.size()) : adler32_z(1, data, bytes.size());
+}
+
+[[noreturn]] void reject_bytes(const std::string& codec, const std::string& path) {
+  reject("'{}' is truncated or damaged: {} fails on it. Copy or write it again.", path, codec);
 }
 
 }  // namespace
 
-bool is_byte_codec(const std::string& codec) {
-  return codec == "crc32c" || unpackers().contains(codec);
+bool is_checksum(const std::string& codec) {
+  return codec == "adler32" || codec == "crc32" || codec == "crc32c";
 }
 
-std::string unpack_bytes(const std::string& codec, std::string bytes, Index limit,
+bool is_byte_codec(const std::string& codec) {
+  return is_checksum(codec) || unpackers().contains(codec);
+}
+
+std::string unpack_bytes(const std::string& codec, std::string_view bytes, Index limit,
                          const std::string& path) {
-  Index size = std::ssize(bytes) - 4;
-  if (codec != "crc32c") {
-    const std::string packed = std::exchange(bytes, std::string(limit, '\0'));
-    size = unpackers().at(codec)(packed, bytes);
-  } else if (size >= 0 && crc32c::Crc32c(bytes.data(), size) !=
-                              load_number<std::uint32_t>(&bytes[size], Encoding().is_big_endian)) {
-    size = -1;
-  }
-  if (size < 0)
-    reject("'{}' is truncated or damaged: {} fails on it. Copy or write it again.", path, codec);
-  bytes.resize(size);
+  std::string plain(limit, '\0');
+  const Index size = unpackers().at(codec)(bytes, plain);
+  if (size < 0) reject_bytes(codec, path);
+  plain.resize(size);
+  return plain;
+}
+
+std::string verified_bytes(const std::string& codec, std::string bytes, bool has_sum_first,
+                           const std::string& path) {
+  if (bytes.size() < 4) reject_bytes(codec, path);
+  const std::size_t place = has_sum_first ? 0 : bytes.size() - 4;
+  const auto sum = load_number<std::uint32_t>(&bytes[place], Encoding().is_big_endian);
+  bytes.erase(place, 4);
+  if (checksum(codec, bytes) != sum) reject_bytes(codec, path);
   return bytes;
 }
 

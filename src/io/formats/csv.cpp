@@ -3,8 +3,10 @@
 #include <cmath>
 #include <map>
 #include <regex>
+#include <set>
 #include "base/file.hpp"
 #include "base/text.hpp"
+#include "io/formats/csv_rows.hpp"
 
 namespace tilewise {
 
@@ -13,182 +15,223 @@ namespace {
 /// How many rows decide the separator and the number of columns.
 constexpr int probed_rows = 200;
 
-struct Row {
-  Index line = 0;
-  /// The bytes from its start to the end of the file.
-  Index rest = 0;
-  std::vector<std::string> cells;
-
-  /// Without the empty cells at its end.
-  Index width() const {
-    return cells.rend() - std::find_if(cells.rbegin(), cells.rend(),
-                                       [](const std::string& cell) { return !cell.empty(); });
-  }
-  std::span<const std::string> cells_from(Index first) const {
-    return std::span(cells).first(width()).subspan(std::min(first, width()));
-  }
-};
-
-class Scanner {
- public:
-  Scanner(std::string_view text, char separator, Index line)
-      : rest_(text), separator_(separator), line_(line) {}
-
-  /// Passes over rows that have nothing in them.
-  std::optional<Row> next() {
-    while (!rest_.empty()) {
-      Row row{line_, std::ssize(rest_)};
-      do {
-        row.cells.push_back(take_cell());
-      } while (take(separator_));
-      take_line(rest_);
-      ++line_;
-      if (row.width() > 0) return row;
-    }
-    return std::nullopt;
-  }
-
-  std::vector<Row> first_rows() const {
-    std::vector<Row> rows;
-    Scanner copy = *this;
-    for (std::optional<Row> row; count_of(rows) < probed_rows && (row = copy.next());)
-      rows.push_back(*row);
-    return rows;
-  }
-
- private:
-  bool take(char letter) {
-    if (!rest_.starts_with(letter)) return false;
-    rest_.remove_prefix(1);
-    return true;
-  }
-
-  std::string take_cell() {
-    while (take(' ')) {
-    }
-    std::string cell;
-    // A doubled quote ends one quoted stretch and begins another. One without its end is a letter.
-    for (std::size_t end = 0;
-         rest_.starts_with('"') && (end = rest_.find('"', 1)) != std::string_view::npos;) {
-      cell += rest_.substr(1, end - 1);
-      line_ += std::ranges::count(rest_.substr(0, end), '\n');
-      rest_.remove_prefix(end + 1);
-      if (rest_.starts_with('"')) cell += '"';
-    }
-    const auto* end = std::ranges::find_if(rest_, [&](char letter) {
-      return letter == separator_ || letter == '\n' || letter == '\r';
-    });
-    cell.append(rest_.begin(), end);
-    rest_ = {end, rest_.end()};
-    return std::string(trimmed(cell));
-  }
-
-  std::string_view rest_;
-  char separator_;
-  Index line_;
-};
-
-/// NaN for a missing value. The other mark may group digits in threes.
-std::optional<double> parse_cell(std::string cell, char decimal_mark) {
-  if (cell.empty() || cell == "NA" || cell == "N/A" || cell == "n/a" || cell == "#N/A" ||
-      cell == "null")
-    return NAN;
-  const char group_mark = decimal_mark == ',' ? '.' : ',';
-  if (cell.find(group_mark) != std::string::npos) {
-    static const std::regex by_commas(R"([-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?)");
-    static const std::regex by_points(R"([-+]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?)");
-    if (cell.size() > 64 || !std::regex_match(cell, group_mark == ',' ? by_commas : by_points))
-      return std::nullopt;
-    std::erase(cell, group_mark);
-  }
-  std::ranges::replace(cell, ',', '.');
-  return parse_number(cell);
-}
+using Rows = std::span<const CsvRow>;
 
 bool is_number(const std::string& cell) { return parse_cell(cell, '.') || parse_cell(cell, ','); }
 
 char choose_separator(std::string_view text, const CsvSettings& settings) {
-  const auto merit = [&](char separator) {
-    const std::vector<Row> rows = Scanner(text, separator, 0).first_rows();
-    const auto count = [&](bool needs_numbers) {
-      return std::ranges::count_if(rows, [&](const Row& row) {
-        return row.width() > std::max<Index>(settings.skipped_columns, 1) &&
-               (!needs_numbers ||
-                std::ranges::all_of(row.cells_from(settings.skipped_columns), is_number));
-      });
-    };
-    return std::pair(count(true), count(false));
+  const auto count = [&](char separator, Index least_width, bool needs_numbers) {
+    return std::ranges::count_if(
+        CsvScanner(text, separator, 0).peek(probed_rows), [&](const CsvRow& row) {
+          return !row.is_comment &&
+                 row.width() >= std::max(settings.skipped_columns + 1, least_width) &&
+                 (!needs_numbers ||
+                  std::ranges::all_of(row.cells_from(settings.skipped_columns), is_number));
+        });
   };
-  const char stated = settings.separator == 0 ? ',' : settings.separator;
-  const char best = std::ranges::max({stated, ',', ';', '\t', ' '}, {}, merit);
-  // Only rows of numbers can overrule a setting, or make a space the separator.
-  const bool is_clear =
-      merit(best).first > 0 ? merit(stated).first == 0 : settings.separator == 0 && best != ' ';
-  return is_clear ? best : stated;
+  // Commas occur in numbers and spaces in names, so the rows that they explain count for less.
+  const auto merit = [&](char separator) {
+    const int weight = separator == ' ' ? 1 : (separator == ',' ? 2 : 4);
+    const Index least_width = separator == ';' && settings.decimal_mark == ',' ? 1 : 2;
+    return weight * count(separator, least_width, true);
+  };
+  const char best = std::ranges::max({'\t', ';', '|', ',', ' '}, {}, merit);
+  if (settings.separator != 0)
+    return count(settings.separator, 1, true) > 0 || merit(best) == 0 ? settings.separator : best;
+  if (merit(best) > 0) return best;
+  return std::ranges::max({',', ';', '\t'}, {},
+                          [&](char separator) { return count(separator, 2, false); });
 }
+
+/// Tells titles and the header from samples, in the first rows of a table.
+class Outline {
+ public:
+  Outline(Rows rows, const CsvSettings& settings, std::string path)
+      : rows_(rows), settings_(settings), path_(std::move(path)) {
+    while (first_ < std::ssize(rows_) && !has_values(rows_[first_])) ++first_;
+    if (first_ == std::ssize(rows_))
+      reject("'{}' has no row of numbers{}. Check separator, skip_rows and skip_cols.", path_,
+             count_of(rows_) >= probed_rows ? " among its first 200" : "");
+    count_columns();
+    pass_titles_with_numbers();
+    take_in_samples_without_values();
+    find_header();
+    require_no_row_index();
+  }
+
+  Index columns() const { return columns_; }
+  /// The number of rows before the first sample, and of those that `has_header` does not explain.
+  Index first_sample() const { return first_; }
+  Index titles() const { return settings_.has_header == true ? header_.value_or(first_) : first_; }
+
+ private:
+  std::span<const std::string> values(const CsvRow& row) const {
+    return row.cells_from(settings_.skipped_columns);
+  }
+
+  /// A dash or a question mark is no name, but a value that a message is to ask about.
+  bool has_values(const CsvRow& row) const {
+    return !row.is_comment && std::ranges::any_of(values(row), [](const std::string& cell) {
+      return cell == "?" || cell == "-" || (!cell.empty() && is_number(cell));
+    });
+  }
+
+  bool names_columns(const CsvRow& row) const {
+    if (!row.is_comment) return !values(row).empty() && 2 * row.width() > columns_;
+    return row.width() == columns_ ||
+           (row.width() == 1 && std::ssize(words(row.cells[0])) == columns_);
+  }
+
+  /// True if its cells from `column` on are 0, 1, 2, which pandas names columns by default.
+  bool counts_columns(const CsvRow& row, Index column) const {
+    Index next = 0;
+    return row.width() == columns_ && column < columns_ &&
+           std::ranges::all_of(
+               row.cells_from(column),
+               [&](const std::string& cell) { return cell == std::to_string(next++); });
+  }
+
+  /// A row's last cells may be empty because values are missing, or because it ends with
+  /// separators.
+  void count_columns() {
+    const auto commonest = [&](const auto& measure) {
+      std::map<Index, int> counts;
+      for (const CsvRow& row : rows_.subspan(first_))
+        counts[measure(row)] += has_values(row) ? 1 : 0;
+      return std::ranges::max_element(
+                 counts, {}, [](const auto& entry) { return std::pair(entry.second, entry.first); })
+          ->first;
+    };
+    usual_width_ = commonest([](const CsvRow& row) { return row.width(); });
+    usual_cells_ = commonest([](const CsvRow& row) { return std::ssize(row.cells); });
+    columns_ = usual_width_;
+    for (const CsvRow& row : rows_.subspan(first_)) {
+      if (has_values(row) && std::ssize(row.cells) == usual_cells_)
+        columns_ = std::max(columns_, row.width());
+    }
+  }
+
+  /// Short rows above a full row of text belong to the title, even with a number in them.
+  void pass_titles_with_numbers() {
+    for (Index i = first_; i + 1 < std::ssize(rows_); ++i) {
+      const CsvRow& row = rows_[i];
+      if (has_values(row) && row.width() >= usual_width_) break;
+      if (!has_values(row) && !row.is_comment && row.width() >= columns_) first_ = i + 1;
+    }
+  }
+
+  /// Rows with nothing after the skipped columns look like titles.
+  void take_in_samples_without_values() {
+    Index start = first_;
+    for (; start > 0; --start) {
+      const CsvRow& row = rows_[start - 1];
+      if (row.is_comment || !values(row).empty() || std::ssize(row.cells) < columns_) break;
+    }
+    if (start == first_) return;
+    if ((start > 0 && names_columns(rows_[start - 1])) || settings_.has_header == false) {
+      first_ = start;
+    } else if (!settings_.has_header && !has_index_header(rows_[first_])) {
+      reject(
+          "{}:{}: this could be a title, or a sample whose values are all missing. Count titles in "
+          "skip_rows, or set has_header: false.",
+          path_, rows_[start].line);
+    }
+  }
+
+  /// As in ",0,1,2", where the column of the row index has no name.
+  bool has_index_header(const CsvRow& row) const {
+    return row.cells[0].empty() && counts_columns(row, 1);
+  }
+
+  void find_header() {
+    const CsvRow& row = rows_[first_];
+    const Index skipped = settings_.skipped_columns;
+    const bool is_numbered =
+        counts_columns(row, 0) || (skipped + 1 < columns_ && counts_columns(row, skipped));
+    Index above = first_ - 1;
+    while (above > 0 && rows_[above].is_comment && !names_columns(rows_[above])) --above;
+    if (settings_.has_header == false) return;
+    if (above >= 0 && names_columns(rows_[above])) {
+      header_ = above;
+    } else if (settings_.has_header == true || (has_index_header(row) && skipped > 0)) {
+      if (first_ > 0 && !is_numbered && !has_index_header(row) &&
+          std::ranges::all_of(values(row), is_number))
+        reject(
+            "{}:{}: this could be the header, or a title above a header of numbers. Count titles "
+            "in "
+            "skip_rows, or name every column.",
+            path_, rows_[first_ - 1].line);
+      header_ = first_++;
+    } else if (is_numbered || has_index_header(row)) {
+      reject(
+          "{}:{}: this could be a sample, or a header of column numbers as pandas writes it. Set "
+          "has_header to true or false.",
+          path_, row.line);
+    }
+    if (!header_ || rows_[*header_].is_comment) return;
+    const Index width = rows_[*header_].width();
+    if (usual_width_ <= width && width <= usual_cells_) columns_ = width;
+    if (width > columns_ && settings_.has_header == true)
+      reject("{}:{}: the header has {} columns, but most rows have {}. Make them agree.", path_,
+             rows_[*header_].line, width, columns_);
+  }
+
+  /// Row numbers would leak the order of the samples into the model.
+  void require_no_row_index() const {
+    if (!header_ || settings_.skipped_columns > 0 || !rows_[*header_].cells[0].empty()) return;
+    std::set<Index> numbers;
+    for (const CsvRow& row : rows_.subspan(first_)) {
+      const std::optional<Index> number = parse_integer(row.cells[0]);
+      if (!row.is_comment && !(number && numbers.insert(*number).second)) return;
+    }
+    reject(
+        "{}:{}: column 0 has no name, like the row index that pandas writes. Set skip_cols: 1, or "
+        "name the column.",
+        path_, rows_[*header_].line);
+  }
+
+  Rows rows_;
+  CsvSettings settings_;
+  std::string path_;
+  Index first_ = 0;
+  std::optional<Index> header_;
+  Index columns_ = 0;
+  Index usual_width_ = 0;
+  Index usual_cells_ = 0;
+};
 
 /// Moves past titles and the header, and returns the number of columns.
-Index find_data(Scanner& scanner, const CsvSettings& settings, const std::string& path,
+Index find_data(CsvScanner& scanner, const CsvSettings& settings, const std::string& path,
                 Notices& notices) {
-  const std::vector<Row> rows = scanner.first_rows();
-  const auto is_text = [&](const Row& row) {
-    return std::ranges::none_of(
-        row.cells_from(settings.skipped_columns),
-        [](const std::string& cell) { return !cell.empty() && is_number(cell); });
-  };
-  auto first = std::ranges::find_if_not(rows, is_text);
-  if (first == rows.end())
-    reject("'{}' has no row of numbers{}. Check separator, skip_rows and skip_cols.", path,
-           count_of(rows) == probed_rows ? " among its first 200" : "");
-  std::map<Index, int> widths;
-  for (const Row& row : std::span(first, rows.end())) ++widths[row.width()];
-  const Index columns = std::ranges::max_element(widths, {}, [](const auto& entry) {
-                          return std::pair(entry.second, entry.first);
-                        })->first;
-
-  // Short rows above a row of text belong to the title, even with a number in them.
-  for (auto row = first; row != rows.end() && (is_text(*row) || row->width() < columns); ++row) {
-    if (is_text(*row) && row->width() == columns && row + 1 != rows.end()) first = row + 1;
-  }
-  Index titles = first - rows.begin();
-  if (settings.has_header && titles > 0 && 2 * std::prev(first)->width() > columns) {
-    --titles;
-  } else if (settings.has_header && titles > 0 &&
-             std::ranges::all_of(first->cells_from(settings.skipped_columns), is_number)) {
-    reject(
-        "{}:{}: this could be the header, or a title above a header of numbers. Count titles in "
-        "skip_rows, or name every column.",
-        path, std::prev(first)->line);
-  }
-  if (settings.has_header && rows[titles].width() > columns) {
-    reject(
-        "{}:{}: the header has {} columns, but most rows have values in {}. Fill in the last "
-        "column, or remove it.",
-        path, rows[titles].line, rows[titles].width(), columns);
-  }
-  if (titles > 0)
+  const std::vector<CsvRow> rows = scanner.peek(probed_rows);
+  const Outline outline(rows, settings, path);
+  if (outline.titles() > 0)
     notices.add("'{}' has a title or header down to line {}, which is skipped", path,
-                rows[titles - 1].line);
-  for (Index skipped = 0; skipped < titles + (settings.has_header ? 1 : 0); ++skipped)
-    scanner.next();
-  return columns;
+                rows[outline.titles() - 1].line);
+  for (Index skipped = 0; skipped < outline.first_sample(); ++skipped) scanner.next();
+  return outline.columns();
 }
 
-/// A mark is ruled out by a number that only the other can explain.
-char choose_decimal_mark(Scanner scanner, Index first_column, const std::string& path,
+/// A mark is ruled out by a number that only the other can explain. The likes of 1.234 are in
+/// doubt only between semicolons, which go with decimal commas.
+char choose_decimal_mark(CsvScanner scanner, const CsvSettings& settings, const std::string& path,
                          const std::function<void()>& after_row) {
   std::map<char, std::string> evidence;
   std::string doubt;
-  while (const std::optional<Row> row = scanner.next()) {
-    for (const std::string& cell : row->cells_from(first_column)) {
+  while (const std::optional<CsvRow> row = scanner.next_data()) {
+    for (const std::string& cell : row->cells_from(settings.skipped_columns)) {
       const bool has_comma = cell.find(',') != std::string::npos;
       if (!has_comma && evidence.contains('.')) continue;
-      const bool fits_point = parse_cell(cell, '.').has_value();
-      const bool fits_comma = parse_cell(cell, ',').has_value();
+      const std::optional<double> by_point = parse_cell(cell, '.');
+      const std::optional<double> by_comma = parse_cell(cell, ',');
+      const bool fits_point = by_point.has_value();
+      const bool fits_comma = by_comma.has_value();
       const auto note = [&] { return fmt::format("\"{}\" on line {}", cell, row->line); };
       if (fits_point != fits_comma && !evidence.contains(fits_point ? '.' : ','))
         evidence[fits_point ? '.' : ','] = note();
-      if (fits_point && fits_comma && has_comma && doubt.empty()) doubt = note();
+      const bool is_in_doubt = by_point && by_comma && std::islessgreater(*by_point, *by_comma) &&
+                               (has_comma || settings.separator == ';');
+      if (is_in_doubt && doubt.empty()) doubt = note();
     }
     after_row();
   }
@@ -196,12 +239,12 @@ char choose_decimal_mark(Scanner scanner, Index first_column, const std::string&
     reject("'{}' has both decimal marks, in {} and {}. Use one.", path, evidence['.'],
            evidence[',']);
   if (evidence.empty() && !doubt.empty())
-    reject("in '{}', the comma of {} may mark decimals or thousands. Set decimal_mark.", path,
-           doubt);
+    reject("in '{}', the comma or point of {} may mark decimals or thousands. Set decimal_mark.",
+           path, doubt);
   return evidence.contains(',') ? ',' : '.';
 }
 
-std::vector<double> numbers_of(const Row& row, Index columns, const CsvSettings& settings,
+std::vector<double> numbers_of(const CsvRow& row, Index columns, const CsvSettings& settings,
                                const std::string& path) {
   if (std::ssize(row.cells) < columns || row.width() > columns) {
     reject(
@@ -237,17 +280,20 @@ CsvTable::CsvTable(const std::string& path, CsvSettings settings, Notices& notic
   const auto release = [&, rows = Index{0}]() mutable {
     if (++rows % (1 + (Index{1} << 19) / columns_) == 0) release_pages(file);
   };
+  if (file.text().starts_with("\x1f\x8b") || file.text().starts_with("PK\x03\x04"))
+    reject("'{}' is compressed, or is a workbook. Unpack it, or save it as CSV.", path);
   std::string_view text = utf8_text(file.text(), path);
   for (Index line = 0; line < settings.skipped_lines && !text.empty(); ++line) take_line(text);
   settings_.separator = choose_separator(text, settings);
   if (settings.separator != 0 && settings.separator != settings_.separator)
     notices.add("'{}' is read with the separator {:?}, since {:?} gives no row of numbers", path,
                 settings_.separator, settings.separator);
-  Scanner scanner(text, settings_.separator, 1 + settings.skipped_lines);
+  CsvScanner scanner(text, settings_.separator, 1 + settings.skipped_lines);
   columns_ = find_data(scanner, settings_, path, notices);
   if (settings.decimal_mark == 0)
-    settings_.decimal_mark = choose_decimal_mark(scanner, settings.skipped_columns, path, release);
-  for (auto after_row = release; const std::optional<Row> row = scanner.next(); after_row()) {
+    settings_.decimal_mark = choose_decimal_mark(scanner, settings_, path, release);
+  for (auto after_row = release; const std::optional<CsvRow> row = scanner.next_data();
+       after_row()) {
     starts_.push_back(std::ssize(file.data) - row->rest);
     visit(row->line, numbers_of(*row, columns_, settings_, path));
   }
@@ -258,7 +304,7 @@ CsvTable::CsvTable(const std::string& path, CsvSettings settings, Notices& notic
 
 std::vector<double> CsvTable::row(Index number) const {
   const std::string text = file_.read(starts_[number], starts_[number + 1] - starts_[number]);
-  return numbers_of(Scanner(text, settings_.separator, 0).next().value_or(Row()), columns_,
+  return numbers_of(CsvScanner(text, settings_.separator, 0).next().value_or(CsvRow()), columns_,
                     settings_, file_.path());
 }
 

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include "base/context.hpp"
 #include "base/open_file.hpp"
 
@@ -14,7 +15,8 @@ struct CsvSettings {
   Index skipped_lines = 0;
   /// These may hold anything.
   Index skipped_columns = 0;
-  bool has_header = false;
+  /// Unset, rows of text are skipped, and a row that may be a header or a sample is rejected.
+  std::optional<bool> has_header;
 };
 
 /// A file of numbers in rows. It keeps only where each row begins.

@@ -2,6 +2,7 @@
 #include <unistd.h>
 #include <filesystem>
 #include <random>
+#include "base/draft.hpp"
 #include "io/dumps.hpp"
 #include "io/formats/compression.hpp"
 #include "io/formats/csv.hpp"

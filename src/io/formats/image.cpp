@@ -2,6 +2,9 @@
 
 #include <png.h>
 #include <turbojpeg.h>
+#include <csetjmp>
+#include "io/formats/exif.hpp"
+#include "io/formats/packing.hpp"
 
 namespace tilewise {
 
@@ -15,14 +18,25 @@ using Jpeg = std::unique_ptr<void, void (*)(tjhandle)>;
   reject("'{}' is truncated or damaged: {}. Copy or save it again.", path, cause);
 }
 
-/// Four bytes for each pixel, of which the last is not a colour.
-Image blank_image(Index height, Index width, bool takes_pixels, const std::string& path) {
-  if (height < 1 || width < 1 || height > max_pixels / width)
-    reject("'{}' claims {}x{} pixels. Use images of 1 to 2^28.", path, height, width);
-  return {height, width, 4, std::vector<std::uint8_t>(takes_pixels ? height * width * 4 : 0)};
+/// Rows of pixels as a library decodes them. Channels past the `colours` are alpha or padding.
+struct Decoded {
+  Index height = 0;
+  Index width = 0;
+  Index colours = 0;
+  Index channels = 0;
+  Encoding encoding = {'u', 1, true};
+  /// Empty if just the header was read.
+  std::vector<std::uint8_t> pixels;
+
+  Index pixel_bytes() const { return channels * encoding.size; }
+};
+
+void require_size(const Decoded& image, const std::string& path) {
+  if (image.height < 1 || image.width < 1 || image.height > max_pixels / image.width)
+    reject("'{}' claims {}x{} pixels. Use images of 1 to 2^28.", path, image.height, image.width);
 }
 
-Image from_jpeg(std::string_view bytes, bool takes_pixels, const std::string& path) {
+Decoded from_jpeg(std::string_view bytes, bool takes_pixels, const std::string& path) {
   const Jpeg decoder(tj3Init(TJINIT_DECOMPRESS), tj3Destroy);
   const auto* data = reinterpret_cast<const unsigned char*>(bytes.data());
   // Cameras and editors leave stray bytes, which cause a warning and harm no pixel.
@@ -34,13 +48,19 @@ Image from_jpeg(std::string_view bytes, bool takes_pixels, const std::string& pa
   };
   tj3Set(decoder.get(), TJPARAM_SCANLIMIT, 500);
   check(tj3DecompressHeader(decoder.get(), data, bytes.size()));
-  Image image = blank_image(tj3Get(decoder.get(), TJPARAM_JPEGHEIGHT),
-                            tj3Get(decoder.get(), TJPARAM_JPEGWIDTH), takes_pixels, path);
-  if (!takes_pixels) return image;
+  if (const int bits = tj3Get(decoder.get(), TJPARAM_PRECISION); bits > 8)
+    reject("'{}' is a JPEG of {} bits. Convert it to a PNG of 16.", path, bits);
   const int space = tj3Get(decoder.get(), TJPARAM_COLORSPACE);
+  const bool is_grey = space == TJCS_GRAY;
+  Decoded image{tj3Get(decoder.get(), TJPARAM_JPEGHEIGHT), tj3Get(decoder.get(), TJPARAM_JPEGWIDTH),
+                is_grey ? 1 : 3, is_grey ? 1 : 4};
+  require_size(image, path);
+  if (!takes_pixels) return image;
+  image.pixels.resize(image.height * image.width * image.channels);
+  const TJPF colour_format = is_grey ? TJPF_GRAY : TJPF_RGBX;
   const bool is_ink = space == TJCS_CMYK || space == TJCS_YCCK;
   check(tj3Decompress8(decoder.get(), data, bytes.size(), image.pixels.data(), 0,
-                       is_ink ? TJPF_CMYK : TJPF_RGBX));
+                       is_ink ? TJPF_CMYK : colour_format));
   // Files hold each ink inverted.
   for (Index i = 0; is_ink && i < std::ssize(image.pixels); ++i)
     image.pixels[i] =
@@ -48,37 +68,148 @@ Image from_jpeg(std::string_view bytes, bool takes_pixels, const std::string& pa
   return image;
 }
 
-Image from_png(std::string_view bytes, bool takes_pixels, const std::string& path) {
-  png_image png = {.version = PNG_IMAGE_VERSION};
-  const std::unique_ptr<png_image, void (*)(png_imagep)> release(&png, png_image_free);
-  if (png_image_begin_read_from_memory(&png, bytes.data(), bytes.size()) == 0)
-    reject_image(path, png.message);
-  Image image = blank_image(png.height, png.width, takes_pixels, path);
-  png.format = PNG_FORMAT_RGBA;
-  png.flags |= PNG_IMAGE_FLAG_16BIT_sRGB;
-  if (takes_pixels && png_image_finish_read(&png, nullptr, image.pixels.data(), 0, nullptr) == 0)
-    reject_image(path, png.message);
-  return image;
+/// libpng's simplified interface would apply gamma and cut 16 bits to 8.
+class PngDecoder {
+ public:
+  PngDecoder(std::string_view bytes, std::string path)
+      : rest_(bytes),
+        path_(std::move(path)),
+        png_(png_create_read_struct(PNG_LIBPNG_VER_STRING, this, on_error,
+                                    [](png_structp, png_const_charp) {})),
+        info_(png_create_info_struct(png_)) {}
+  PngDecoder(const PngDecoder&) = delete;
+  PngDecoder& operator=(const PngDecoder&) = delete;
+  ~PngDecoder() { png_destroy_read_struct(&png_, &info_, nullptr); }
+
+  Decoded read(Content content, bool takes_pixels) {
+    if (info_ == nullptr) throw std::bad_alloc();
+    Decoded image;
+    guarded([&] {
+      png_set_read_fn(png_, this, on_read);
+      png_read_info(png_, info_);
+      image.height = png_get_image_height(png_, info_);
+      image.width = png_get_image_width(png_, info_);
+      if (content == Content::labels) {
+        png_set_packing(png_);
+      } else {
+        png_set_expand(png_);
+      }
+      png_set_interlace_handling(png_);
+      png_read_update_info(png_, info_);
+    });
+    require_size(image, path_);
+    image.channels = png_get_channels(png_, info_);
+    image.colours = image.channels < 3 ? 1 : 3;
+    image.encoding.size = png_get_bit_depth(png_, info_) / 8;
+    if (!takes_pixels) return image;
+    const Index row_bytes = image.width * image.pixel_bytes();
+    image.pixels.resize(image.height * row_bytes);
+    std::vector<png_bytep> rows(image.height);
+    for (Index y = 0; y < image.height; ++y) rows[y] = &image.pixels[y * row_bytes];
+    guarded([&] { png_read_image(png_, rows.data()); });
+    return image;
+  }
+
+ private:
+  /// An error jumps out of `calls`, which must therefore own nothing.
+  template <class Calls> void guarded(const Calls& calls) {
+    if (setjmp(png_jmpbuf(png_)) != 0) reject_image(path_, cause_);
+    calls();
+  }
+
+  static void on_error(png_structp png, png_const_charp message) {
+    static_cast<PngDecoder*>(png_get_error_ptr(png))->cause_ = message;
+    png_longjmp(png, 1);
+  }
+
+  static void on_read(png_structp png, png_bytep target, std::size_t count) {
+    std::string_view& rest = static_cast<PngDecoder*>(png_get_io_ptr(png))->rest_;
+    if (count > rest.size()) png_error(png, "it ends too soon");
+    std::memcpy(target, rest.data(), count);
+    rest.remove_prefix(count);
+  }
+
+  std::string_view rest_;
+  std::string path_;
+  std::string cause_;
+  png_structp png_;
+  png_infop info_;
+};
+
+/// A mask that was saved with more channels than one must have the same number in each colour.
+void require_class_numbers(const Decoded& mask, const std::string& path) {
+  const Index size = mask.encoding.size;
+  const auto differ = [&](Index a, Index b) {
+    return std::memcmp(&mask.pixels[a], &mask.pixels[b], size) != 0;
+  };
+  const Index alpha = (mask.channels - 1) * size;
+  bool level_varies = false;
+  bool alpha_varies = false;
+  for (Index at = 0; at < std::ssize(mask.pixels); at += mask.pixel_bytes()) {
+    if (mask.colours == 3 && (differ(at, at + size) || differ(at, at + 2 * size)))
+      reject(
+          "'{}' holds colours, and not class numbers. Save the labels as grey levels or with a "
+          "palette.",
+          path);
+    level_varies = level_varies || differ(0, at);
+    alpha_varies = alpha_varies || differ(alpha, at + alpha);
+  }
+  if (alpha_varies && !level_varies)
+    reject(
+        "'{}' varies only in its alpha channel. Save the labels as grey levels or with a palette.",
+        path);
 }
 
-}  // namespace
+struct OpenImage {
+  Volume planes;
+  bool has_16_bits;
+};
 
-Volume open_image(const std::string& path) {
+OpenImage open_planes(const std::string& path, Content content) {
   const Bytes file = map_file(path);
   const bool is_png = file.text().starts_with("\x89PNG");
   if (!is_png && !file.text().starts_with("\xFF\xD8"))
     reject("'{}' is neither JPEG nor PNG. Convert it to one.", path);
-  const auto load = is_png ? from_png : from_jpeg;
-  const Image outline = load(file.text(), false, path);
-  return {name_in_file("", path),
-          {3, outline.height, outline.width},
-          [=](const Box& box, const Landing& landing) {
-            const Image image = load(file.text(), true, path);
-            const Strides strides = {1, 4 * image.width, 4};
-            decode({'u', 1},
-                   reinterpret_cast<const std::byte*>(&image.pixels[dot(corner_of(box), strides)]),
-                   strides, shape_of(box), landing);
-          }};
+  const bool is_mask = content == Content::labels;
+  if (is_mask && !is_png)
+    reject("'{}' is a JPEG, whose compression changes class numbers. Save labels as PNG.", path);
+  const auto load = [=](bool takes_pixels) {
+    return is_png ? PngDecoder(file.text(), path).read(content, takes_pixels)
+                  : from_jpeg(file.text(), takes_pixels, path);
+  };
+  const auto read = [=](const Box& box, const Landing& landing) {
+    const Decoded image = load(true);
+    if (is_mask && image.channels > 1) require_class_numbers(image, path);
+    const Strides strides = {1, image.channels * image.width, image.channels};
+    const Index first = dot(corner_of(box), strides) * image.encoding.size;
+    decode(image.encoding, reinterpret_cast<const std::byte*>(&image.pixels[first]), strides,
+           shape_of(box), landing);
+  };
+  const Decoded outline = load(false);
+  const Shape shape = {is_mask ? 1 : outline.colours, outline.height, outline.width};
+  return {upright({name_in_file("", path), shape, read}, file.text()), outline.encoding.size == 2};
+}
+
+}  // namespace
+
+Volume open_image(const std::string& path) { return open_planes(path, Content::values).planes; }
+
+Volume open_photo(const std::string& path) {
+  const auto [planes, has_16_bits] = open_planes(path, Content::values);
+  return in_three_planes(has_16_bits ? changed(planes, [](double x) { return x / 257; }) : planes);
+}
+
+Volume open_mask(const std::string& path) { return open_planes(path, Content::labels).planes; }
+
+Volume in_three_planes(Volume image) {
+  if (image.shape[0] == 3) return image;
+  image.read = [grey = image](const Box& box, const Landing& landing) {
+    const std::vector<double> plane = grey.values<double>({{0, 1}, box[1], box[2]});
+    decode(encoding_of(DType::f64), reinterpret_cast<const std::byte*>(plane.data()),
+           {0, box[2].size(), 1}, shape_of(box), landing);
+  };
+  image.shape[0] = image.unpadded[0].end = 3;
+  return image;
 }
 
 std::string as_png(const Image& image) {

@@ -67,6 +67,14 @@ ByteSource plain_bytes(const std::shared_ptr<const OpenFile>& file) {
           [file](Index offset, std::span<std::byte> target) { file->read(offset, target); }};
 }
 
+ByteSource source_of(const Bytes& bytes) {
+  return {std::ssize(bytes.data), [bytes](Index offset, std::span<std::byte> target) {
+            ensure(offset + target.size() <= bytes.data.size(),
+                   "a read passes the end of its bytes");
+            std::ranges::copy(bytes.data.subspan(offset, target.size()), target.begin());
+          }};
+}
+
 ByteSource unzipped_bytes(const std::string& path) {
   const auto file = std::make_shared<const OpenFile>(path);
   if (file->read(0, 2) != "\x1f\x8b") return plain_bytes(file);
@@ -106,20 +114,6 @@ Volume raw_volume(std::string name, Shape shape, Encoding encoding, ByteSource s
     source.verify();
   };
   return {std::move(name), std::move(shape), read};
-}
-
-void encode_runs(const Volume& tile, const Box& box, const Shape& whole, Encoding encoding,
-                 const std::function<void(Index offset, std::string_view bytes)>& take) {
-  for_each_slab(box, row_major_order(count_of(box)), slab_bytes / Index{sizeof(double)},
-                [&](const Box& slab) {
-                  const std::string bytes =
-                      encode(encoding, tile.values<double>(within(slab, box)));
-                  std::string_view rest = bytes;
-                  for_each_run(whole, slab, [&](Interval run) {
-                    take(run.begin * encoding.size, rest.substr(0, run.size() * encoding.size));
-                    rest.remove_prefix(run.size() * encoding.size);
-                  });
-                });
 }
 
 }  // namespace tilewise

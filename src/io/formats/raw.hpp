@@ -20,16 +20,12 @@ struct ByteSource {
 void require_sound(gzFile stream, const std::string& path);
 
 ByteSource plain_bytes(const std::shared_ptr<const OpenFile>& file);
+ByteSource source_of(const Bytes& bytes);
 /// A gzip stream is decoded in constant memory, and from its start for each step back.
 ByteSource unzipped_bytes(const std::string& path);
 
 /// Row-major entries from `offset` on. A read takes just the pages that its box lies on.
 Volume raw_volume(std::string name, Shape shape, Encoding encoding, ByteSource source,
                   Index offset);
-
-/// The reverse: hands over each run of a `tile` that lies at `box`, with its place among the bytes
-/// of the whole.
-void encode_runs(const Volume& tile, const Box& box, const Shape& whole, Encoding encoding,
-                 const std::function<void(Index offset, std::string_view bytes)>& take);
 
 }  // namespace tilewise

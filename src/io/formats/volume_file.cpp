@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <ranges>
 #include <regex>
+#include "base/open_file.hpp"
 #include "base/text.hpp"
 #include "io/formats/hdf5.hpp"
 #include "io/formats/image.hpp"
@@ -14,6 +15,8 @@
 namespace tilewise {
 
 namespace {
+
+namespace fs = std::filesystem;
 
 using Suffix = std::pair<std::string_view, Format>;
 constexpr std::array<Suffix, 12> suffixes = {{{".npy", Format::npy},
@@ -30,46 +33,75 @@ constexpr std::array<Suffix, 12> suffixes = {{{".npy", Format::npy},
                                               {".jpeg", Format::image}}};
 
 std::string name_of_file(const std::string& path) {
-  return std::filesystem::path(path.substr(0, path.find_last_not_of('/') + 1)).filename();
+  return fs::path(path.substr(0, path.find_last_not_of('/') + 1)).filename();
 }
 
-const Suffix& suffix_of(const std::string& path) {
+/// Null if the name has none of them.
+const Suffix* suffix_of(const std::string& path) {
   std::string name = name_of_file(path);
   for (char& letter : name)
     letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  for (const Suffix& suffix : suffixes) {
-    if (name.ends_with(suffix.first)) return suffix;
-  }
-  reject("the name '{}' does not tell its format. End it with one of {}.", path,
-         fmt::join(std::views::keys(suffixes), " "));
+  const auto* found = std::ranges::find_if(
+      suffixes, [&](const Suffix& suffix) { return name.ends_with(suffix.first); });
+  return found == suffixes.end() ? nullptr : found;
+}
+
+std::optional<Format> format_by_contents(const std::string& path) {
+  if (fs::is_directory(path))
+    return is_zarr_group(path) ? std::optional(Format::zarr) : std::nullopt;
+  if (!fs::is_regular_file(path)) return std::nullopt;
+  if (!header_of_pair(path).empty()) return Format::nifti_pair;
+  if (is_hdf5(path)) return Format::hdf5;
+  const OpenFile file(path);
+  const std::string start = file.read(0, std::min<Index>(file.size(), 6));
+  if (start.starts_with("PK")) return Format::zarr_zip;
+  if (start.starts_with("CDF"))
+    reject("'{}' is classic NetCDF. Convert it to NetCDF-4, as with nccopy -k nc4.", path);
+  if (start == "MATLAB")
+    reject("'{}' is a MAT-file from before version 7.3. Save it with -v7.3.", path);
+  return std::nullopt;
 }
 
 }  // namespace
 
 Format format_of(const std::string& path) {
-  return is_zarr_array(path) ? Format::zarr : suffix_of(path).second;
+  if (is_zarr_array(path)) return Format::zarr;
+  if (const Suffix* suffix = suffix_of(path)) return suffix->second;
+  if (const std::optional<Format> format = format_by_contents(path)) return *format;
+  reject("the name '{}' does not tell its format. End it with one of {}.", path,
+         fmt::join(std::views::keys(suffixes), " "));
 }
 
 std::string stem_of(const std::string& path) {
   const std::string name = name_of_file(path);
-  if (is_zarr_array(path)) return std::filesystem::path(name).stem();
-  return name.substr(0, name.size() - suffix_of(path).first.size());
+  if (const Suffix* suffix = suffix_of(path))
+    return name.substr(0, name.size() - suffix->first.size());
+  const fs::path stem = fs::path(name).stem();
+  const bool has_two_suffixes = name.ends_with(".gz") || name.ends_with(".zarr.zip");
+  return has_two_suffixes ? stem.stem() : stem;
 }
 
-Volume open_volume(const std::string& path, const std::string& key, std::string_view key_setting) {
+Volume open_volume(const std::string& path, const std::string& key, std::string_view key_setting,
+                   Content content) {
+  const OpenFile for_its_messages(path);
   const std::string remedy = fmt::format("Name the array in {}.", key_setting);
   const Format format = format_of(path);
-  if (format == Format::hdf5) return open_hdf5(path, key, remedy);
-  if (format == Format::zarr) return open_zarr(path, key, remedy);
+  if (format == Format::hdf5) return open_hdf5(path, key, remedy, content);
+  if (format == Format::zarr || format == Format::zarr_zip)
+    return open_zarr(path, key, remedy, content);
   if (format == Format::npz) return load_npz(path, key, remedy).as_volume();
   if (!key.empty())
     reject("'{}' holds one array, which has no name. Remove {}.", path, key_setting);
-  if (format == Format::image) return open_image(path);
-  return format == Format::npy ? open_npy_volume(path) : open_nifti(path);
+  if (format == Format::image)
+    return content == Content::labels ? open_mask(path) : open_image(path);
+  return format == Format::npy ? open_npy_volume(path) : open_nifti(path, content);
+}
+
+std::optional<VoxelAffine> affine_of(const std::string& path) {
+  return is_nifti(format_of(path)) ? nifti_affine(path) : std::nullopt;
 }
 
 std::vector<Match> find_matches(const std::string& folder, const std::string& pattern) {
-  namespace fs = std::filesystem;
   const std::string plain =
       fs::path(pattern.substr(0, pattern.find_last_not_of('/') + 1)).lexically_normal();
   if (plain.find('*') == std::string::npos) return {{fs::path(folder) / plain}};
@@ -91,7 +123,12 @@ std::vector<Match> find_matches(const std::string& folder, const std::string& pa
     matches.push_back({path, {match.begin() + 1, match.end()}});
   }
   std::ranges::sort(matches, {}, &Match::path);
-  return matches;
+  std::vector<Match> distinct;
+  std::ranges::copy_if(matches, std::back_inserter(distinct), [&](const Match& file) {
+    const std::string header = header_of_pair(file.path);
+    return header == file.path || !std::ranges::binary_search(matches, header, {}, &Match::path);
+  });
+  return distinct;
 }
 
 }  // namespace tilewise

@@ -16,6 +16,11 @@ Index count_samples(const StoredArray& array) {
   return array.shape()[0];
 }
 
+std::string data_path(const proto::Reader& reader) {
+  return std::filesystem::path(reader.data_filedir()) /
+         required(reader.data_filename(), "data_filename");
+}
+
 Index row_size(const StoredArray& array) { return entries(drop_front(array.shape())); }
 
 Field whole_samples(const StoredArray& array) {
@@ -66,8 +71,7 @@ Field noise_field(const Shape& shape, RandomStream stream) {
 
 Dataset mnist(const proto::Reader& reader, const ReaderContext& context) {
   const std::filesystem::path folder = reader.data_filedir();
-  const StoredArray images =
-      load_idx(folder / required(reader.data_filename(), "data_filename"), 3);
+  const StoredArray images = load_idx(data_path(reader), 3);
   const StoredArray labels =
       load_idx(folder / required(reader.label_filename(), "label_filename"), 1);
   require_count(labels, images);
@@ -82,7 +86,7 @@ Dataset numpy(const proto::Reader& reader, const ReaderContext& context) {
         "the last column cannot be both label and response. Set disable_labels, "
         "disable_responses or both.");
   }
-  const StoredArray array = open_npy(required(reader.data_filename(), "data_filename"));
+  const StoredArray array = open_npy(data_path(reader));
   const Index size = count_samples(array);
   if (reader.disable_labels() && reader.disable_responses()) {
     return {size, {{"samples", whole_samples(array)}}};
@@ -104,7 +108,7 @@ Dataset numpy(const proto::Reader& reader, const ReaderContext& context) {
 }
 
 Dataset numpy_npz(const proto::Reader& reader, const ReaderContext& context) {
-  const std::string path = required(reader.data_filename(), "data_filename");
+  const std::string path = data_path(reader);
   const StoredArray data = load_npz(path, "data", "Save the samples under that key.");
   Dataset dataset{count_samples(data), {{"samples", whole_samples(data)}}};
   if (data.encoding().kind == 'i' && data.encoding().size == 2) {

@@ -11,25 +11,27 @@ CsvSettings settings_of(const proto::Reader& reader) {
   if (reader.skip_rows() < 0 || reader.skip_cols() < 0)
     reject("skip_rows or skip_cols is negative. Use 0 or more.");
   const std::string separator = reader.separator() == "\\t" ? "\t" : reader.separator();
-  if (separator.find_first_of("\"\r\n") == 0)
-    reject("separator is {:?}. Use a letter such as \",\".", separator);
+  if (separator.find_first_of("\"\r\n") == 0 ||
+      separator.find_first_not_of(' ', 1) != std::string::npos)
+    reject("separator is {:?}. Use one letter, such as \",\".", separator);
   const char mark =
       reader.decimal_mark().empty()
           ? '\0'
           : parse_choice<char>(reader.decimal_mark(), "decimal_mark", {{".", '.'}, {",", ','}});
-  return {separator[0], mark, reader.skip_rows(), reader.skip_cols(), reader.has_header()};
+  return {separator[0], mark, reader.skip_rows(), reader.skip_cols(),
+          reader.has_has_header() ? std::optional(reader.has_header()) : std::nullopt};
 }
 
 /// The columns of the label and the response, or -1 for none.
 std::pair<Index, Index> target_columns(const proto::Reader& reader, Index columns) {
   const auto find = [&](bool is_off, Index column, std::string_view field) -> Index {
     if (is_off) return -1;
-    if (column < 0) return columns - 1;
-    if (column < reader.skip_cols() || column >= columns)
+    const Index place = column < 0 ? columns + column : column;
+    if (place < reader.skip_cols() || place >= columns)
       reject(
           "{} is {}, but the columns in use are {} to {}. Choose one of them, or -1 for the last.",
           field, column, reader.skip_cols(), columns - 1);
-    return column;
+    return place;
   };
   return {find(reader.disable_labels(), reader.label_col(), "label_col"),
           find(reader.disable_responses(), reader.response_col(), "response_col")};

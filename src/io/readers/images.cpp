@@ -78,7 +78,7 @@ Dataset readers::imagenet(const proto::Reader& reader, const ReaderContext& cont
   const auto open = [=, folder = fs::path(reader.data_filedir())](Draw draw) -> Sample {
     const auto& [path, label] = (*images)[draw.sample];
     const Volume image =
-        open_image(folder.empty() ? fs::path(path) : folder / fs::path(path).relative_path());
+        open_photo(folder.empty() ? fs::path(path) : folder / fs::path(path).relative_path());
     return {{"samples", flipped(image, 0)}, {"labels", one_hot_volume(image.name, classes, label)}};
   };
   return {.size = std::ssize(*images),

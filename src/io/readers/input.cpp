@@ -1,8 +1,10 @@
 #include "io/readers/input.hpp"
 
+#include "io/formats/image.hpp"
 #include "io/formats/numpy.hpp"
 #include "io/formats/volume_file.hpp"
 #include "io/formats/zarr.hpp"
+#include "io/readers/volumes.hpp"
 
 namespace tilewise {
 
@@ -14,14 +16,23 @@ std::string key_of(const proto::Reader& reader) {
              : or_default(reader.volumes().data_key(), reader.hdf5_key_data());
 }
 
-Volume open_as_reader_would(const std::string& path, std::string key, const proto::Reader& reader) {
+Pixels pixels_of(const proto::Reader& reader) {
+  if (reader.name() == "imagenet") return Pixels::bgr;
+  return reader.name() == "cifar10" ? Pixels::rgb : Pixels::none;
+}
+
+Volume open_as_reader_would(const std::string& path, std::string key, const proto::Reader& reader,
+                            Index channels) {
   const Format format = format_of(path);
   const bool is_archive = format == Format::npz;
+  const bool is_zarr = format == Format::zarr || format == Format::zarr_zip;
   if (key.empty() &&
-      (is_archive || format == Format::hdf5 || (format == Format::zarr && !is_zarr_array(path))))
+      (is_archive || format == Format::hdf5 || (is_zarr && !has_array_at_root(path))))
     key = key_of(reader);
   Volume found = open_volume(path, key, "--input-key");
+  if (format == Format::image && pixels_of(reader) != Pixels::none) found = open_photo(path);
   if (format == Format::image && reader.name() == "imagenet") return flipped(found, 0);
+  if (format == Format::image && channels == 3) found = in_three_planes(found);
   const double factor = reader.scaling_factor_int16();
   if (reader.name() != "numpy_npz" || factor == 0 || factor == 1) return found;
   if (!is_archive && format != Format::npy)
@@ -33,22 +44,41 @@ Volume open_as_reader_would(const std::string& path, std::string key, const prot
              : found;
 }
 
-Pixels pixels_of(const proto::Reader& reader) {
-  if (reader.name() == "imagenet") return Pixels::bgr;
-  return reader.name() == "cifar10" ? Pixels::rgb : Pixels::none;
+/// All but those of extent 1 that a reader passes over, unless the file is a stack of samples.
+Axes kept_axes(const Shape& shape, int rank, Index channels, bool is_nifti_file,
+               bool has_channels_last) {
+  const bool is_stack = rank > 1 && !(is_nifti_file && shape[0] > 1 && rank == 3) &&
+                        count_of(shape) == rank + 1 &&
+                        shape[has_channels_last ? rank : 1] == channels;
+  Axes axes = used_axes(shape, rank - 1, has_channels_last);
+  if (rank == 1 || is_stack || count_of(axes) != rank) return axis_range(0, count_of(shape));
+  return axes;
+}
+
+/// For those axes of a file, which are a sample's axes of space.
+Reorientation reorientation_for(const std::string& path, const Axes& space,
+                                const proto::Reader& reader) {
+  const std::string stored = orientation_of_file(path);
+  if (stored.empty() || space.empty() || space.back() >= 3) return {};
+  std::string letters;
+  for (const int axis : space) letters += stored[axis];
+  return Reorientation::between(letters, reader.volumes().orientation());
 }
 
 }  // namespace
 
 Input open_input(const std::string& path, const std::string& key, const proto::Reader& reader,
                  const Shape& trained) {
-  const Volume found = open_as_reader_would(path, key, reader);
   const Format format = format_of(path);
   const int rank = count_of(trained);
-  const int spare = count_of(found.shape) - rank;
   const Index channels = pixels_of(reader) == Pixels::none ? trained[0] : 3;
   Input input{.has_channels_last = is_nifti(format) ||
                                    (format != Format::image && reader.volumes().channels_last())};
+  const Volume stored = open_as_reader_would(path, key, reader, channels);
+  const Axes kept =
+      kept_axes(stored.shape, rank, channels, is_nifti(format), input.has_channels_last);
+  const Volume found = rearranged(stored, kept);
+  const int spare = count_of(found.shape) - rank;
   const bool lacks_channels =
       rank > 1 && channels == 1 && format != Format::image &&
       (spare < 0 || (spare == 0 && !is_nifti(format) &&
@@ -71,6 +101,9 @@ Input open_input(const std::string& path, const std::string& key, const proto::R
         "Give it one such sample, or a stack of them.",
         found.name, format_shape(found.shape), format_shape(trained));
   }
+  input.reorientation =
+      reorientation_for(path, select(kept, Axes(axes.begin() + 2, axes.end())), reader);
+  input.stack = input.reorientation.apply(input.stack);
   return input;
 }
 

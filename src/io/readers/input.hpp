@@ -12,6 +12,8 @@ struct Input {
   bool has_sample_axis = false;
   bool has_channel_axis = true;
   bool has_channels_last = false;
+  /// What has turned the file's axes of space to the reader's orientation.
+  Reorientation reorientation;
 };
 
 /// `trained` is the shape of a sample in training. `key` overrides the reader's.

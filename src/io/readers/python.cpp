@@ -17,6 +17,13 @@ namespace {
 
 using Json = nlohmann::json;
 
+/// The list ends with a null pointer.
+std::vector<char*> as_c_strings(Names& texts) {
+  std::vector<char*> list(texts.size() + 1);
+  std::ranges::transform(texts, list.begin(), [](std::string& text) { return text.data(); });
+  return list;
+}
+
 /// A Python process that serves one sample at a time.
 class Worker {
  public:
@@ -24,8 +31,12 @@ class Worker {
     const char* chosen = std::getenv("TILEWISE_PYTHON");
     Names words = joined(
         {chosen == nullptr ? "python3" : chosen, "-u", "-c", std::string(python_worker)}, settings);
-    std::vector<char*> arguments(words.size() + 1);
-    std::ranges::transform(words, arguments.begin(), [](std::string& word) { return word.data(); });
+    // Every worker must list a set of names in one order.
+    Names variables;
+    for (char** variable = environ; *variable != nullptr; ++variable)
+      variables.emplace_back(*variable);
+    if (std::getenv("PYTHONHASHSEED") == nullptr) variables.emplace_back("PYTHONHASHSEED=0");
+    const std::vector<char*> arguments = as_c_strings(words);
     std::array<int, 2> ends = {};
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
       give_up("cannot start Python: {}.", std::strerror(errno));
@@ -33,8 +44,8 @@ class Worker {
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
     posix_spawn_file_actions_adddup2(&actions, ends[1], 3);
-    const int problem =
-        posix_spawnp(&process_, arguments[0], &actions, nullptr, arguments.data(), environ);
+    const int problem = posix_spawnp(&process_, arguments[0], &actions, nullptr, arguments.data(),
+                                     as_c_strings(variables).data());
     posix_spawn_file_actions_destroy(&actions);
     close(ends[1]);
     if (problem == 0) return;

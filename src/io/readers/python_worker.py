@@ -78,7 +78,7 @@ def as_doubles(values: Any) -> bytes:
 
 
 def seed_all(seed: int) -> None:
-    """Ranks that share a sample must draw the same random numbers for it."""
+    """A sample gets the same random numbers in any worker, and in a resumed run."""
     random.seed(seed)
     if numpy := sys.modules.get("numpy"):
         numpy.random.seed(seed % 2**32)

@@ -1,5 +1,6 @@
 #include "io/readers/reader.hpp"
 
+#include <filesystem>
 #include <ranges>
 #include "io/transforms/transform.hpp"
 
@@ -35,10 +36,11 @@ const ReaderKind& reader_kind(const std::string& name) {
       {"imagenet", {imagenet, {"data_filedir", "data_filename"}}},
       {"memory", {memory, {}}},
       {"mnist", {mnist, {"data_filedir", "data_filename", "label_filename"}}},
-      {"numpy", {numpy, {"data_filename", "disable_labels", "disable_responses"}}},
+      {"numpy", {numpy, {"data_filedir", "data_filename", "disable_labels", "disable_responses"}}},
       {"numpy_npz",
        {numpy_npz,
-        {"data_filename", "disable_labels", "disable_responses", "scaling_factor_int16"}}},
+        {"data_filedir", "data_filename", "disable_labels", "disable_responses",
+         "scaling_factor_int16"}}},
       {"python", {python, {"python"}}},
       {"python_dataset", {python_dataset, {"python_dataset"}}},
       {"synthetic", {synthetic, {"num_samples", "synth_dimensions", "synth_response_dimensions"}}},
@@ -52,6 +54,48 @@ const ReaderKind& reader_kind(const std::string& name) {
   return kinds.at(name);
 }
 
+/// True for a setting that the reader does not read, if it gives what the setting asks for anyway.
+bool is_harmless(const std::string& field, const proto::Reader& reader) {
+  static const Names always = {"data_local_filedir",
+                               "decimal_mark",
+                               "disable_labels",
+                               "disable_responses",
+                               "enable_labels",
+                               "enable_responses",
+                               "format",
+                               "gan_label_value",
+                               "has_header",
+                               "num_responses",
+                               "sample_list_keep_order",
+                               "sample_list_per_model",
+                               "sample_list_per_trainer",
+                               "separator"};
+  if (field == "scaling_factor_int16") return reader.scaling_factor_int16() == 1;
+  if (field == "label_col") return reader.name() == "numpy" && reader.label_col() == -1;
+  if (field == "response_col") return reader.name() == "numpy" && reader.response_col() == -1;
+  return std::ranges::count(always, field) > 0;
+}
+
+/// Absolute names that all lie outside `data_filedir` would leave it without effect.
+void require_folder_in_use(const proto::Reader& reader) {
+  namespace fs = std::filesystem;
+  // The imagenet reader's data_filename is a list of names in that folder.
+  if (reader.data_filedir().empty() || reader.name() == "imagenet") return;
+  Names names = {reader.data_filename(), reader.data_file_pattern(), reader.label_filename(),
+                 reader.volumes().response_filename()};
+  std::erase(names, "");
+  const auto lies_outside = [&](const fs::path& name) {
+    if (name.is_relative()) return false;
+    const fs::path inside = fs::relative(name.parent_path(), fs::absolute(reader.data_filedir()));
+    return inside.empty() || *inside.begin() == "..";
+  };
+  if (!names.empty() && std::ranges::all_of(names, lies_outside))
+    reject(
+        "data_filedir is '{}', but '{}' is an absolute path outside it. Make that relative, or "
+        "remove data_filedir.",
+        reader.data_filedir(), names[0]);
+}
+
 }  // namespace
 
 std::string required(const std::string& value, std::string_view field) {
@@ -59,7 +103,27 @@ std::string required(const std::string& value, std::string_view field) {
   return value;
 }
 
+Names files_of(const proto::Reader& reader) {
+  namespace fs = std::filesystem;
+  const fs::path folder = reader.data_filedir();
+  Names paths;
+  for (const std::string& name : {reader.data_filename(), reader.data_file_pattern(),
+                                  reader.label_filename(), reader.volumes().response_filename()}) {
+    if (!name.empty()) paths.push_back(folder / name);
+  }
+  if (reader.name() == "imagenet") paths.push_back(reader.data_filename());
+  if (reader.name() == "cifar10") paths.push_back(folder / "*_batch*.bin");
+  if (reader.has_python())
+    paths.push_back(fs::path(reader.python().module_dir()) / (reader.python().module() + ".py"));
+  if (reader.has_python_dataset()) paths.push_back(reader.python_dataset().dataset_path());
+  return paths;
+}
+
 void finish_dataset(const proto::Reader& reader, const ReaderContext& context, Dataset& dataset) {
+  Dataset stored = dataset;
+  make_openable(stored);
+  dataset.open_stored = std::move(stored.open);
+  dataset.is_scattered = dataset.open && !dataset.is_stable && !context.loads_on_all_ranks;
   if (dataset.pixels == Pixels::none)
     guard_against_nan(dataset, reader.has_replace_nan()
                                    ? std::optional(reader.replace_nan().value())
@@ -86,9 +150,13 @@ Dataset open_dataset(const proto::Reader& reader, const ReaderContext& context) 
                            "num_labels", "transforms", "replace_nan"});
   refuse_fields(reader, {"gan_labelling", "sample_list"});
   for (const std::string& field : set_fields(reader)) {
-    if (std::ranges::count(used, field) == 0)
-      context.notices.add("{} has no effect on the {} reader", field, reader.name());
+    if (std::ranges::count(used, field) > 0) continue;
+    if (!is_harmless(field, reader))
+      reject("it sets {}, which the {} reader does not read. Remove it, or use another reader.",
+             field, reader.name());
+    context.notices.add("{} has no effect on the {} reader", field, reader.name());
   }
+  require_folder_in_use(reader);
   if (context.given != nullptr && kind.open != memory)
     reject("there are samples in memory for its role too. Name it \"memory\", or leave them out.");
   if (reader.num_labels() < 0)

@@ -18,6 +18,9 @@ struct ReaderContext {
   SampleCache* cache = nullptr;
   /// What a program has handed over for this reader's role. Null for none.
   const GivenData* given = nullptr;
+  bool loads_on_all_ranks = false;
+  /// That of an earlier reader's scans, for a reader that sets none. It may be empty.
+  std::string orientation;
 };
 
 /// Opens a reader's files, checks them, and applies its transforms.
@@ -26,11 +29,11 @@ Dataset open_dataset(const proto::Reader& reader, const ReaderContext& context);
 /// Puts a data set of files as they are behind the reader's guard and transforms.
 void finish_dataset(const proto::Reader& reader, const ReaderContext& context, Dataset& dataset);
 
+/// The paths of the files that a reader names. A `*` stands for any part of a name.
+Names files_of(const proto::Reader& reader);
+
 /// Rejects a setting that is empty.
 std::string required(const std::string& value, std::string_view field);
-
-/// Gives a volume its channels first, and then `space` axes.
-Volume with_channels_first(Volume source, int space, bool has_channels_last);
 
 /// Each kind opens its files as they are.
 namespace readers {

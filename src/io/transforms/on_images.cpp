@@ -140,9 +140,11 @@ enum class Quality : std::uint8_t { brightness, contrast, saturation };
 void adjust(Planes& planes, Quality quality, double factor, Pixels pixels) {
   std::vector<float> base =
       quality == Quality::brightness ? std::vector<float>{0} : grey_of(planes, pixels).values;
-  if (quality == Quality::contrast)
-    base = {static_cast<float>(std::round(std::accumulate(base.begin(), base.end(), 0.0) /
-                                          static_cast<double>(base.size())))};
+  if (quality == Quality::contrast) {
+    const double mean =
+        std::accumulate(base.begin(), base.end(), 0.0) / static_cast<double>(base.size());
+    base = {static_cast<float>(planes.is_rounded ? std::round(mean) : mean)};
+  }
   blend(planes, factor, base);
 }
 

@@ -57,13 +57,14 @@ struct Moments {
   double deviation;
 };
 
-/// In slabs, so a volume of any size fits.
+/// Without the padding. It goes in slabs, so a volume of any size fits.
 Moments measure(const Volume& source) {
+  const Box box = volume(source.unpadded) > 0 ? source.unpadded : whole_box(source.shape);
   // Sums around an entry keep their digits when the mean is large.
   std::optional<double> centre;
   double sum = 0;
   double squares = 0;
-  for_each_slab(whole_box(source.shape), source.order, Index{1} << 21, [&](const Box& slab) {
+  for_each_slab(box, source.order, Index{1} << 21, [&](const Box& slab) {
     const std::vector<double> values = source.values<double>(slab);
     const double origin = centre.emplace(centre.value_or(values[0]));
     for (const double x : values) {
@@ -71,7 +72,7 @@ Moments measure(const Volume& source) {
       squares += (x - origin) * (x - origin);
     }
   });
-  const auto count = static_cast<double>(entries(source.shape));
+  const auto count = static_cast<double>(volume(box));
   const double deviation = std::sqrt(std::max(squares / count - sum / count * sum / count, 0.0));
   return {centre.value_or(0) + sum / count, or_default(deviation, 1)};
 }

@@ -6,8 +6,9 @@ namespace tilewise {
 
 namespace {
 
-float as_byte(double value) {
-  return static_cast<float>(std::round(std::clamp(value, 0.0, 255.0)));
+float as_pixel(double value, const Planes& source) {
+  value = std::clamp(value, 0.0, 255.0);
+  return static_cast<float>(source.is_rounded ? std::round(value) : value);
 }
 
 struct Tap {
@@ -28,8 +29,13 @@ struct Tap {
 }  // namespace
 
 Planes planes_of(const Volume& source) {
-  return {source.shape[0], source.shape[1], source.shape[2],
-          source.values<float>(whole_box(source.shape))};
+  Planes planes{source.shape[0], source.shape[1], source.shape[2],
+                source.values<float>(whole_box(source.shape))};
+  // Adding 2^23 drops a small float's fraction, and needs no call for each pixel.
+  int fractions = 0;
+  for (const float x : planes.values) fractions |= static_cast<int>((x + 0x1p23F) - 0x1p23F != x);
+  planes.is_rounded = fractions == 0;
+  return planes;
 }
 
 Volume volume_of(std::string name, Planes planes) {
@@ -53,7 +59,7 @@ Planes warped(const Planes& source, const Affine& mapping, Index height, Index w
           return columns.mix(source.at(channel, row, columns.low),
                              source.at(channel, row, columns.high));
         };
-        result.at(channel, y, x) = as_byte(rows.mix(in_row(rows.low), in_row(rows.high)));
+        result.at(channel, y, x) = as_pixel(rows.mix(in_row(rows.low), in_row(rows.high)), source);
       }
     }
   }
@@ -72,15 +78,16 @@ Planes grey_of(const Planes& source, Pixels pixels) {
   const Index area = source.height * source.width;
   const Index red = pixels == Pixels::bgr ? 2 * area : 0;
   for (Index i = 0; i < area; ++i)
-    grey.values[i] = as_byte(0.299 * source.values[red + i] + 0.587 * source.values[area + i] +
-                             0.114 * source.values[2 * area - red + i]);
+    grey.values[i] = as_pixel(0.299 * source.values[red + i] + 0.587 * source.values[area + i] +
+                                  0.114 * source.values[2 * area - red + i],
+                              source);
   return grey;
 }
 
 void blend(Planes& planes, double factor, std::span<const float> base) {
   std::size_t next = 0;
   for (float& value : planes.values) {
-    value = as_byte(factor * value + (1 - factor) * base[next]);
+    value = as_pixel(factor * value + (1 - factor) * base[next], planes);
     next = next + 1 == base.size() ? 0 : next + 1;
   }
 }

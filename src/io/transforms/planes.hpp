@@ -5,12 +5,14 @@
 
 namespace tilewise {
 
-/// An image as one plane for each channel. Every entry is a whole number from 0 to 255.
+/// An image as one plane for each channel. Every entry is from 0 to 255.
 struct Planes {
   Index channels;
   Index height;
   Index width;
   std::vector<float> values = std::vector<float>(channels * height * width);
+  /// Results are rounded to bytes, unless the source had fractions, as a 16-bit image has.
+  bool is_rounded = true;
 
   float& at(Index channel, Index y, Index x) { return values[(channel * height + y) * width + x]; }
   float at(Index channel, Index y, Index x) const {

@@ -25,10 +25,11 @@ class BatchSchedule final : public Callback {
              data.batch_size);
   }
 
+  bool is_schedule() const override { return true; }
   void on_train_begin(Run& run) override { run.learner.data.training_batch_size = size_; }
 
   void on_pass_end(Run& run, const Pass& pass) override {
-    if (pass.mode != Mode::train) return;
+    if (!pass.ends_an_epoch()) return;
     if (const std::optional<Change> change = rule_(run.learner.local_epochs(), size_))
       begin(run, *change);
     if (ramp_left_ == 0) return;
@@ -50,10 +51,7 @@ class BatchSchedule final : public Callback {
  private:
   void begin(Run& run, const Change& change) {
     Data& data = run.learner.data;
-    if (change.size > data.batch_size)
-      run.notices.add("a schedule's mini-batches stop growing at the trainer's mini_batch_size, {}",
-                      data.batch_size);
-    data.training_batch_size = size_ = std::min(change.size, data.batch_size);
+    data.training_batch_size = size_ = change.size;
     run.console.line(fmt::format("{} mini-batch size : {}", instance_of(run), size_));
     if (!change.rate) return;
     ramp_left_ = change.ramp;
@@ -86,9 +84,12 @@ std::unique_ptr<Callback> make_callback(const proto::Callback::CallbackStepMinib
     reject("step is {} and ramp_time is {}. Use numbers of epochs, with a step of 1 or more.",
            config.step(), config.ramp_time());
   return std::make_unique<BatchSchedule>(
-      config, setup.data, [config](Index epochs, Index size) -> Change {
-        if (epochs % config.step() != 0) return std::nullopt;
-        return {{2 * size, [](double rate) { return 2 * rate; }, config.ramp_time()}};
+      config, setup.data,
+      [config, most = setup.data.batch_size](Index epochs, Index size) -> Change {
+        if (epochs % config.step() != 0 || size >= most) return std::nullopt;
+        const Index next = std::min(2 * size, most);
+        const double growth = static_cast<double>(next) / static_cast<double>(size);
+        return {{next, [growth](double rate) { return growth * rate; }, config.ramp_time()}};
       });
 }
 
@@ -106,6 +107,9 @@ std::unique_ptr<Callback> make_callback(const proto::Callback::CallbackMinibatch
           "more.",
           one_line(step));
     }
+    if (step.mbsize() > setup.data.batch_size)
+      reject("an mbsize is {}. Use at most {}, or raise the trainer's mini_batch_size.",
+             step.mbsize(), setup.data.batch_size);
   }
   return std::make_unique<BatchSchedule>(config, setup.data, [changes](Index epochs, Index) {
     return changes.contains(epochs) ? Change(changes.at(epochs)) : std::nullopt;

@@ -1,4 +1,3 @@
-#include "base/file.hpp"
 #include "io/dumps.hpp"
 #include "model/description.hpp"
 #include "train/callback.hpp"
@@ -34,8 +33,9 @@ class DumpGradients final : public Callback {
       const std::string path =
           fmt::format("{}model{}-epoch{}-step{}-{}-Gradient.txt", basename_, run.population.index(),
                       pass.epoch, learner.step, weights->name());
-      write_table(path, weights->as_matrix(outputs[output++]), weights->width * weights->parts(),
-                  " ", digits_of(weights->type.dtype));
+      run.outputs.write(
+          path, as_table(weights->as_matrix(outputs[output++]), weights->width * weights->parts(),
+                         " ", digits_of(weights->type.dtype)));
     }
   }
 
@@ -77,24 +77,19 @@ class DumpOutputs final : public Callback {
       const std::vector<Type>& types = model.facts(layer).outputs;
       for (int i = 0; i < count_of(types); ++i) {
         const std::string key = fmt::format("{}_output{}", layer, i);
-        write(folder_ / fmt::format("sgd.{}.epoch.{}.step.{}_{}.{}",
-                                    lbann_modes[static_cast<int>(batch.mode)], batch.pass, step,
-                                    key, format_),
-              key, *output++, types[i]);
+        run.outputs.write(folder_ / fmt::format("sgd.{}.epoch.{}.step.{}_{}.{}",
+                                                lbann_modes[static_cast<int>(batch.mode)],
+                                                batch.pass, step, key, format_),
+                          contents_of(key, *output++, types[i]));
       }
     }
   }
 
  private:
-  void write(const std::string& path, const std::string& key, const Array& batch,
-             const Type& sample) const {
-    if (format_ == "npy") {
-      write_npy(path, batch, sample.dtype);
-    } else if (format_ == "npz") {
-      write_npz(path, key, batch, sample.dtype);
-    } else {
-      write_table(path, batch, entries(sample.shape), format_ == "csv" ? "," : "\t", 6);
-    }
+  std::string contents_of(const std::string& key, const Array& batch, const Type& sample) const {
+    if (format_ == "npy") return as_npy(batch, sample.dtype);
+    if (format_ == "npz") return as_npz(key, batch, sample.dtype);
+    return as_table(batch, entries(sample.shape), format_ == "csv" ? "," : "\t", 6);
   }
 
   Names layers_;
@@ -124,11 +119,12 @@ class DumpErrorSignals final : public Callback {
       for (int i = 0; i < count_of(layer.parents); ++i, ++signal) {
         const Volume columns =
             reversed(volume_of("", {samples, entries(signal->shape) / samples}, signal->values));
-        write_table(fmt::format("{}model{}-epoch{}-step{}-{}-ErrorSignals{}.txt", basename_,
-                                run.population.index(), batch.pass, run.learner.step, layer.name,
-                                layer.parents.size() > 1 ? std::to_string(i) : ""),
-                    {columns.shape, columns.values<double>(whole_box(columns.shape))}, samples, " ",
-                    digits_of(parse_dtype(layer.spec->datatype())));
+        run.outputs.write(
+            fmt::format("{}model{}-epoch{}-step{}-{}-ErrorSignals{}.txt", basename_,
+                        run.population.index(), batch.pass, run.learner.step, layer.name,
+                        layer.parents.size() > 1 ? std::to_string(i) : ""),
+            as_table({columns.shape, columns.values<double>(whole_box(columns.shape))}, samples,
+                     " ", digits_of(parse_dtype(layer.spec->datatype()))));
       }
     }
   }
@@ -169,10 +165,11 @@ class DumpWeights final : public Callback {
       const Array matrix = weights.as_matrix(learner.runtime.read(name));
       if (!run.is_writer()) continue;
       if (is_binary_) {
-        write_matrix(folder / (name + ".bin"), matrix, matrix.shape[1], weights.type.dtype);
+        run.outputs.write(folder / (name + ".bin"),
+                          as_binary_matrix(matrix, matrix.shape[1], weights.type.dtype));
       } else {
-        write_table(folder / (name + ".txt"), matrix, matrix.shape[1], " ",
-                    digits_of(weights.type.dtype));
+        run.outputs.write(folder / (name + ".txt"),
+                          as_table(matrix, matrix.shape[1], " ", digits_of(weights.type.dtype)));
       }
     }
   }
@@ -196,9 +193,10 @@ class DumpIndices final : public Callback {
     if (step % interval_ != 0 || !run.is_writer()) return;
     std::string lines;
     for (const Draw draw : run.learner.data.draws(batch)) lines += fmt::format("{}\n", draw.sample);
-    write_file(folder_ / fmt::format("{}_e{}_s{}_r0-MB_Sample_Indices.txt",
-                                     lbann_modes[static_cast<int>(batch.mode)], batch.pass, step),
-               lines);
+    run.outputs.write(
+        folder_ / fmt::format("{}_e{}_s{}_r0-MB_Sample_Indices.txt",
+                              lbann_modes[static_cast<int>(batch.mode)], batch.pass, step),
+        lines);
   }
 
  private:
@@ -213,8 +211,8 @@ class DumpModelGraph final : public Callback {
         prints_(config.print()) {}
 
   void on_train_begin(Run& run) override {
-    prepare_path(run, path_);
-    if (run.is_writer()) write_file(path_, as_dot(run.learner.model));
+    reserve_path(run, path_, "dump_model_graph", "digraph model {\n  node [shape=box];");
+    if (run.is_writer()) run.outputs.write(path_, as_dot(run.learner.model));
     if (prints_) run.console.line(describe(run.learner.model));
   }
 

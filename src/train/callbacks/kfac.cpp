@@ -171,7 +171,7 @@ std::unique_ptr<Callback> make_curvature_keeper(const proto::KFAC& config,
         setup.notices);
     for (const std::string& name : words(config.disable_layers())) setup.model.wiring().find(name);
     if (setup.model.factors().empty())
-      setup.notices.add("K-FAC has no effect, since it applies to none of the layers");
+      reject("K-FAC applies to none of the layers. Use SGD as the training_algorithm.");
     return std::make_unique<CurvatureKeeper>(config);
   });
 }

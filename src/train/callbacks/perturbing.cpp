@@ -31,8 +31,8 @@ class PerturbOptimizers final : public Callback {
                       : 0) {
     if (interval_ == 0) note_idle_fields(config, {"batch_interval"}, setup.notices);
     if (chosen(setup.model).empty())
-      setup.notices.add(
-          "a perturbation has no effect, since none of its weights has such an optimizer");
+      reject(
+          "none of its weights has an optimizer with these settings. Name others, or remove it.");
   }
 
   void on_fresh_start(Run& run) override { perturb(run); }
@@ -86,6 +86,7 @@ class PerturbDropout final : public Callback {
         layers_.push_back(number);
       ++number;
     }
+    if (layers_.empty()) reject("it finds no dropout layer that is on. Add one, or remove it.");
   }
 
   void on_fresh_start(Run& run) override {

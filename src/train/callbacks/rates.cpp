@@ -10,6 +10,7 @@ namespace {
 /// Changes learning rates. Each weights object keeps a rate of its own.
 class Schedule : public Callback {
  public:
+  bool is_schedule() const override { return true; }
   void on_train_begin(Run& run) override { note_first_rates(run); }
   void save(nlohmann::json& states) const override { states[key_]["first_rates"] = first_rates_; }
   void restore(const nlohmann::json& states) override {
@@ -65,7 +66,7 @@ class Timetable final : public Schedule {
       change(run, std::bind_front(rule_, run.learner.local_step()));
   }
   void on_pass_end(Run& run, const Pass& pass) override {
-    if (unit_ == Unit::epochs && pass.mode == Mode::train)
+    if (unit_ == Unit::epochs && pass.ends_an_epoch())
       change(run, std::bind_front(rule_, run.learner.local_epochs()));
   }
 
@@ -80,7 +81,7 @@ class OnPlateau final : public Schedule {
       : Schedule(config, model), patience_(config.patience()), factor_(config.amt()) {}
 
   void on_pass_end(Run& run, const Pass& pass) override {
-    if (pass.mode != Mode::train || !patience_.runs_out(pass.objective())) return;
+    if (!pass.ends_an_epoch() || !patience_.runs_out(pass.objective())) return;
     patience_.start_from(pass.objective());
     change(run, [&](double rate, double) { return rate * factor_; });
   }
@@ -134,9 +135,7 @@ std::unique_ptr<Callback> make_callback(const proto::Callback::CallbackStepLearn
 template <>
 std::unique_ptr<Callback> make_callback(const proto::Callback::CallbackSetLearningRate& config,
                                         const CallbackSetup& setup) {
-  if (config.step() < 1)
-    setup.notices.add("set_learning_rate acts after epoch number 'step', so {} has no effect",
-                      config.step());
+  require_epochs(config.step(), "step");
   return each_epoch(config, setup, [config](Index epochs, double rate, double) {
     return epochs == config.step() ? config.val() : rate;
   });
@@ -170,11 +169,15 @@ std::unique_ptr<Callback> make_callback(const proto::Callback::CallbackPolyLearn
   const double steps = or_default(static_cast<double>(config.max_iter()),
                                   static_cast<double>(config.num_epochs()) *
                                       static_cast<double>(setup.data.batches(Mode::train)));
-  return each_step(config, setup, [config, steps](Index step, double, double first) {
-    return std::lerp(
-        config.end_lr(), first,
-        std::pow(1 - std::min(static_cast<double>(step) / steps, 1.0), config.power()));
-  });
+  return each_step(
+      config, setup, [config, steps, &notices = setup.notices](Index step, double, double first) {
+        if (static_cast<double>(step) >= steps && config.end_lr() == 0)
+          notices.add("poly_learning_rate has ended after {} steps, so the learning rate is 0",
+                      steps);
+        return std::lerp(
+            config.end_lr(), first,
+            std::pow(1 - std::min(static_cast<double>(step) / steps, 1.0), config.power()));
+      });
 }
 
 template <>

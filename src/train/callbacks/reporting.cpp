@@ -10,7 +10,7 @@ namespace {
 
 std::string phase_of(const Run& run, const Pass& pass) {
   return pass.mode == Mode::train
-             ? fmt::format("training epoch {}", pass.epoch - run.learner.standing.round_epoch)
+             ? fmt::format("training epoch {}", pass.epoch - run.learner.standing.first_epoch)
              : std::string(name_of(pass.mode));
 }
 
@@ -63,7 +63,7 @@ class Print final : public Callback {
     batches.reserve(all_modes.size());
     for (const Mode mode : all_modes) batches.push_back(run.learner.data.batches(mode));
     run.console.line(fmt::format("[{}] Epoch : stats formated [tr/v/te/to] iter/epoch = [{}]",
-                                 run.learner.local_epochs(), fmt::join(batches, "/")));
+                                 run.learner.epochs_done(), fmt::join(batches, "/")));
   }
 
   void on_pass_end(Run& run, const Pass& pass) override {

@@ -73,9 +73,7 @@ class Screen final : public Callback {
     if (bad == tensor.values.end()) return;
     const std::string path =
         personal_path(fmt::format("{}-step{}.npy", name_, run.learner.step), run.learner.model);
-    run.population.own().together([&] {
-      if (run.is_writer()) write_npy(path, tensor, dtype);
-    });
+    run.population.own().on_first_rank([&] { run.outputs.write(path, as_npy(tensor, dtype)); });
     throw Stopped(fmt::format(
         "{}: entry {} of {} is {:g} after {} steps. '{}' has all of that tensor.", name_,
         bad - tensor.values.begin(), what, std::isnan(*bad) ? NAN : *bad, run.learner.step, path));

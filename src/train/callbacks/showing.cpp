@@ -94,8 +94,8 @@ class SummarizeImages final : public Callback {
     limit_ = or_default(strategy_.categorical_accuracy().num_images_per_epoch() +
                             strategy_.track_sample_ids().num_tracked_images(),
                         10);
-    if (setup.data.batches(Mode::validation) == 0)
-      setup.notices.add("summarize_images has no effect without validation data");
+    if (setup.data.batches(Mode::validation) == 0 && setup.model.algorithm().limits.allow_a_step())
+      reject("it shows validation samples, but there is no validation data. Add some.");
   }
 
   void on_train_begin(Run& run) override {
@@ -168,8 +168,8 @@ class SaveImages final : public Callback {
     const std::string moment =
         pass.mode == Mode::train ? fmt::format("epoch{}", pass.epoch + 1) : "test";
     for (int i = 0; run.is_writer() && i < count_of(layers_); ++i)
-      write_file(fmt::format("{}{}-{}.{}", prefix_, moment, layers_[i], format_),
-                 encode_(pictures[i][0]));
+      run.outputs.write(fmt::format("{}{}-{}.{}", prefix_, moment, layers_[i], format_),
+                        encode_(pictures[i][0]));
   }
 
  private:

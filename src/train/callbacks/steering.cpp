@@ -14,7 +14,7 @@ class EarlyStopping final : public Callback {
   void on_pass_end(Run& run, const Pass& pass) override {
     if (pass.mode != Mode::validation || !patience_.runs_out(pass.objective())) return;
     run.console.line(fmt::format("{} stops early, after {} epochs", instance_of(run),
-                                 run.learner.local_epochs()));
+                                 run.learner.epochs_done()));
     run.learner.standing.is_stopped = true;
     patience_.start_from();
   }
@@ -66,8 +66,8 @@ std::vector<std::pair<std::string, std::string>> pairs_of(
 template <>
 std::unique_ptr<Callback> make_callback(const proto::Callback::CallbackEarlyStopping& config,
                                         const CallbackSetup& setup) {
-  if (setup.data.batches(Mode::validation) == 0)
-    setup.notices.add("early_stopping has no effect without validation data");
+  if (setup.data.batches(Mode::validation) == 0 && setup.model.algorithm().limits.allow_a_step())
+    reject("it watches the validation objective, but there is no validation data. Add some.");
   return std::make_unique<EarlyStopping>(config);
 }
 

@@ -1,6 +1,9 @@
+#include <regex>
 #include "base/text.hpp"
 #include "io/dumps.hpp"
+#include "model/optimizers.hpp"
 #include "train/callback.hpp"
+#include "train/initializers.hpp"
 #include "train/snapshot.hpp"
 
 namespace tilewise {
@@ -26,18 +29,26 @@ class SaveModel : public Callback {
     for (const auto& [name, weights] : model.weights().all()) for_a_path(name);
   }
 
-  void on_train_begin(Run& run) override { prepare_path(run, folder_ / "model"); }
+  void on_train_begin(Run& run) override {
+    run.population.own().on_first_rank([&] {
+      make_folder(folder_);
+      require_replaceable_checkpoint(folder_, true);
+      for (const auto& [name, weights] : run.learner.model.weights().all())
+        run.outputs.reserve(folder_ / matrix_file(weights), "save_model");
+    });
+  }
 
   void on_train_end(Run& run) override { write(run); }
 
  protected:
   void write(Run& run) const {
     Learner& learner = run.learner;
-    save_checkpoint(learner.runtime.communicator, folder_, snapshot_of(learner, run.history), 1);
+    replace_checkpoint(learner.runtime.communicator, folder_, snapshot_of(learner, run.history));
     for (const auto& [name, weights] : learner.model.weights().all()) {
       const Array matrix = weights.as_matrix(learner.runtime.read(name));
       if (run.is_writer())
-        write_matrix(folder_ / matrix_file(weights), matrix, matrix.shape[1], weights.type.dtype);
+        run.outputs.write(folder_ / matrix_file(weights),
+                          as_binary_matrix(matrix, matrix.shape[1], weights.type.dtype));
     }
   }
 
@@ -88,40 +99,88 @@ Volume in_stored_order(const Volume& matrix, const Weights& weights) {
   return volume_of(matrix.name, weights.type.shape, std::move(values));
 }
 
-/// Takes the weights that it finds by name, from a checkpoint or from LBANN's matrices.
+/// The weights of a checkpoint's model, without those that only its loss from Python had.
+Names model_weights_in(const Checkpoint& checkpoint) {
+  Experiment stored;
+  load_experiment(checkpoint, stored);
+  std::set<std::string> listed;
+  for (const proto::Layer& layer : stored.root.model().layer()) {
+    for (const std::string& list : layer.weights())
+      std::ranges::copy(words(list), std::inserter(listed, listed.end()));
+  }
+  Names names = checkpoint.names();
+  std::erase_if(names, [&](const std::string& name) {
+    return name.starts_with("loss/") || !(listed.contains(name) || checkpoint.has(rate_of(name)));
+  });
+  return names;
+}
+
+/// The path of each of LBANN's matrices in a folder, by the name of its weights.
+std::multimap<std::string, fs::path> matrices_in(const fs::path& folder) {
+  static const std::regex pattern(R"(model_weights_(.*)_\d+x\d+\.bin)");
+  std::multimap<std::string, fs::path> found;
+  std::error_code missing;
+  for (const fs::directory_entry& member : fs::directory_iterator(folder, missing)) {
+    const std::string file = member.path().filename();
+    if (std::smatch parts; std::regex_match(file, parts, pattern))
+      found.emplace(parts[1], member.path());
+  }
+  return found;
+}
+
+/// Takes weights by name, from a checkpoint or from LBANN's matrices.
 class LoadModel final : public Callback {
  public:
-  explicit LoadModel(Names folders) : folders_(std::move(folders)) {}
+  /// Unless it `is_partial`, all stored weights must find a layer.
+  LoadModel(Names folders, bool is_partial)
+      : folders_(std::move(folders)), is_partial_(is_partial) {}
 
   void on_fresh_start(Run& run) override {
+    const Model& model = run.learner.model;
     std::set<std::string> loaded;
     for (const std::string& root : folders_) {
-      const fs::path below = trainer_folder(root, run.learner.model) / run.learner.model.name();
+      const fs::path below = trainer_folder(root, model) / model.name();
+      std::string folder;
+      run.population.own().on_first_rank(
+          [&] { folder = fs::exists(below) ? below.string() : root; });
       in_context(fmt::format("cannot load weights from '{}'", root),
-                 [&] { loaded.merge(load(run, fs::exists(below) ? below : fs::path(root))); });
+                 [&] { loaded.merge(load(run, run.population.own().broadcast(folder))); });
     }
-    for (const auto& [name, weights] : run.learner.model.weights().all()) {
-      if (!loaded.contains(name))
-        run.notices.add("the weights '{}' are not in '{}', so they start from their initializer",
-                        name, fmt::join(folders_, "' or '"));
+    for (const auto& [name, weights] : model.weights().all()) {
+      if (loaded.contains(name)) continue;
+      const std::string cause =
+          fmt::format("the weights '{}' are not in '{}'", name, fmt::join(folders_, "' or '"));
+      if (!is_partial_ && !model.algorithm().limits.allow_a_step() && needs_training(weights))
+        reject("{}, and this run does not train them. {}", cause, remedy);
+      run.notices.add("{}, so they start from their initializer", cause);
     }
   }
 
  private:
-  static std::set<std::string> load(Run& run, const fs::path& folder) {
+  static constexpr std::string_view remedy =
+      "Give layers and weights the names that they were trained with, or pass "
+      "--load-partial-weights.";
+
+  std::set<std::string> load(Run& run, const fs::path& folder) const {
     Learner& learner = run.learner;
     const auto checkpoint = Checkpoint::find(learner.runtime.communicator, folder,
                                              Checkpoint::Damaged::leave, run.notices);
+    if (checkpoint) require_same_orientation(*checkpoint, learner.data);
+    const auto matrices = matrices_in(folder);
     std::set<std::string> loaded;
     for (const auto& [name, weights] : learner.model.weights().all()) {
-      if (checkpoint ? !checkpoint->has(name) : !fs::exists(folder / matrix_file(weights)))
-        continue;
+      if (checkpoint ? !checkpoint->has(name) : !matrices.contains(name)) continue;
+      const fs::path file = folder / matrix_file(weights);
       const Volume source =
-          checkpoint ? checkpoint->open(name) : open_matrix(folder / matrix_file(weights));
+          checkpoint ? checkpoint->open(name)
+                     : open_matrix(fs::exists(file) ? file : matrices.find(name)->second);
       if (const Shape needed = checkpoint ? weights.type.shape : matrix_shape(weights);
           source.shape != needed)
-        reject("its '{}' have the shape {}, but layer '{}' needs {}. Rename them to start afresh.",
-               name, format_shape(source.shape), weights.layers[0], format_shape(needed));
+        reject(
+            "its '{}' have the shape {}, but layer '{}' needs {}. To start them afresh, rename "
+            "them "
+            "and pass --load-partial-weights.",
+            name, format_shape(source.shape), weights.layers[0], format_shape(needed));
       learner.load(name, checkpoint ? source : in_stored_order(source, weights));
       loaded.insert(name);
     }
@@ -129,10 +188,17 @@ class LoadModel final : public Callback {
       reject(
           "it has none of the model's, in a checkpoint or in files of save_model. LBANN's own "
           "checkpoints cannot be read.");
+    const auto names = std::views::keys(matrices);
+    Names unused = checkpoint ? model_weights_in(*checkpoint) : Names(names.begin(), names.end());
+    std::erase_if(unused, [&](const std::string& name) { return loaded.contains(name); });
+    if (!unused.empty() && !is_partial_)
+      reject("no layer takes {} of its weights, such as '{}'. {}", unused.size(), unused[0],
+             remedy);
     return loaded;
   }
 
   Names folders_;
+  bool is_partial_;
 };
 
 }  // namespace
@@ -141,9 +207,9 @@ template <>
 std::unique_ptr<Callback> make_callback(const proto::Callback::CallbackSaveModel& config,
                                         const CallbackSetup& setup) {
   note_idle_fields(config, {"extension"}, setup.notices);
-  if (!config.dir().empty() && !config.disable_save_after_training())
+  if (!config.disable_save_after_training())
     return std::make_unique<SaveModel>(config.dir(), setup.model);
-  setup.notices.add("save_model saves nothing, since it has no dir or is disabled");
+  setup.notices.add("save_model saves nothing, since it has disable_save_after_training");
   return std::make_unique<Callback>();
 }
 
@@ -153,7 +219,8 @@ std::unique_ptr<Callback> make_callback(const proto::Callback::CallbackLoadModel
   note_idle_fields(config, {"extension"}, setup.notices);
   const Names folders = fs::exists(config.dirs()) ? Names{config.dirs()} : words(config.dirs());
   if (folders.empty()) reject("it has no dirs. Name the folders, between spaces.");
-  return std::make_unique<LoadModel>(folders);
+  return std::make_unique<LoadModel>(folders,
+                                     config.partial() || setup.settings.loads_partial_weights);
 }
 
 template <>
@@ -164,8 +231,9 @@ std::unique_ptr<Callback> make_callback(const proto::Callback::CallbackSaveTopKM
   return std::make_unique<SaveBestModels>(config, setup.model);
 }
 
-std::unique_ptr<Callback> make_weights_loader(const std::string& folder) {
-  return std::make_unique<LoadModel>(Names{folder});
+std::unique_ptr<Callback> make_weights_loader(const std::string& folder,
+                                              const CallbackSetup& setup) {
+  return std::make_unique<LoadModel>(Names{folder}, setup.settings.loads_partial_weights);
 }
 
 }  // namespace tilewise

@@ -8,41 +8,6 @@ namespace {
 
 constexpr Index max_classes = 4096;
 
-/// Quoted, and never taken for a formula.
-std::string as_cell(const std::string& text) {
-  std::string cell = text.find_first_of("=+-@\t\r") == 0 ? "\"'" : "\"";
-  for (const char letter : text) cell.append(letter == '"' ? 2 : 1, letter);
-  return cell + '"';
-}
-
-/// A row for each pass since training began.
-class MetricsTable final : public Callback {
- public:
-  explicit MetricsTable(std::string path) : path_(std::move(path)) {}
-
-  void on_train_begin(Run& run) override {
-    prepare_path(run, path_);
-    write(run);
-  }
-  void on_pass_end(Run& run, const Pass& /*pass*/) override { write(run); }
-
- private:
-  void write(const Run& run) const {
-    if (!run.is_writer()) return;
-    std::string text = "mode,epoch,step,objective";
-    for (const Metric& metric : run.learner.model.metrics()) text += "," + as_cell(metric.name);
-    for (const Pass& pass : run.history.finished) {
-      text += fmt::format("\n{},{},{}", name_of(pass.mode),
-                          pass.mode == Mode::test ? "" : std::to_string(pass.epoch), pass.step);
-      for (const double sum : pass.sums)
-        text += fmt::format(",{}", sum / static_cast<double>(pass.samples));
-    }
-    write_file(path_, text + "\n");
-  }
-
-  std::string path_;
-};
-
 /// Rows are predictions and columns are labels. Each voxel of a volume counts once.
 class ConfusionMatrix final : public Callback {
  public:
@@ -63,7 +28,11 @@ class ConfusionMatrix final : public Callback {
     label_output_ = count_of(model.facts(layers_[0]).outputs);
   }
 
-  void on_train_begin(Run& run) override { prepare_path(run, prefix_ + "test.csv"); }
+  void on_train_begin(Run& run) override {
+    if (run.learner.data.batches(Mode::test) > 0)
+      return reserve_path(run, prefix_ + "test.csv", "confusion_matrix");
+    prepare_path(run, prefix_ + "train");
+  }
 
   void on_step_begin(Run& run, const MiniBatch& batch) override {
     const std::vector<Array> outputs =
@@ -84,7 +53,7 @@ class ConfusionMatrix final : public Callback {
     const std::string moment = pass.mode == Mode::test
                                    ? "test"
                                    : fmt::format("{}-epoch{}", name_of(pass.mode), pass.epoch + 1);
-    write_table(prefix_ + moment + ".csv", shares, classes_, ",", 9);
+    run.outputs.write(prefix_ + moment + ".csv", as_table(shares, classes_, ",", 9));
   }
 
   void save(nlohmann::json& states) const override {
@@ -121,10 +90,6 @@ class ConfusionMatrix final : public Callback {
 };
 
 }  // namespace
-
-std::unique_ptr<Callback> make_metrics_table(const std::string& path) {
-  return std::make_unique<MetricsTable>(path);
-}
 
 template <>
 std::unique_ptr<Callback> make_callback(const proto::Callback::CallbackConfusionMatrix& config,

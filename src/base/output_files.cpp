@@ -1,0 +1,160 @@
+#include "base/output_files.hpp"
+
+#include <fnmatch.h>
+#include <sys/stat.h>
+#include <sys/xattr.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <cstring>
+#include <filesystem>
+#include <fstream>
+#include <optional>
+
+#include "base/error.hpp"
+#include "base/open_file.hpp"
+#include "base/text.hpp"
+
+namespace tilewise {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* stamp_attribute = "user.tilewise";
+
+std::string resolved(const std::string& path) {
+  std::error_code problem;
+  const fs::path whole = fs::weakly_canonical(
+      fs::absolute(path.substr(0, path.find_last_not_of('/') + 1), problem), problem);
+  return problem ? path : whole.string();
+}
+
+bool is_device_or_pipe(const std::string& path) {
+  std::error_code missing;
+  return fs::is_other(path, missing);
+}
+
+/// Changes when a file or a folder's contents do.
+std::string stamp_of_contents(const fs::path& contents) {
+  Index files = 0;
+  std::uintmax_t bytes = 0;
+  fs::file_time_type latest = fs::file_time_type::min();
+  const auto add = [&](const fs::path& file) {
+    ++files;
+    if (!fs::is_regular_file(file)) return;
+    bytes += fs::file_size(file);
+    latest = std::max(latest, fs::last_write_time(file));
+  };
+  add(contents);
+  if (fs::is_directory(contents)) {
+    for (const fs::directory_entry& member : fs::recursive_directory_iterator(contents))
+      add(member);
+  }
+  return fmt::format("{} {} {} ", files, bytes, latest.time_since_epoch().count());
+}
+
+/// Changes too when it is moved or copied away from `target`.
+std::string stamp_of(const fs::path& contents, const fs::path& target) {
+  struct stat folder = {};
+  stat(target.parent_path().c_str(), &folder);
+  return fmt::format("{}{} {}", stamp_of_contents(contents), folder.st_ino,
+                     target.filename().string());
+}
+
+/// Holds the stamp on file systems without extended attributes, such as NFS 3.
+fs::path stamp_file(const fs::path& target) {
+  return target.parent_path() / fmt::format(".{}.tilewise", target.filename().string());
+}
+
+std::optional<std::string> stored_stamp(const fs::path& target) {
+  std::array<char, 512> text = {};
+  if (const Index size = getxattr(target.c_str(), stamp_attribute, text.data(), text.size());
+      size >= 0)
+    return std::string(text.data(), size);
+  if (!fs::exists(stamp_file(target))) return std::nullopt;
+  const OpenFile file(stamp_file(target));
+  return file.read(0, file.size());
+}
+
+bool begins_with(const std::string& path, std::string_view text) {
+  if (!fs::is_regular_file(path) || fs::file_size(path) < text.size()) return false;
+  return OpenFile(path).read(0, std::ssize(text)) == text;
+}
+
+}  // namespace
+
+void require_writable(const std::string& path) {
+  if (is_device_or_pipe(path)) return;
+  if (const Draft draft(path); path.empty() || !std::ofstream(draft.path()))
+    reject("cannot write '{}': {}. Choose another path.", path,
+           std::strerror(path.empty() ? ENOENT : errno));
+}
+
+void OutputFiles::protect(const std::string& pattern) {
+  if (!pattern.empty()) inputs_.push_back(escaped(resolved(pattern), R"(\[?)"));
+}
+
+void OutputFiles::require_replaceable(const std::string& path) const {
+  if (std::error_code missing; !fs::exists(path, missing)) return;
+  const std::string target = resolved(path);
+  const auto reservation = reserved_.find(target);
+  const auto [use, signature] =
+      reservation == reserved_.end() ? Reservation{"an output"} : reservation->second;
+  if (std::ranges::any_of(inputs_, [&](const std::string& input) {
+        return fnmatch(input.c_str(), target.c_str(), FNM_PATHNAME | FNM_LEADING_DIR) == 0;
+      }))
+    reject("{} would replace '{}', which is an input. Choose another path.", use, path);
+  if (overwrites_ || fs::is_empty(target)) return;
+  const std::optional<std::string> stamp = stored_stamp(target);
+  if (stamp == stamp_of(target, target)) return;
+  const bool is_edited = stamp && !stamp->starts_with(stamp_of_contents(target));
+  if (!is_edited && !signature.empty() && begins_with(target, signature)) return;
+  reject("{} would replace '{}', which {}. Choose another path, or pass --overwrite.", use, path,
+         stamp ? "has been changed or moved since Tilewise wrote it"
+               : "Tilewise has no record of writing");
+}
+
+void OutputFiles::reserve(const std::string& path, const std::string& use,
+                          std::string_view signature, bool is_folder) {
+  if (is_device_or_pipe(path)) return;
+  if (std::error_code missing; fs::is_directory(path, missing) && !is_folder)
+    reject("cannot write '{}': {}. Choose another path.", path, std::strerror(EISDIR));
+  require_writable(path);
+  const auto [known, is_new] =
+      reserved_.emplace(resolved(path), Reservation{use, std::string(signature)});
+  if (!is_new && known->second.use != use)
+    reject("{} would replace '{}', which is for {}. Give each its own path.", use, path,
+           known->second.use);
+  require_replaceable(path);
+}
+
+void OutputFiles::write(const std::string& path, std::string_view contents) const {
+  if (begins_with(path, contents) && fs::file_size(path) == contents.size()) return;
+  write(path, [&](std::ostream& file) { file << contents; });
+}
+
+void OutputFiles::write(const std::string& path,
+                        const std::function<void(std::ostream&)>& produce) const {
+  if (is_device_or_pipe(path)) {
+    std::ofstream stream(path, std::ios::binary);
+    produce(stream);
+    stream.close();
+    if (!stream) reject("cannot write '{}': {}. Choose another path.", path, std::strerror(errno));
+    return;
+  }
+  const Draft draft(path);
+  draft.write(produce);
+  commit(draft);
+}
+
+void OutputFiles::commit(const Draft& draft) const {
+  require_replaceable(draft.target());
+  const fs::path target = resolved(draft.target());
+  const std::string stamp = stamp_of(draft.path(), target);
+  if (setxattr(draft.path().c_str(), stamp_attribute, stamp.data(), stamp.size(), 0) != 0)
+    write_file(stamp_file(target), stamp);
+  draft.commit();
+}
+
+}  // namespace tilewise

@@ -1,0 +1,102 @@
+#include "comm/launcher.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <functional>
+
+#include "base/error.hpp"
+#include "base/process.hpp"
+#include "base/text.hpp"
+
+namespace tilewise {
+namespace {
+
+/// An MPI launcher sets one of these at least.
+constexpr std::array mpi_variables = {
+    "OMPI_COMM_WORLD_SIZE", "PMIX_RANK",   "PMIX_NAMESPACE",       "PMI_RANK",
+    "FLUX_TASK_RANK",       "PALS_RANKID", "SLURM_STEP_NUM_TASKS", "MV2_COMM_WORLD_SIZE",
+    "ALPS_APP_PE"};
+/// torchrun sets all of these, and launchers that follow it the first.
+constexpr std::array torch_variables = {"RANK", "TORCHELASTIC_RUN_ID"};
+
+bool is_set(const char* variable) { return std::getenv(variable) != nullptr; }
+
+Index number_in(const char* variable) {
+  const char* text = std::getenv(variable);
+  return text == nullptr ? 0 : parse_integer(text).value_or(0);
+}
+
+/// `environment` has a null character before and after each setting.
+bool has_same_setting(const std::string& environment, const char* variable) {
+  const std::string start = '\0' + std::string(variable) + '=';
+  const char* own = std::getenv(variable);
+  if (own == nullptr) return environment.find(start) == std::string::npos;
+  return environment.find(start + own + '\0') != std::string::npos;
+}
+
+/// Whether another process has this one's place in the job. A wrapper script has the same
+/// variables, but not the `library` that would join the job.
+bool holds_this_rank(pid_t process, const auto& variables, std::string_view library) {
+  const std::string environment = '\0' + process_file(process, "environ");
+  return process != getpid() &&
+         std::ranges::all_of(variables, std::bind_front(has_same_setting, environment)) &&
+         process_file(process, "maps").find(library) != std::string::npos;
+}
+
+bool is_started_by_a_rank(const auto& variables, std::string_view library) {
+  // One that a shell has left in the background is still in the rank's process group.
+  if (holds_this_rank(getpgrp(), variables, library)) return true;
+  for (pid_t process = getppid(); process > 1;
+       process = facts_of_process(process).value_or(ProcessFacts()).parent) {
+    if (holds_this_rank(process, variables, library)) return true;
+  }
+  return false;
+}
+
+void refuse_torchrun() {
+  const Index size = number_in("WORLD_SIZE");
+  // Scripts for PyTorch copy an MPI launcher's variables into its own.
+  const bool is_torchrun = is_set("TORCHELASTIC_RUN_ID") ||
+                           (is_set("RANK") && std::ranges::none_of(mpi_variables, is_set));
+  if (size > 1 && is_torchrun && !is_started_by_a_rank(torch_variables, "/libtorch"))
+    reject(
+        "torchrun or its like started {0} processes, which Tilewise cannot join into one job. "
+        "Start "
+        "it with 'mpirun -n {0}' instead.",
+        size);
+}
+
+}  // namespace
+
+bool has_launcher() {
+  // Under srun, torchrun's processes would all claim their task's place.
+  return std::ranges::any_of(mpi_variables, is_set) && !is_set("TORCHELASTIC_RUN_ID") &&
+         !is_started_by_a_rank(mpi_variables, "/libmpi");
+}
+
+void require_connected(int job_ranks) {
+  if (job_ranks > 1) return;
+  refuse_torchrun();
+  if (number_in("OMPI_COMM_WORLD_SIZE") == 1 || !has_launcher()) return;
+  for (const char* variable :
+       {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "FLUX_JOB_SIZE",
+        "PALS_LOCAL_SIZE", "PMI_RANK", "PMIX_RANK", "PALS_RANKID", "ALPS_APP_PE"}) {
+    const bool is_size = std::string_view(variable).ends_with("SIZE");
+    if (number_in(variable) > (is_size ? 1 : 0) && !is_set("SLURM_STEP_NUM_TASKS"))
+      reject(
+          "a launcher started several processes ({} is {}), but MPI did not connect them. Use the "
+          "mpirun of the MPI that Tilewise was built with.",
+          variable, number_in(variable));
+  }
+  if (const Index tasks = std::max(number_in("SLURM_STEP_NUM_TASKS"), number_in("PMI_SIZE"));
+      tasks > 1)
+    reject(
+        "srun started {} tasks, but MPI did not connect them. Try 'srun --mpi=pmix', or the mpirun "
+        "of the MPI that Tilewise was built with.",
+        tasks);
+}
+
+}  // namespace tilewise
