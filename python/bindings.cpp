@@ -10,6 +10,7 @@
 
 #include "api/session.hpp"
 #include "api/world.hpp"
+#include "base/output_files.hpp"
 #include "cli/host.hpp"
 #include "comm/launcher.hpp"
 #include "proto/experiment.pb.h"
@@ -172,6 +173,10 @@ void bind(nb::module_& module) {
     const std::string bytes = files.SerializeAsString();
     return nb::bytes(bytes.data(), bytes.size());
   });
+  module.def(
+      "write_output", [](const std::string& path, const nb::bytes& contents, bool overwrites) {
+        OutputFiles(overwrites).write(path, std::string_view(contents.c_str(), contents.size()));
+      });
   bind_requests(module);
   bind_session(module);
   bind_world(module);

@@ -50,9 +50,17 @@ def test_cf_attributes_are_applied(kind):
     assert seen(reader()).ravel().tolist() == expected
 
 
-def test_netcdf_needs_no_key_and_its_default_fill_is_missing():
+def test_a_file_that_a_swmr_writer_holds_is_read():
+    with h5py.File("a.h5", "w", libver="latest") as file:
+        file["t"] = SCAN
+        file.swmr_mode = True
+        np.testing.assert_array_equal(seen(reader())[0, 0], SCAN)
+
+
+@pytest.mark.parametrize(("dtype", "fill"), [("f4", 9.969209968386869e36), ("i2", -32767)])
+def test_netcdf_needs_no_key_and_its_default_fill_is_missing(dtype, fill):
     with h5py.File("a.nc", "w") as file:
-        field = file.create_dataset("t", SCAN.shape, "f4", fillvalue=9.969209968386869e36)
+        field = file.create_dataset("t", SCAN.shape, dtype, fillvalue=fill)
         field[1:] = SCAN[1:]
         file["x"] = np.arange(6)
         file["x"].make_scale("x")

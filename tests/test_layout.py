@@ -1,6 +1,7 @@
-"""Each folder of src/ includes only what lies below it."""
+"""Each folder of src/ includes only what lies below it, and each type has one definition."""
 
 import re
+from collections import defaultdict
 
 from driver import ROOT
 
@@ -63,3 +64,20 @@ def test_includes_follow_the_layers_of_the_design():
             if climbs or leaks:
                 faults.append((name, header))
     assert faults == []
+
+
+def test_no_two_types_share_a_name():
+    """The linker would give both the destructor of one."""
+    definition = r"(?:template <.+> )?(?:struct|class|enum class) (\w+)(?: final)?(?: : .*)? \{"
+    files = defaultdict(list)
+    for path in (ROOT / "src").rglob("*.[ch]pp"):
+        scopes = []
+        for line in path.read_text().splitlines():
+            if opening := re.match(r"namespace ?([\w:]*) \{", line):
+                scopes.append(opening[1])
+            elif line.startswith("}  // namespace"):
+                scopes.pop()
+            elif (found := re.match(definition, line)) and "" not in scopes:
+                files["::".join([*scopes, found[1]])].append(path.name)
+    assert len(files) > 100
+    assert {name: paths for name, paths in files.items() if len(paths) > 1} == {}

@@ -178,6 +178,8 @@ def test_micro_batches_change_nothing_in_mixup_alternation_or_kfac():
     extra = callback("mixup", "alpha: 1")
     extra += callback("alternate_updates", f"layers_1: '{first}' iters_1: 1 iters_2: 1")
     text = segmentation(side=24, samples=12, batch=7, extra=extra)
+    # Mixup cannot blend class numbers, unless a layer computes them.
+    text = re.sub(r'(name: "labels"[^\n]*)identity', r"\1relu", text)
     text = with_algorithm(text, "KFAC", "sgd { stopping_criteria { max_batches: 4 } }")
     limit, _ = limit_for(text, 0.5, "--split=sample=1")
     assert "micro-batches of" in plan(text, limit, "--split=sample=1")["arrangement"]

@@ -60,7 +60,7 @@ def falling(extra=""):
             name, "", f"weights: '{name}' weights_layer {{ dims: 1 }}"
         )
     model += layer("loss", "a b", "sum {}")
-    return experiment(model, READERS, "sgd { learn_rate: 1e-300 }", batch=2, epochs=0)
+    return experiment(model, READERS, "sgd { learn_rate: 0 }", batch=2, epochs=0)
 
 
 def with_rates(*rates):

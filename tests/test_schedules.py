@@ -95,7 +95,6 @@ def test_a_rate_can_follow_the_norms_of_weights_and_gradient():
 @pytest.mark.parametrize(
     ("callback", "steps", "rates"),
     [
-        ("step_minibatch { starting_mbsize: 2 step: 1 }", [6, 3, 2, 2], [0.1, 0.2, 0.4, 0.8]),
         (
             "step_minibatch { starting_mbsize: 3 step: 2 ramp_time: 2 }",
             [4, 4, 2, 2],

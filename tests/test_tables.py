@@ -141,6 +141,9 @@ def test_savetxt_with_a_header_and_a_footer(delimiter, settings):
         ("id,0,1\np,5,6\n", "skip_cols: 1", "Set has_header to true or false"),
         (",u,v\n0,5,6\n1,7,8\n", "", "Set skip_cols: 1"),
         ("p,,\nq,5,6\n", "skip_cols: 1", "t.csv:1: this could be a title, or a sample"),
+        ("u,v\n5,6\n,\n7,8\n", "", "t.csv:3: this could be a blank row, or a sample"),
+        ("400,410,420\n" + "0.5,1,2\n" * 3, "", "Set has_header to true or false"),
+        ("a,a,b\n0,1,0\n" + "0.5,1,2\n" * 3, "", "t.csv:2: this could be a sample, or a second"),
         ("5::6\n", "separator: '::'", "Use one letter"),
     ],
 )

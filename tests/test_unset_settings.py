@@ -76,15 +76,15 @@ MODELS = [
     (
         "weights { name: 'w' optimizer { sgd {} } }"
         + layer("y", "", "weights: 'w' weights_layer { dims: 2 }"),
-        "weights 'w': optimizer 'sgd': learn_rate is 0",
+        "weights 'w': optimizer 'sgd': learn_rate is unset",
     ),
     (callback("adaptive_learning_rate"), "amt is 0"),
     (callback("step_learning_rate", "step: 1"), "amt is 0"),
     (callback("drop_fixed_learning_rate", "drop_epoch: 1"), "amt is 0"),
     (callback("drop_fixed_learning_rate", "amt: 0.5"), "drop_epoch is 0"),
-    (callback("set_learning_rate", "step: 1"), "val is 0"),
+    (callback("set_learning_rate", "step: 1"), "val is unset"),
     (callback("set_learning_rate", "val: 1"), "step is 0"),
-    (callback("linear_growth_learning_rate", "num_epochs: 2"), "target is 0"),
+    (callback("linear_growth_learning_rate", "num_epochs: 2"), "target is unset"),
     (callback("poly_learning_rate", "max_iter: 2"), "power is 0"),
     (callback("cosine_decay_learning_rate", "decay_steps: 2"), "lr_max is 0"),
     (callback("cosine_decay_learning_rate", "lr_max: 1"), "decay_steps and lr_min are 0"),
@@ -120,7 +120,7 @@ def test_a_useless_setting_of_the_model_is_refused(model, expected):
     ],
 )
 def test_a_useless_setting_of_the_optimizer_is_refused(optimizer, field):
-    assert f"{field} is 0 or unset" in refusal(experiment(NET, optimizer=optimizer))
+    assert f"{field} is unset" in refusal(experiment(NET, optimizer=optimizer))
 
 
 def test_an_algorithm_that_would_do_nothing_is_refused():
@@ -128,7 +128,8 @@ def test_an_algorithm_that_would_do_nothing_is_refused():
     assert "max_tournaments is 0" in refusal(
         with_tournaments(text, "RegularizedEvolution", rounds=0)
     )
-    kfac = "sgd { stopping_criteria { max_epochs: 1 } } disable_layers: 'fc'"
+    text = text.replace("fully_connected { num_neurons: 3 }", "prelu {}")
+    kfac = "sgd { stopping_criteria { max_epochs: 1 } }"
     assert "applies to none" in refusal(with_algorithm(text, "KFAC", kfac))
 
 
@@ -136,6 +137,16 @@ def test_a_schedule_may_start_from_a_rate_of_zero():
     warm_up = callback("linear_growth_learning_rate", "target: 0.05 num_epochs: 1")
     found = objectives(train(experiment(NET + warm_up, optimizer="sgd {}", batch=8, epochs=3)))
     assert found[0] == found[1] > found[2]
+
+
+def test_a_zero_that_is_written_out_is_followed():
+    def losses(optimizer):
+        return objectives(train(experiment(NET, optimizer=optimizer, batch=8, epochs=3)))
+
+    assert losses("sgd { learn_rate: 0 }") == pytest.approx([losses(SGD)[0]] * 3)
+    # Both move each weight by the rate.
+    signs = losses("adam { learn_rate: 0.1 beta1: 0 beta2: 0 eps: 0 }")
+    assert signs == pytest.approx(losses("rmsprop { learn_rate: 0.1 decay_rate: 0 eps: 0 }"))
 
 
 def test_a_run_that_does_not_train_takes_them():
@@ -147,7 +158,7 @@ def test_a_run_that_does_not_train_takes_them():
     ("short", "rest"),
     [
         ("adam { learn_rate: 0.1", "beta1: 0.9 beta2: 0.999 eps: 1e-8"),
-        ("adam { learn_rate: 0.1 beta2: 0.9", "beta1: 1e-300 eps: 1e-8"),
+        ("adam { learn_rate: 0.1 beta2: 0.9", "beta1: 0 eps: 1e-8"),
         (
             "hypergradient_adam { init_learning_rate: 0.1 hyper_learning_rate: 1e-4",
             "beta1: 0.9 beta2: 0.999 eps: 1e-8",

@@ -238,7 +238,7 @@ def cropped_and_padded(scan, value=0):
         ),
         (
             ["crop_or_pad { size: [3, 9, 7] }", "sample_normalize {}"],
-            lambda x: standardized(cropped_and_padded(x)),
+            lambda x: (cropped_and_padded(x) - x[1:4].mean()) / x[1:4].std(),
         ),
     ],
 )

@@ -20,7 +20,7 @@ def as_array(value: Any) -> Array:
         value = value.detach().cpu()
         # NumPy lacks PyTorch's narrow floats.
         value = value.float() if value.is_floating_point() and value.element_size() < 4 else value
-    if np.ma.is_masked(value):
+    if any(map(np.ma.is_masked, value if isinstance(value, list | tuple) else [value])):
         raise TypeError("a masked array has entries without a value. Use its filled().")
     array = np.asarray(value)
     if array.dtype.kind not in "biuf":

@@ -3,11 +3,6 @@
 from tilewise.settings import Optimizer
 
 
-def _literal(value: float) -> float:
-    """To the engine, a setting of 0 means its default."""
-    return value or 1e-300
-
-
 class SGD(Optimizer):
     message = "Optimizer.SGD"
     fields = ("learn_rate", "momentum", "nesterov")
@@ -26,8 +21,8 @@ class Adam(Optimizer):
         self, lr: float = 1e-3, betas: tuple[float, float] = (0.9, 0.999), eps: float = 1e-8
     ) -> None:
         self.learn_rate = lr
-        self.beta1, self.beta2 = betas[0], _literal(betas[1])
-        self.eps = _literal(eps)
+        self.beta1, self.beta2 = betas
+        self.eps = eps
         self.eps_after_correction = True
         self.adamw_weight_decay = 0.0
 
@@ -51,7 +46,7 @@ class RMSprop(Optimizer):
     def __init__(self, lr: float = 1e-2, alpha: float = 0.99, eps: float = 1e-8) -> None:
         self.learn_rate = lr
         self.decay_rate = alpha
-        self.eps = _literal(eps)
+        self.eps = eps
 
 
 class Adagrad(Optimizer):
@@ -60,7 +55,7 @@ class Adagrad(Optimizer):
 
     def __init__(self, lr: float = 1e-2, eps: float = 1e-10) -> None:
         self.learn_rate = lr
-        self.eps = _literal(eps)
+        self.eps = eps
 
 
 class Frozen(Optimizer):

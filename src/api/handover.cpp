@@ -36,14 +36,12 @@ void Handover::require_progress(const Learner& learner) const {
   if (folders_.last != folder_)
     reject(
         "resuming from '{}' would go back to step {}, though the model has since trained up to "
-        "step "
-        "{}. Choose another folder.",
+        "step {}. Choose another folder.",
         folder, learner.step, store_.step);
   if (folders_.has_finished && learner.has_reached_limit() && !job_.tournament)
     reject(
         "this would train nothing: with a checkpoint folder, epochs and steps count from its "
-        "first, "
-        "and '{}' has {} epoch(s) and {} step(s). Ask for more than that.",
+        "first, and '{}' has {} epoch(s) and {} step(s). Ask for more than that.",
         folder, learner.epochs_done(), learner.steps_done());
 }
 

@@ -17,7 +17,7 @@ struct Setting {
 
   Notices notices;
   Options options;
-  Population population;
+  TrainerGroup population;
   Console console;
   OutputFiles outputs;
   Invocation call;

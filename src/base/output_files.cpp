@@ -110,9 +110,12 @@ void OutputFiles::require_replaceable(const std::string& path) const {
   if (stamp == stamp_of(target, target)) return;
   const bool is_edited = stamp && !stamp->starts_with(stamp_of_contents(target));
   if (!is_edited && !signature.empty() && begins_with(target, signature)) return;
-  reject("{} would replace '{}', which {}. Choose another path, or pass --overwrite.", use, path,
-         stamp ? "has been changed or moved since Tilewise wrote it"
-               : "Tilewise has no record of writing");
+  reject(
+      "{} would replace '{}', which {}. Choose another path, or pass --overwrite (in Python, "
+      "overwrite=True).",
+      use, path,
+      stamp ? "has been changed or moved since Tilewise wrote it"
+            : "Tilewise has no record of writing");
 }
 
 void OutputFiles::reserve(const std::string& path, const std::string& use,

@@ -168,7 +168,7 @@ void run_command(const std::vector<std::string>& arguments, Communicator& commun
   Notices notices;
   const Options options = parse_options(arguments, notices);
   const bool trains = options.command == "train";
-  Population population(
+  TrainerGroup population(
       communicator, trains ? ranks_per_trainer(options, communicator.size()) : communicator.size());
   const ProgressStyle style = options.progress.value_or(
       output_is_terminal() && population.size() == 1 ? ProgressStyle::bar : ProgressStyle::lines);

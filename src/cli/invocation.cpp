@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 #include "base/text.hpp"
 #include "cli/arranging.hpp"
+#include "io/checkpoint_folder.hpp"
 #include "io/fingerprint.hpp"
 #include "io/readers/reader.hpp"
 
@@ -31,6 +32,10 @@ void Invocation::reserve_outputs(const Experiment& experiment) const {
   }
   for (const proto::Weights& weights : experiment.root.model().weights())
     outputs.protect(weights.initializer().numpy_initializer().file());
+  const JobSettings& job = options.job;
+  for (const auto& folder : {job.checkpoint_folder, job.restart_folder, job.weights_folder}) {
+    if (folder) protect_checkpoints(outputs, *folder);
+  }
   const auto reserve = [&](const std::optional<std::string>& path, const std::string& flag,
                            std::string_view signature) {
     if (path && is_first()) outputs.reserve(*path, flag, signature);

@@ -5,7 +5,7 @@
 #include "cli/options.hpp"
 #include "io/data.hpp"
 #include "planner/planner.hpp"
-#include "train/population.hpp"
+#include "train/trainer_group.hpp"
 
 namespace tilewise {
 
@@ -19,7 +19,7 @@ struct Invocation {
   const std::vector<std::vector<int>>& neighbours;
   int place;
   /// `communicator` has the ranks of one of these.
-  Population& population;
+  TrainerGroup& population;
   OutputFiles& outputs;
 
   /// Of the whole job.

@@ -5,6 +5,7 @@
 #include "cli/host.hpp"
 #include "cli/overrides.hpp"
 #include "cli/predictor.hpp"
+#include "io/checkpoint_folder.hpp"
 #include "io/volume_writer.hpp"
 #include "train/subject.hpp"
 
@@ -33,6 +34,7 @@ Names list_paths(const PredictOptions& options, const proto::Reader& reader, Out
       outputs.protect(file.path);
     }
   }
+  protect_checkpoints(outputs, options.checkpoint);
   for (const std::string& pattern : files_of(reader)) outputs.protect(pattern);
   std::map<fs::path, std::string> inputs_by_output;
   for (std::size_t i = 0; i < paths.size(); i += 2) {
@@ -40,8 +42,7 @@ Names list_paths(const PredictOptions& options, const proto::Reader& reader, Out
     if (!is_new)
       reject(
           "the prediction for '{}' would replace '{}', which is the prediction for '{}'. Put a * "
-          "in "
-          "--output for each input's name, as in 'out/*.nii.gz'.",
+          "in --output for each input's name, as in 'out/*.nii.gz'.",
           paths[i], paths[i + 1], known->second);
     reserve_volume(outputs, paths[i + 1], fmt::format("the prediction for '{}'", paths[i]));
   }
@@ -75,7 +76,7 @@ Encoding encoding_for(const TrainedModel& trained) {
 
 void write_prediction(const Invocation& call, const TrainedModel& trained, const Subject& subject,
                       const Task& task, Predictor& engine) {
-  const Input& input = subject.input;
+  const PredictionFile& input = subject.input;
   const bool to_nifti = writes_nifti(task.output);
   const Axes axes = subject.written_axes(trained.target.picks_classes, trained.is_dense,
                                          to_nifti || input.has_channels_last);

@@ -64,8 +64,7 @@ void refuse_torchrun() {
   if (size > 1 && is_torchrun && !is_started_by_a_rank(torch_variables, "/libtorch"))
     reject(
         "torchrun or its like started {0} processes, which Tilewise cannot join into one job. "
-        "Start "
-        "it with 'mpirun -n {0}' instead.",
+        "Start it with 'mpirun -n {0}' instead.",
         size);
 }
 

@@ -7,7 +7,6 @@
 #include <thread>
 
 #include "base/error.hpp"
-#include "base/output_files.hpp"
 #include "base/text.hpp"
 
 namespace tilewise {
@@ -77,6 +76,15 @@ void remove_drafts(const std::string& folder) {
   for (const fs::path& member :
        std::vector<fs::path>(fs::directory_iterator(folder, ignored), {})) {
     if (std::regex_match(member.filename().string(), draft)) fs::remove_all(member, ignored);
+  }
+}
+
+void protect_checkpoints(OutputFiles& outputs, const std::string& path) {
+  const fs::path folder = path;
+  const fs::path name = (folder / "").parent_path().filename();
+  for (const char* file : {manifest_file, seal_file, experiment_file, "*.npy"}) {
+    outputs.protect(folder / "step-*" / file);
+    if (name.string().starts_with("step-")) outputs.protect(folder / file);
   }
 }
 

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "base/open_file.hpp"
+#include "base/output_files.hpp"
 
 // A folder of checkpoints. Just one rank looks into it or changes it, since a network file system
 // may show each host another state.
@@ -33,6 +34,9 @@ void set_aside(const std::string& path, std::string_view suffix);
 
 /// Removes what crashes and `discard_checkpoint` have left.
 void remove_drafts(const std::string& folder);
+
+/// Keeps outputs from replacing files of the checkpoint at `path`, or of those in that folder.
+void protect_checkpoints(OutputFiles& outputs, const std::string& path);
 
 /// Keeps other jobs from saving into a folder, which it makes. It waits 10 seconds for them.
 class FolderLock {

@@ -17,6 +17,8 @@ constexpr auto time_budget = 4s;
 /// Relative to the norm. Data that is computed anew on another machine may round otherwise.
 constexpr double tolerance = 1e-5;
 
+double sane(double x) { return std::isfinite(x) ? std::clamp(x, -1e100, 1e100) : -1; }
+
 /// A random projection of some entries, and their squared norm.
 struct Sketch {
   double projection = 0;
@@ -25,9 +27,8 @@ struct Sketch {
   void add(std::span<const double> values, Index probe) {
     // Knuth's linear congruential generator. Checkpoints depend on these weights.
     std::uint64_t state = probe * 0x9E3779B97F4A7C15;
-    for (const double value : values) {
+    for (const double x : values) {
       state = state * 6364136223846793005 + 1442695040888963407;
-      const double x = std::isfinite(value) ? std::clamp(value, -1e100, 1e100) : -1;
       projection += x * (static_cast<double>(state >> 11) * 0x1p-52 - 1);
       squares += x * x;
     }
@@ -50,44 +51,70 @@ Index probe_limit(const Sampler& sampler) {
   return std::min<Index>(enough, dataset.open ? 256 : 4096);
 }
 
-/// For each field, its sketch after 1, 2, 4, ... probes. Fields that a second reading gives
-/// otherwise are left out. It stops at `limit` probes, when time is up, or at a sample that fails,
-/// which training will report.
-Json sketches_of(const Sampler& sampler, Index limit, Index entries_each, bool is_timed) {
+/// A figure that flips leave as it is, and that noise moves little.
+double level_of(std::span<const double> values) {
+  double sum = 0;
+  for (const double x : values) sum += x + 2 * std::abs(x);
+  return sum / static_cast<double>(values.size());
+}
+
+/// The `sketches` of each field after 1, 2, 4, ... probes, unless its readings differ. For samples
+/// from code, also each probe's least and greatest of three `levels`. It stops at `limit` probes,
+/// when time is up, or at a sample that fails, which training will report.
+Json take_probes(const Sampler& sampler, Index limit, Index entries_each, bool is_timed) {
   const Dataset& dataset = *sampler.dataset();
-  const auto read = [&](Draw draw) {
-    std::map<std::string, std::vector<double>> parts;
-    for (const auto& [field, part] : dataset.open_stored(draw))
-      parts[field] = part.values<double>(central_box(part.shape, entries_each));
-    return parts;
-  };
   const auto deadline = std::chrono::steady_clock::now() + time_budget;
   std::map<std::string, Sketch> sums;
   std::set<std::string> unrepeatable;
-  Json found = Json::object();
+  Json sketches = Json::object();
+  Json levels = Json::object();
+  Index probe = 0;
   try {
-    for (Index probe = 0; probe < limit; ++probe) {
+    for (; probe < limit; ++probe) {
       if (is_timed && probe > 0 && std::chrono::steady_clock::now() > deadline) break;
       const Index place = place_of_probe(probe, sampler.size());
-      const Draw draw = sampler.draws(0, {place, place + 1})[0];
-      const auto parts = read(draw);
-      auto again = dataset.is_stable ? parts : read(draw);
-      for (const auto& [field, values] : parts) {
-        if (!std::ranges::equal(std::as_bytes(std::span(values)),
-                                std::as_bytes(std::span(again[field]))))
-          unrepeatable.insert(field);
-        sums[field].add(values, probe);
+      std::map<std::string, std::vector<std::vector<double>>> readings;
+      for (int i = 0; i < (dataset.is_stable ? 1 : 3); ++i) {
+        for (const auto& [field, part] :
+             dataset.open_stored(sampler.draws(0, {place, place + 1})[0]))
+          readings[field].push_back(part.values<double>(central_box(part.shape, entries_each)));
+      }
+      for (auto& [field, all] : readings) {
+        for (std::vector<double>& values : all)
+          std::ranges::transform(values, values.begin(), sane);
+        if (std::ranges::count(all, all[0]) < std::ssize(all)) unrepeatable.insert(field);
+        sums[field].add(all[0], probe);
         if (std::has_single_bit(static_cast<std::uint64_t>(probe + 1)))
-          found[field].push_back({sums[field].projection, sums[field].squares});
+          sketches[field].push_back({sums[field].projection, sums[field].squares});
+        if (all.size() == 3)
+          levels[field].push_back(
+              std::minmax({level_of(all[0]), level_of(all[1]), level_of(all[2])}));
       }
     }
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
   }
-  for (const std::string& field : unrepeatable) found.erase(field);
-  return found;
+  for (const std::string& field : unrepeatable) sketches.erase(field);
+  return {{"probes", probe}, {"entries", entries_each}, {"sketches", sketches}, {"levels", levels}};
 }
 
-bool differ(const Json& before, const Json& now) {
+/// Whether more probes lie far apart than random augmentation explains. Three readings lie far
+/// from three others of the same sample about once in 32 times, if a coin decides each.
+bool levels_differ(const Json& before, const Json& now) {
+  const std::size_t common = std::min(before.size(), now.size());
+  std::size_t apart = 0;
+  double chance = 1;
+  for (std::size_t i = 0; i < common; ++i) {
+    const auto [low, high] = before[i].get<std::pair<double, double>>();
+    const auto [new_low, new_high] = now[i].get<std::pair<double, double>>();
+    const double spread = std::max(high - low, new_high - new_low);
+    if (std::max(new_low - high, low - new_high) <= 4 * spread + tolerance * high) continue;
+    chance *= static_cast<double>(common - apart) / static_cast<double>(32 * (apart + 1));
+    ++apart;
+  }
+  return chance < 1e-4;
+}
+
+bool sketches_differ(const Json& before, const Json& now) {
   const std::size_t common = std::min(before.size(), now.size());
   const auto [first, squares] = before[common - 1].get<std::pair<double, double>>();
   return std::abs(first - now[common - 1][0].get<double>()) > tolerance * std::sqrt(squares);
@@ -129,10 +156,9 @@ Json fingerprint_of(const Data& data) {
     // The test does not steer training.
     if (mode == Mode::test) continue;
     const Index limit = probe_limit(sampler);
-    all[std::string(name_of(mode))] = {
-        {"identity", sampler.dataset()->identity},
-        {"entries", entry_budget / limit},
-        {"sketches", sketches_of(sampler, limit, entry_budget / limit, true)}};
+    Json& own = all[std::string(name_of(mode))];
+    own = take_probes(sampler, limit, entry_budget / limit, true);
+    own["identity"] = sampler.dataset()->identity;
   }
   return all;
 }
@@ -142,12 +168,13 @@ void require_same_data(const Json& fingerprint, const Data& data) {
     const Mode mode = parse_mode(role);
     const Sampler& sampler = data.samplers.at(mode);
     if (stored.at("identity") != sampler.dataset()->identity) reject_changed("indices", mode);
-    const Json& before = stored.at("sketches");
-    if (before.empty()) continue;
-    const Json now =
-        sketches_of(sampler, Index{1} << (before.front().size() - 1), stored.at("entries"), false);
-    for (const auto& [field, sketches] : before.items()) {
-      if (now.contains(field) && differ(sketches, now[field])) reject_changed(field, mode);
+    const Json now = take_probes(sampler, stored.at("probes"), stored.at("entries"), false);
+    for (const auto& [key, differ] :
+         {std::pair("sketches", &sketches_differ), {"levels", &levels_differ}}) {
+      for (const auto& [field, before] : stored.at(key).items()) {
+        if (now[key].contains(field) && differ(before, now[key][field]))
+          reject_changed(field, mode);
+      }
     }
   }
 }

@@ -132,13 +132,13 @@ template <class Config> void check_adam(const std::string& kind, const Config& c
 }
 
 template <class Config> void default_eps(Config& config) {
-  config.set_eps(or_default(config.eps(), 1e-8));
+  if (!config.has_eps()) config.set_eps(1e-8);
 }
 
 template <class Config> void default_moments(Config& config) {
-  // Beside a beta2, a beta1 of 0 is a common choice, as for GANs.
-  if (config.beta2() == 0) config.set_beta1(or_default(config.beta1(), 0.9));
-  config.set_beta2(or_default(config.beta2(), 0.999));
+  // LBANN's front end leaves out a beta1 of 0, which GANs use beside a beta2.
+  if (!config.has_beta1() && !config.has_beta2()) config.set_beta1(0.9);
+  if (!config.has_beta2()) config.set_beta2(0.999);
   default_eps(config);
 }
 

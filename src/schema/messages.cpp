@@ -8,6 +8,27 @@ namespace tilewise {
 
 namespace pb = google::protobuf;
 
+namespace {
+
+/// A stored experiment may lack a number or a flag that was set to 0.
+class ZeroOrUnset final : public pb::util::MessageDifferencer::IgnoreCriteria {
+ public:
+  bool IsIgnored(
+      const ProtoMessage& one, const ProtoMessage& other, const pb::FieldDescriptor* field,
+      const std::vector<pb::util::MessageDifferencer::SpecificField>& /*parents*/) override {
+    const auto is_zero = [&](const ProtoMessage& message) {
+      const pb::Reflection& reflection = *message.GetReflection();
+      return (field->type() == pb::FieldDescriptor::TYPE_DOUBLE &&
+              reflection.GetDouble(message, field) == 0) ||
+             (field->type() == pb::FieldDescriptor::TYPE_BOOL &&
+              !reflection.GetBool(message, field));
+    };
+    return !field->is_repeated() && is_zero(one) && is_zero(other);
+  }
+};
+
+}  // namespace
+
 Choice choice_of(const ProtoMessage& message) {
   const pb::Reflection& reflection = *message.GetReflection();
   const pb::FieldDescriptor* field =
@@ -58,6 +79,7 @@ std::string first_difference(const ProtoMessage& before, const ProtoMessage& now
   {
     pb::util::MessageDifferencer differencer;
     differencer.set_message_field_comparison(pb::util::MessageDifferencer::EQUAL);
+    differencer.AddIgnoreCriteria(std::make_unique<ZeroOrUnset>());
     differencer.ReportDifferencesToString(&report);
     if (differencer.Compare(before, now)) return "";
   }

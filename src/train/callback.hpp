@@ -9,8 +9,8 @@
 #include "train/console.hpp"
 #include "train/history.hpp"
 #include "train/learner.hpp"
-#include "train/population.hpp"
 #include "train/settings.hpp"
+#include "train/trainer_group.hpp"
 
 namespace tilewise {
 
@@ -22,7 +22,7 @@ struct Run {
   Console& console;
   History& history;
   Notices& notices;
-  Population& population;
+  TrainerGroup& population;
   OutputFiles& outputs;
   /// Runs one whole pass in the midst of training. With `is_public`, callbacks see it.
   std::function<Pass(Mode, Index pass, bool is_public)> evaluate;

@@ -83,7 +83,7 @@ void adopt_form(Learner& learner, const proto::LbannPB& root) {
   learner.revise(std::move(next));
 }
 
-void adopt(Learner& learner, const Genome& genome, const Transfer& transfer) {
+void adopt(Learner& learner, const Genome& genome, const ExchangeOptions& transfer) {
   if (transfer.has_layers && transfer.weights.empty()) adopt_form(learner, genome.root);
   const Variables& variables = learner.runtime.variables;
   for (const std::string& name : variables.names()) {

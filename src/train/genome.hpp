@@ -20,7 +20,7 @@ struct Genome {
 };
 
 /// How much of a genome a trainer takes. Weights always come with their optimizer's state.
-struct Transfer {
+struct ExchangeOptions {
   bool has_layers = true;
   bool has_hyperparameters = true;
   /// Empty for all.
@@ -28,7 +28,7 @@ struct Transfer {
 };
 
 /// All of a trainer's ranks call these together.
-void adopt(Learner& learner, const Genome& genome, const Transfer& transfer = {});
+void adopt(Learner& learner, const Genome& genome, const ExchangeOptions& transfer = {});
 /// Takes the layers, weights and optimizers of an experiment, unless they have this form already.
 void adopt_form(Learner& learner, const proto::LbannPB& root);
 

@@ -73,7 +73,7 @@ std::optional<Checkpoint> Keeper::find_common(const std::string& folder,
         folder, trainers, run_.population.size());
   // Trainers meet only at tournaments, so checkpoints of one round go together.
   const double latest = round_of(found);
-  while (run_.population.meet(Population::Reason::figures)) {
+  while (run_.population.meet(TrainerGroup::Reason::figures)) {
     const auto [least, most] = std::ranges::minmax(run_.population.gather(round_of(found)));
     if (least == most) break;
     while (found && round_of(found) > least)

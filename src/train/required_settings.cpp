@@ -1,7 +1,6 @@
 #include "train/required_settings.hpp"
 
 #include "layers/complex_operators.hpp"
-#include "model/roles.hpp"
 
 namespace tilewise {
 namespace {
@@ -39,9 +38,7 @@ const std::vector<Requirement>& requirements() {
       {"CallbackDropFixedLearningRate", {"amt"}, rate_factor},
       {"CallbackDropFixedLearningRate", {"drop_epoch"}, "List the epochs after which it drops."},
       {"CallbackSetLearningRate", {"val"}, "Set the new learning rate."},
-      {"CallbackLinearGrowthLearningRate",
-       {"target"},
-       "Set the last learning rate. For a decay to 0, use poly_learning_rate with a power of 1."},
+      {"CallbackLinearGrowthLearningRate", {"target"}, "Set the last learning rate."},
       {"CallbackPolyLearningRate", {"power"}, "Set it, for example to 1 for a straight line."},
       {"CallbackCosineDecayLearningRate", {"lr_max"}, "Set the greatest learning rate."},
       {"CallbackCosineDecayLearningRate", {"decay_steps", "lr_min"}, "Set the decay's length."},
@@ -69,8 +66,9 @@ void require_fields(const ProtoMessage& config) {
   for (const auto& [message, fields, remedy, when] : requirements()) {
     if (message == config.GetDescriptor()->name() && (when.empty() || is_set(when)) &&
         std::ranges::none_of(fields, is_set)) {
-      reject("{} {} 0 or unset. {}", fmt::join(fields, " and "), fields.size() > 1 ? "are" : "is",
-             remedy);
+      const auto* first = config.GetDescriptor()->FindFieldByName(fields[0]);
+      reject("{} {} {}unset. {}", fmt::join(fields, " and "), fields.size() > 1 ? "are" : "is",
+             first->has_presence() ? "" : "0 or ", remedy);
     }
   }
 }
@@ -94,8 +92,6 @@ bool has_use_for_a_rate_of_zero(const Experiment& experiment) {
 }
 
 void require_optimizer_settings(const Model& model) {
-  // Python's optimizers have defaults, so a zero there was asked for.
-  if (is_from_python(model.wiring())) return;
   const Experiment& experiment = model.experiment();
   const bool needs_rate = !has_use_for_a_rate_of_zero(experiment);
   for (const Weights* weights : model.weights_with_rates()) {
@@ -107,7 +103,7 @@ void require_optimizer_settings(const Model& model) {
     in_context(fmt::format("{}: optimizer '{}'", place, choice.name), [&] {
       if (needs_rate && !optimizer.has_hypergradient_adam() &&
           std::ranges::count(set_fields(*choice.settings), "learn_rate") == 0) {
-        reject("learn_rate is 0 or unset. Set it, or use no_optimizer to keep weights fixed.");
+        reject("learn_rate is unset. Set it, or use no_optimizer to keep weights fixed.");
       }
       require_fields(*choice.settings);
     });

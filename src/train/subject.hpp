@@ -33,7 +33,7 @@ struct Subject {
   Subject(const TrainedModel& trained, const std::string& path, const std::string& key,
           Notices& notices);
 
-  Input input;
+  PredictionFile input;
   std::shared_ptr<const Dataset> dataset;
   /// The part of the model's output, for all samples, that answers to the input.
   Box wanted;

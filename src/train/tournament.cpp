@@ -89,7 +89,7 @@ Tournament from_callback(const proto::Callback::CallbackLTFB& config, const Mode
 Tournament checked(Tournament tournament, const Model& model, const Data& data) {
   if (data.batches(Mode::tournament) == 0)
     reject("there is no tournament data. Add a reader with that role, or set tournament_fraction.");
-  const Transfer& transfer = tournament.transfer;
+  const ExchangeOptions& transfer = tournament.transfer;
   for (const std::string& name : transfer.weights) model.weights().require_known(name);
   const bool reshapes =
       tournament.mutation.has_replace_convolution() || tournament.mutation.has_hybrid_mutation();
@@ -238,7 +238,7 @@ class Contest {
   const Tournament& rules_;
   Run& run_;
   Learner& learner_;
-  Population& all_;
+  TrainerGroup& all_;
   Index number_;
   /// Trainers, at random until they are ranked.
   std::vector<Index> order_;

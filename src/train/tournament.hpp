@@ -21,7 +21,7 @@ struct Tournament {
 
   Kind kind = Kind::pairwise;
   std::vector<Criterion> criteria;
-  Transfer transfer;
+  ExchangeOptions transfer;
   /// For an exchange through files.
   std::optional<std::string> folder;
   proto::MutationStrategy mutation;

@@ -22,7 +22,7 @@ class Stopwatch {
 }  // namespace
 
 Trainer::Trainer(Job& job, const Arrangement& arrangement, Runtime& runtime, int io_threads,
-                 Console& console, Notices& notices, Population& population, OutputFiles& outputs)
+                 Console& console, Notices& notices, TrainerGroup& population, OutputFiles& outputs)
     : job_(job),
       limits_(job.model.algorithm().limits),
       learner_(job.model, job.data, runtime, arrangement, io_threads),
@@ -140,7 +140,7 @@ void Trainer::validate() {
 
 bool Trainer::hold_tournament(const Tournament& tournament) {
   try {
-    has_rivals_ = has_rivals_ && run_.population.meet(Population::Reason::tournament);
+    has_rivals_ = has_rivals_ && run_.population.meet(TrainerGroup::Reason::tournament);
   } catch (const Stopped&) {
     if (keeper_) keeper_->save();
     throw;
@@ -161,7 +161,7 @@ bool Trainer::hold_tournament(const Tournament& tournament) {
   if (!keeper_ || run_.population.size() == 1) return true;
   // No trainer goes on to replace a checkpoint of the round before while another may need that.
   keeper_->save(Keeper::Occasion::changed);
-  run_.population.meet(Population::Reason::figures);
+  run_.population.meet(TrainerGroup::Reason::figures);
   return true;
 }
 

@@ -10,7 +10,7 @@ class Trainer {
  public:
   /// Sets the weights, and compiles and takes memory for every pass, without communicating.
   Trainer(Job& job, const Arrangement& arrangement, Runtime& runtime, int io_threads,
-          Console& console, Notices& notices, Population& population, OutputFiles& outputs);
+          Console& console, Notices& notices, TrainerGroup& population, OutputFiles& outputs);
 
   /// Takes up the latest checkpoint, or else the weights that callbacks load.
   void resume();

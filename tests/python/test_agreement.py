@@ -113,7 +113,8 @@ def counting(self, where):
 type(x).__getitem__ = counting
 figures = echo(X.shape[1:]).evaluate(x, y, loss="mse", split="height=2")
 np.testing.assert_allclose(figures["loss"], np.mean(X**2), 1e-6)
-assert X.size <= sum(counts) < 1.2 * X.size, counts
+# Half of x and of y, and a few entries to compare with the other rank's.
+assert X.size <= sum(counts) <= X.size + 4 * 64 and max(counts) < X[0].size, counts
 """
     output_of(python(START + script, 2))
 

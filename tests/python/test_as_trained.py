@@ -1,5 +1,7 @@
 """A model predicts as it was trained."""
 
+from pathlib import Path
+
 import nibabel
 import numpy as np
 import pytest
@@ -12,6 +14,14 @@ from tilewise.readers import volumes
 
 SCAN = np.random.default_rng(0).normal(500, 50, (4, 6, 8)).astype(np.float32)
 FROZEN = {"loss": "mse", "optimizer": tw.Frozen(), **QUIET}
+
+
+def square(output, _target):
+    return layers.L2Norm2(output)
+
+
+def with_responses(pattern, **settings):
+    return volumes(pattern, response_filename=pattern, **settings)
 
 
 def run_predict(folder, source, target, *flags, ranks=1):
@@ -28,9 +38,7 @@ def predicted(*arguments, **settings):
 def trained_echo(steps, shape=SCAN.shape, **settings):
     np.save("scan.npy", SCAN)
     model = echo((1, *shape))
-    model.fit(
-        volumes("scan.npy", transforms=steps, response_filename="scan.npy"), **FROZEN, **settings
-    )
+    model.fit(with_responses("scan.npy", transforms=steps), **FROZEN, **settings)
     return model
 
 
@@ -50,17 +58,13 @@ def test_only_training_augments():
     for i in range(6):
         np.save(f"{i}.npy", SCAN + i)
     steps = [transforms.RandomFlip(), transforms.CropOrPad(size=[2, 2, 2], random=True)]
-    scans = volumes("*.npy", transforms=steps)
+    scans = with_responses("*.npy", transforms=steps)
     middles = np.array([SCAN[1:3, 2:4, 3:5] + i for i in range(6)])[:, None]
     model = echo((1, 2, 2, 2))
     assert (model.predict(scans) == middles).all()
-
-    def square(output, _target):
-        return layers.L2Norm2(output)
-
     expected = pytest.approx(np.square(middles, dtype=float).sum() / 6)
     assert model.evaluate(scans, loss=square)["loss"] == expected
-    history = model.fit(scans, validation=volumes("*.npy"), **FROZEN | {"loss": square})
+    history = model.fit(scans, validation=with_responses("*.npy"), **FROZEN | {"loss": square})
     assert history.validation[0]["loss"] == expected != history.train[0]["loss"]
 
 
@@ -72,8 +76,8 @@ def test_padding_stays_out_of_a_scans_statistics(flips):
     np.testing.assert_allclose(predicted("run", "scan.npy", "out.npy"), normal, atol=1e-4)
     padded = np.concatenate([normal.ravel(), [-SCAN.mean() / SCAN.std()] * (441 - SCAN.size)])
     history = model.fit(
-        volumes("scan.npy", transforms=steps),
-        **FROZEN | {"loss": lambda x, _: layers.L2Norm2(x)},
+        with_responses("scan.npy", transforms=steps),
+        **FROZEN | {"loss": square},
         epochs=4,
     )
     assert history.losses == pytest.approx([np.sum(padded**2)] * 4, 1e-4)
@@ -98,8 +102,8 @@ def trained_on_ras(output):
     nibabel.save(scan, "ras.nii")
     model = tw.Model(output, (1, *SCAN.shape))
     model.fit(
-        volumes("ras.nii"),
-        **FROZEN | {"loss": lambda x, _: layers.L2Norm2(x)},
+        with_responses("ras.nii"),
+        **FROZEN | {"loss": square},
         checkpoint_dir="run",
     )
     model.save("saved")
@@ -123,7 +127,7 @@ def test_a_scan_is_predicted_by_its_affine(name):
 
 
 def test_a_prediction_off_the_scans_grid_is_not_written_as_nifti():
-    trained_on_ras(nn.pool(nn.samples(), 2))
+    trained_on_ras(nn.pool(nn.samples(), "max", 2))
     assert "in the wrong place" in error_of(run_predict("saved", "ras.nii", "out.nii"))
     assert predicted("saved", "ras.nii", "out.npy").shape == (1, 2, 3, 4)
 
@@ -133,9 +137,16 @@ def test_loaded_weights_need_their_orientation():
     nibabel.save(scan.as_reoriented(np.array(TURNS["LAS"])), "las.nii")
     model = tw.Model(nn.conv(nn.samples(), 2, scope=nn.Scope()), (1, *SCAN.shape))
     settings = FROZEN | {
-        "loss": lambda x, _: layers.L2Norm2(x),
+        "loss": square,
         "flags": ["--load_model_weights_dir=run"],
     }
     with pytest.raises(ValueError, match='orientation: "RAS"'):
-        model.fit(volumes("las.nii"), **settings)
-    model.fit(volumes("las.nii", orientation="RAS"), **settings)
+        model.fit(with_responses("las.nii"), **settings)
+    model.fit(with_responses("las.nii", orientation="RAS"), **settings)
+
+
+def test_a_prediction_never_replaces_its_checkpoint():
+    trained_on_ras(nn.conv(nn.samples(), 2))
+    (weights, *_) = Path("saved").glob("*/*.npy")
+    for folder in ("saved", weights.parent):
+        assert "is an input" in error_of(run_predict(folder, "ras.nii", weights, "--overwrite"))

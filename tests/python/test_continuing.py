@@ -74,13 +74,21 @@ def test_the_table_of_metrics_keeps_earlier_rows():
 
 class Fold:
     def __init__(self, shift=0, noise=0):
-        self.shift, self.noise, self.random = shift, noise, np.random.default_rng()
+        self.shift, self.noise, self.random = shift, noise, np.random.default_rng(shift)
 
     def __len__(self):
         return 5
 
     def __getitem__(self, i):
         return X[i + self.shift] + self.noise * self.random.normal(), CLASSES[i + self.shift]
+
+
+class Flipping(Fold):
+    """Labels too, so that no field is the same at each reading."""
+
+    def __getitem__(self, i):
+        step = self.random.choice([1, -1])
+        return X[i + self.shift, :, ::step], self.random.integers(3)
 
 
 class Subset:
@@ -101,9 +109,10 @@ class Subset:
         ((X[:5], CLASSES[:5]), (X[5:], CLASSES[:5])),
         ((Fold(), None), (Fold(5), None)),
         ((Fold(noise=1), None), (Fold(5, noise=1), None)),
+        ((Flipping(), None), (Flipping(5), None)),
         ((Subset([0, 1]), None), (Subset([0, 2]), None)),
     ],
-    ids=["one label", "arrays", "a data set", "one that augments", "a subset"],
+    ids=["one label", "arrays", "a data set", "one that augments", "one that flips", "a subset"],
 )
 def test_another_fold_does_not_resume_the_last(first, second):
     fit(classifier(), *first, checkpoint_dir="run")

@@ -72,6 +72,16 @@ def test_the_status_of_a_failed_job_comes_back_and_its_files_stay():
     with pytest.raises(FileExistsError, match="overwrite_script"):
         lbann.run(*parts(), **settings)
     assert Path("work/experiment.prototext").read_text() == before
+    assert lbann.run(*parts(), overwrite_script=True, **settings) == 0
+    assert "no flag --nonsense" in Path("work/err.log.1").read_text()
+
+
+def test_an_experiment_file_of_the_users_own_stays():
+    mine = Path("experiment.prototext")
+    mine.write_text("# typed\n")
+    with pytest.raises(ValueError, match="no record of writing"):
+        lbann.run(*parts(), ".", scheduler="openmpi", setup_only=True)
+    assert mine.read_text() == "# typed\n"
 
 
 def test_users_text_stays_text_in_a_slurm_script(slurm):

@@ -61,6 +61,7 @@ def test_any_layout_just_works(name):
         (X.astype(object), CLASSES, TypeError, "object, but the model takes float32"),
         (X, np.array(["cat"] * 10), TypeError, "<U3, but the model takes float32"),
         (np.ma.masked_less(X, 0), CLASSES, TypeError, "masked"),
+        (list(np.ma.masked_less(X, 0)), CLASSES, TypeError, "masked"),
         (np.where(X > 2, np.nan, X), CLASSES, tw.InputError, "has a NaN"),
         ("x.npy", None, TypeError, "str, but the model takes an array"),
         (iter(X), None, TypeError, "__getitem__"),

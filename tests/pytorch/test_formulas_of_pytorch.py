@@ -109,7 +109,7 @@ def test_a_loss_that_cannot_ignore_a_label_refuses_it(loss):
     ("module", "x", "axis"),
     [
         (nn.Sequential(nn.Embedding(4, 6), nn.Linear(6, 4)), torch.arange(8).view(2, 4) % 3, 2),
-        (nn.Sequential(nn.Conv1d(2, 4, 1), nn.Upsample(4, mode="linear")), X[:2, :, 0].float(), 1),
+        (nn.Sequential(nn.Conv1d(2, 4, 1), nn.ReLU()), torch.arange(16.0).view(2, 2, 4), 1),
     ],
 )
 def test_an_imported_model_knows_its_class_axis(module, x, axis):

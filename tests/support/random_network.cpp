@@ -187,6 +187,8 @@ class Grower {
                                          "mean_squared_error {}", "mean_absolute_error {}"}));
       if (kind == 2)
         add({last_, add({net_.input(shape_), both[1]}, "categorical_accuracy {}")}, "sum {}");
+      if (kind == 2 && shape_[0] > 1)
+        add({last_, add({net_.input(shape_), both[1]}, "dice_score {}")}, "sum {}");
     }
     add({last_}, fmt::format("reshape {{ dims: {} }}", joined({-1}, Shape(rank() - 1, 1))));
     add({x, add({last_}, fmt::format("hint_layer: '{}' tessellate {{}}", x))}, "sum {}");

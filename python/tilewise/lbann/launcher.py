@@ -142,6 +142,7 @@ def run(
     save_prototext(
         file,
         binary_protobuf,
+        overwrite=overwrite_script,
         trainer=trainer,
         model=model,
         data_reader=data_reader,

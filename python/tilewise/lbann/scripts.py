@@ -1,5 +1,6 @@
 """Batch scripts for Open MPI and Slurm. Users' text goes into them quoted."""
 
+import itertools
 import os
 import re
 import shlex
@@ -12,6 +13,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Any
 
+from tilewise import _engine
 from tilewise.display import notify
 from tilewise.settings import Several, listed
 
@@ -113,12 +115,22 @@ class BatchScript:
         self.require_writable(overwrite)
         path = Path(self.script_file)
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(os.fsencode("\n".join([*self.header, "", *self.body, ""])))
+        text = "\n".join([*self.header, "", *self.body, ""])
+        _engine.write_output(str(path), os.fsencode(text), overwrite)
         path.chmod(0o755)
+
+    def _keep_earlier_logs(self) -> None:
+        """They get a number, as in out.log.1."""
+        for name in ("out.log", "err.log"):
+            log = Path(self.work_dir, name)
+            if log.is_file() and log.stat().st_size > 0:
+                names = (Path(f"{log}.{number}") for number in itertools.count(1))
+                log.rename(next(one for one in names if not one.exists()))
 
     def run(self, overwrite: bool = False) -> int:
         """Returns the exit status."""
         self.write(overwrite)
+        self._keep_earlier_logs()
         pipe = subprocess.PIPE
         with subprocess.Popen(
             ["bash", self.script_file],
@@ -203,6 +215,7 @@ class SlurmBatchScript(BatchScript):
 
     def submit(self, overwrite: bool = False) -> int:
         self.write(overwrite)
+        self._keep_earlier_logs()
         return subprocess.run(["sbatch", self.script_file], check=False).returncode
 
 

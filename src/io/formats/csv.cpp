@@ -143,6 +143,38 @@ class Outline {
     return row.cells[0].empty() && counts_columns(row, 1);
   }
 
+  /// The first row's values if they are integers, and those of none of at least three more rows.
+  std::vector<Index> lone_integers() const {
+    const auto integers_in = [&](const CsvRow& row) {
+      std::vector<Index> numbers;
+      for (const std::string& cell : values(row)) {
+        if (const std::optional<Index> number = parse_integer(cell)) numbers.push_back(*number);
+      }
+      return numbers.size() == values(row).size() ? numbers : std::vector<Index>();
+    };
+    const Rows others = rows_.subspan(first_ + 1);
+    const bool is_alone = std::ranges::all_of(
+        others, [&](const CsvRow& row) { return row.is_comment || integers_in(row).empty(); });
+    return is_alone && others.size() >= 3 ? integers_in(rows_[first_]) : std::vector<Index>();
+  }
+
+  /// As wavelengths or years do.
+  bool has_ascending_header() const {
+    const std::vector<Index> numbers = lone_integers();
+    return numbers.size() >= 3 &&
+           std::ranges::adjacent_find(numbers, std::greater_equal()) == numbers.end();
+  }
+
+  /// Below names that repeat, pandas writes the next level of a MultiIndex.
+  void require_one_level(const CsvRow& header) const {
+    const std::span<const std::string> names = values(header);
+    if (std::ranges::adjacent_find(names) != names.end() && !lone_integers().empty())
+      reject(
+          "{}:{}: this could be a sample, or a second row of the header. Count the header's rows "
+          "in skip_rows, and set has_header: false.",
+          path_, rows_[first_].line);
+  }
+
   void find_header() {
     const CsvRow& row = rows_[first_];
     const Index skipped = settings_.skipped_columns;
@@ -153,16 +185,16 @@ class Outline {
     if (settings_.has_header == false) return;
     if (above >= 0 && names_columns(rows_[above])) {
       header_ = above;
+      require_one_level(rows_[above]);
     } else if (settings_.has_header == true || (has_index_header(row) && skipped > 0)) {
       if (first_ > 0 && !is_numbered && !has_index_header(row) &&
           std::ranges::all_of(values(row), is_number))
         reject(
             "{}:{}: this could be the header, or a title above a header of numbers. Count titles "
-            "in "
-            "skip_rows, or name every column.",
+            "in skip_rows, or name every column.",
             path_, rows_[first_ - 1].line);
       header_ = first_++;
-    } else if (is_numbered || has_index_header(row)) {
+    } else if (is_numbered || has_index_header(row) || has_ascending_header()) {
       reject(
           "{}:{}: this could be a sample, or a header of column numbers as pandas writes it. Set "
           "has_header to true or false.",
@@ -294,6 +326,11 @@ CsvTable::CsvTable(const std::string& path, CsvSettings settings, Notices& notic
     settings_.decimal_mark = choose_decimal_mark(scanner, settings_, path, release);
   for (auto after_row = release; const std::optional<CsvRow> row = scanner.next_data();
        after_row()) {
+    if (row->line_of_separators > 0 && !starts_.empty())
+      reject(
+          "{}:{}: this could be a blank row, or a sample whose values are all missing. Remove it, "
+          "or write NA in its cells.",
+          path, row->line_of_separators);
     starts_.push_back(std::ssize(file.data) - row->rest);
     visit(row->line, numbers_of(*row, columns_, settings_, path));
   }

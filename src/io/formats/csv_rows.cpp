@@ -47,8 +47,8 @@ std::span<const std::string> CsvRow::cells_from(Index first) const {
 }
 
 std::optional<CsvRow> CsvScanner::next() {
-  while (!rest_.empty()) {
-    CsvRow row{line_, std::ssize(rest_)};
+  for (Index separators = 0; !rest_.empty();) {
+    CsvRow row{.line = line_, .rest = std::ssize(rest_), .line_of_separators = separators};
     const std::string_view start = rest_;
     row.is_comment =
         start.starts_with('#') && trimmed(start.substr(1, 1)).empty() && !start.starts_with("#\t");
@@ -59,6 +59,7 @@ std::optional<CsvRow> CsvScanner::next() {
     // This is how pandas writes a missing value in a table of one column.
     if (row.cells.size() == 1 && row.width() == 0 && start.starts_with("\"\"")) row.cells = {"NA"};
     if (row.width() > 0) return row;
+    if (row.cells.size() > 1 && !row.is_comment && separator_ != ' ') separators = row.line;
   }
   return std::nullopt;
 }

@@ -16,6 +16,8 @@ struct CsvRow {
   std::vector<std::string> cells;
   /// It begins with "# ", as the headers and footers of numpy.savetxt do. The cells follow that.
   bool is_comment = false;
+  /// The line of a row of just separators that was passed over before it, or 0.
+  Index line_of_separators = 0;
 
   /// Without the empty cells at its end.
   Index width() const;

@@ -1,6 +1,7 @@
 #include "io/formats/hdf5.hpp"
 
 #include <hdf5.h>
+#include <cmath>
 #include <filesystem>
 #include <map>
 #include <mutex>
@@ -16,8 +17,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// What NetCDF puts where no float was written, if a variable has no _FillValue.
-constexpr double netcdf_default_fill = 9.969209968386869e36;
 constexpr int max_virtual_depth = 8;
 
 /// The library serves one thread at a time, and prints its errors unless that thread says not to.
@@ -28,7 +27,7 @@ constexpr int max_virtual_depth = 8;
   return lock;
 }
 
-/// The file is open in this process, as in h5py, with other settings.
+/// The file is open with other settings, as in h5py or in a SWMR writer.
 class AccessMismatch : public InputError {
  public:
   using InputError::InputError;
@@ -44,10 +43,10 @@ std::string last_failure(const std::string& name) {
   };
   H5Ewalk2(H5E_DEFAULT, H5E_WALK_UPWARD, take, &causes);
   std::string cause = causes.empty() ? "" : causes[0].substr(0, causes[0].find('\n'));
-  if (cause.starts_with("file locking") || cause.starts_with("SWMR"))
+  if (cause.starts_with("file locking") || cause.starts_with("SWMR") ||
+      cause.starts_with("file is already open for write"))
     throw AccessMismatch(
-        fmt::format("HDF5 cannot use {}, which this program has open already: {}. Close it first.",
-                    name, cause));
+        fmt::format("HDF5 cannot use {}, which is open already: {}. Close it first.", name, cause));
   return cause;
 }
 
@@ -386,10 +385,17 @@ Encoding encoding_in(hid_t dataset, const std::string& name) {
 Packing packing_of(hid_t dataset, Encoding encoding, const std::string& name) {
   Packing packing = cf_packing(
       [&](const std::string& key) { return number_attribute(dataset, key, name); }, name);
+  // Packed integers use their whole range.
+  const bool has_spare_integer = encoding.kind == 'i' &&
+                                 (encoding.size == 2 || encoding.size == 4) && packing.scale == 1 &&
+                                 !packing.is_unsigned.value_or(false);
+  if (encoding.kind != 'f' && !has_spare_integer) return packing;
+  // What NetCDF puts where nothing was written, if a variable has no _FillValue.
+  const double netcdf_fill =
+      has_spare_integer ? 1 - std::ldexp(1.0, 8 * encoding.size - 1) : 9.969209968386869e36;
   double fill = 0;
-  if (encoding.kind == 'f')
-    H5Pget_fill_value(*Handle(H5Dget_create_plist(dataset), name), H5T_NATIVE_DOUBLE, &fill);
-  if (fill == netcdf_default_fill) packing.missing.push_back(fill);
+  H5Pget_fill_value(*Handle(H5Dget_create_plist(dataset), name), H5T_NATIVE_DOUBLE, &fill);
+  if (fill == netcdf_fill) packing.missing.push_back(fill);
   return packing;
 }
 

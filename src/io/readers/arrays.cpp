@@ -49,8 +49,7 @@ Shape parse_dimensions(const std::string& text, std::string_view field) {
   if (shape.empty() || std::ranges::min(shape) < 1 || !is_within_limits(shape)) {
     reject(
         "{} is \"{}\". Give positive extents between spaces, such as \"3 32 32\", with at most "
-        "2^48 "
-        "entries in all.",
+        "2^48 entries in all.",
         field, text);
   }
   return shape;

@@ -67,13 +67,13 @@ Reorientation reorientation_for(const std::string& path, const Axes& space,
 
 }  // namespace
 
-Input open_input(const std::string& path, const std::string& key, const proto::Reader& reader,
-                 const Shape& trained) {
+PredictionFile open_input(const std::string& path, const std::string& key,
+                          const proto::Reader& reader, const Shape& trained) {
   const Format format = format_of(path);
   const int rank = count_of(trained);
   const Index channels = pixels_of(reader) == Pixels::none ? trained[0] : 3;
-  Input input{.has_channels_last = is_nifti(format) ||
-                                   (format != Format::image && reader.volumes().channels_last())};
+  PredictionFile input{.has_channels_last = is_nifti(format) || (format != Format::image &&
+                                                                 reader.volumes().channels_last())};
   const Volume stored = open_as_reader_would(path, key, reader, channels);
   const Axes kept =
       kept_axes(stored.shape, rank, channels, is_nifti(format), input.has_channels_last);
@@ -107,7 +107,7 @@ Input open_input(const std::string& path, const std::string& key, const proto::R
   return input;
 }
 
-Dataset dataset_of(const Input& input, const proto::Reader& reader, Notices& notices) {
+Dataset dataset_of(const PredictionFile& input, const proto::Reader& reader, Notices& notices) {
   Dataset dataset{.size = input.stack.shape[0],
                   .open = [stack = input.stack](Draw draw) -> Sample {
                     return {{"samples", item_of(stack, draw.sample)}};

@@ -5,7 +5,7 @@
 namespace tilewise {
 
 /// A file that a trained model is applied to, read as the model's reader would.
-struct Input {
+struct PredictionFile {
   /// Samples, channels, space.
   Volume stack;
   /// How the file has them, for the prediction to follow.
@@ -17,10 +17,10 @@ struct Input {
 };
 
 /// `trained` is the shape of a sample in training. `key` overrides the reader's.
-Input open_input(const std::string& path, const std::string& key, const proto::Reader& reader,
-                 const Shape& trained);
+PredictionFile open_input(const std::string& path, const std::string& key,
+                          const proto::Reader& reader, const Shape& trained);
 
 /// Its samples after the reader's transforms. They are to be drawn plain.
-Dataset dataset_of(const Input& input, const proto::Reader& reader, Notices& notices);
+Dataset dataset_of(const PredictionFile& input, const proto::Reader& reader, Notices& notices);
 
 }  // namespace tilewise

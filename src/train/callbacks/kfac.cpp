@@ -170,9 +170,10 @@ std::unique_ptr<Callback> make_curvature_keeper(const proto::KFAC& config,
          "use_eigen_decomposition", "enable_copy_errors", "enable_copy_activations"},
         setup.notices);
     for (const std::string& name : words(config.disable_layers())) setup.model.wiring().find(name);
-    if (setup.model.factors().empty())
+    auto keeper = std::make_unique<CurvatureKeeper>(config);
+    if (setup.model.factors().empty() && config.disable_layers().empty())
       reject("K-FAC applies to none of the layers. Use SGD as the training_algorithm.");
-    return std::make_unique<CurvatureKeeper>(config);
+    return keeper;
   });
 }
 

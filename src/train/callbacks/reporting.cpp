@@ -31,7 +31,7 @@ double deviation_of(const std::vector<double>& numbers) {
 }
 
 void print_global_statistics(Run& run, const Pass& pass) {
-  if (!run.population.meet(Population::Reason::figures)) return;
+  if (!run.population.meet(TrainerGroup::Reason::figures)) return;
   const Model& model = run.learner.model;
   const auto say = [&](const std::string& what, const std::string& name, double value,
                        const std::string& unit) {

@@ -96,7 +96,7 @@ bool is_small(double number, DType dtype) {
 class CheckInit final : public Callback {
  public:
   void on_train_begin(Run& run) override {
-    if (run.learner.step > 0 || !run.population.meet(Population::Reason::figures)) return;
+    if (run.learner.step > 0 || !run.population.meet(TrainerGroup::Reason::figures)) return;
     std::string bytes;
     for (const auto& [name, weights] : run.learner.model.weights().all()) {
       const std::vector<double> values = run.learner.runtime.read(name).values;

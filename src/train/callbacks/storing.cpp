@@ -71,7 +71,7 @@ class SaveBestModels final : public SaveModel {
   void on_pass_end(Run& run, const Pass& pass) override {
     if (pass.mode != Mode::test) return;
     // Where there is no telling who is best, nothing is lost.
-    if (!run.population.meet(Population::Reason::figures)) return write(run);
+    if (!run.population.meet(TrainerGroup::Reason::figures)) return write(run);
     const double own =
         std::isfinite(pass.metric(metric_)) ? sign_ * pass.metric(metric_) : -HUGE_VAL;
     const std::vector<double> merits = run.population.gather(own);
@@ -178,8 +178,7 @@ class LoadModel final : public Callback {
           source.shape != needed)
         reject(
             "its '{}' have the shape {}, but layer '{}' needs {}. To start them afresh, rename "
-            "them "
-            "and pass --load-partial-weights.",
+            "them and pass --load-partial-weights.",
             name, format_shape(source.shape), weights.layers[0], format_shape(needed));
       learner.load(name, checkpoint ? source : in_stored_order(source, weights));
       loaded.insert(name);

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Any
 
-from tilewise import options
+from tilewise import _engine, options
 from tilewise.settings import build
 
 
@@ -49,6 +49,8 @@ def construct_python_dataset_reader(
     validation_fraction: float = 0,
     load_module: bool = True,
     prefetch_factor: int | None = None,
+    *,
+    overwrite: bool = False,
 ) -> Any:
     """Pickles the data set, and returns a Reader message for it."""
     kind = type(dataset)
@@ -58,7 +60,7 @@ def construct_python_dataset_reader(
             "Define it in a module of its own."
         )
     path = Path(dataset_path or f"{role}_dataset.pkl").absolute()
-    path.write_bytes(pickle.dumps(dataset))
+    _engine.write_output(str(path), pickle.dumps(dataset), overwrite)
     file = Path(inspect.getfile(kind)).absolute()
     root = file.parents[kind.__module__.count(".") + (file.stem == "__init__")]
     return build(

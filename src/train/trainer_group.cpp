@@ -1,26 +1,26 @@
-#include "train/population.hpp"
+#include "train/trainer_group.hpp"
 
 #include <algorithm>
 
 namespace tilewise {
 namespace {
 
-using enum Population::Reason;
+using enum TrainerGroup::Reason;
 
-double& count_for(std::array<double, 5>& counts, Population::Reason reason) {
+double& count_for(std::array<double, 5>& counts, TrainerGroup::Reason reason) {
   return counts[static_cast<int>(reason)];
 }
 
 }  // namespace
 
-std::array<double, 5> Population::attend(Reason reason) {
+std::array<double, 5> TrainerGroup::attend(Reason reason) {
   std::array<double, 5> counts{};
   count_for(counts, reason) = 1;
   job_.combine_all(counts, Reduction::sum);
   return counts;
 }
 
-bool Population::meet(Reason reason) {
+bool TrainerGroup::meet(Reason reason) {
   std::array<double, 5> counts = attend(reason);
   if (count_for(counts, tournament) > 0 && count_for(counts, figures) > 0) {
     reject(
@@ -31,14 +31,14 @@ bool Population::meet(Reason reason) {
   return count_for(counts, reason) == job_.size();
 }
 
-void Population::end_training() {
+void TrainerGroup::end_training() {
   std::array<double, 5> counts{};
   do {
     counts = attend(trained);
   } while (count_for(counts, tournament) + count_for(counts, figures) > 0);
 }
 
-void Population::end(const std::optional<Stopped>& fault) {
+void TrainerGroup::end(const std::optional<Stopped>& fault) {
   std::array<double, 5> counts{};
   do {
     counts = attend(fault ? stopped : done);
@@ -52,14 +52,14 @@ void Population::end(const std::optional<Stopped>& fault) {
   throw Stopped(size() > 1 ? fmt::format("trainer {}: {}", first, text) : text);
 }
 
-std::vector<double> Population::gather(double own) {
+std::vector<double> TrainerGroup::gather(double own) {
   std::vector<double> all(size(), 0);
   if (own_.rank() == 0) all[index()] = own;
   job_.combine_all(all, Reduction::sum);
   return all;
 }
 
-std::string Population::pass_on(std::string text, const std::vector<int>& sources) {
+std::string TrainerGroup::pass_on(std::string text, const std::vector<int>& sources) {
   const std::vector<double> sizes = gather(static_cast<double>(text.size()));
   const int source = sources[index()];
   std::string taken(source == index() ? 0 : static_cast<std::size_t>(sizes[source]), '\0');

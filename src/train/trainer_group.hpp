@@ -8,11 +8,11 @@ namespace tilewise {
 
 /// A job's trainers, as one rank of one of them sees them. They run on their own, and wait for each
 /// other only at meetings. All of a trainer's ranks make each call together.
-class Population {
+class TrainerGroup {
  public:
   enum class Reason : std::uint8_t { tournament, figures, trained, done, stopped };
 
-  Population(Communicator& job, int ranks_each) : job_(job), own_(job, ranks_each) {}
+  TrainerGroup(Communicator& job, int ranks_each) : job_(job), own_(job, ranks_each) {}
 
   /// This trainer's ranks.
   Communicator& own() { return own_; }
