@@ -129,7 +129,7 @@ def test_a_scan_is_predicted_by_its_affine(name):
 def test_a_prediction_off_the_scans_grid_is_not_written_as_nifti():
     trained_on_ras(nn.pool(nn.samples(), "max", 2))
     assert "in the wrong place" in error_of(run_predict("saved", "ras.nii", "out.nii"))
-    assert predicted("saved", "ras.nii", "out.npy").shape == (1, 2, 3, 4)
+    assert predicted("saved", "ras.nii", "out.npy").shape == (2, 3, 4, 1)
 
 
 def test_loaded_weights_need_their_orientation():
