@@ -86,6 +86,7 @@ OPERATORS = {
     "Gelu": ([A], GELU),
     "Selu": ([A], SELU),
     "Sigmoid": ([A], sigmoid(A)),
+    "Logistic": ([A], sigmoid(A)),
     "LogSigmoid": ([A], np.log(sigmoid(A))),
     "LogSoftmax": ([A], np.log(softmax(A, 1))),
     "Softplus": ([A], np.log1p(np.exp(A))),

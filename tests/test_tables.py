@@ -158,3 +158,10 @@ def test_negative_columns_count_from_the_end():
     fields = seen(files_reader("csv", settings), "samples labels responses")
     assert [field.tolist() for field in fields] == [[[5, 7], [8, 10]], [[1, 0], [0, 1]], [[6], [9]]]
     assert "label_col is -5" in fault(files_reader("csv", settings.replace("-3", "-5")))
+
+
+def test_tables_with_their_columns_in_two_orders_are_refused():
+    Path("t.csv").write_text("u,v\n5,6\n")
+    Path("other.csv").write_text("v,u\n6,5\n")
+    other = features("").replace("t.csv", "other.csv").replace('"train"', '"test"')
+    assert 'the column "v" where the reader before it has "u"' in fault(features("") + other)

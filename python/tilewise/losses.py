@@ -198,7 +198,7 @@ def _binary_cross_entropy(pair: Comparison) -> Layer:
 def _dice(pair: Comparison) -> Layer:
     if pair.is_binary:
         logits, target = pair.as_one_channel
-        return layers.DiceLoss(nn.sigmoid(logits), target)
+        return layers.DiceLoss(layers.Logistic(logits), target)
     logits, target, _ = pair.by_class
     return layers.DiceLoss(
         layers.Softmax(logits, softmax_mode="channel"), target, use_labels=bool(pair.classes)

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,19 +9,7 @@ from numpy.typing import ArrayLike
 from tilewise import initializers, layers
 from tilewise.graph import Layer, Weights
 from tilewise.optimizers import Frozen
-from tilewise.settings import Initializer, Several, build, listed
-
-
-class Sigmoid(Layer):
-    """The exponential of the log-sigmoid, which keeps its digits and its gradient in both tails."""
-
-    message = "Layer.OperatorLayer"
-
-    def export_settings(self) -> Any:
-        chain = [
-            build("Operator", parameters=build(f"{name}Operator")) for name in ("LogSigmoid", "Exp")
-        ]
-        return build(self.message, ops=chain)
+from tilewise.settings import Initializer, Several, listed
 
 
 @dataclass(frozen=True)
@@ -140,11 +127,6 @@ def batch_norm(x: Layer, *, scope: Scope | None = None) -> Layer:
         unbiased_running_variance=True,
         no_variance_floor=True,
     )
-
-
-def sigmoid(x: Layer) -> Layer:
-    """It reaches 0 and 1, while `layers.Sigmoid` stays a machine epsilon inside them."""
-    return Sigmoid(x)
 
 
 def instance_norm(x: Layer, *, scope: Scope | None = None) -> Layer:

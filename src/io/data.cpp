@@ -90,6 +90,18 @@ void narrow_fields(std::map<std::string, Shape>& fields, const Dataset& dataset)
   }
 }
 
+/// Columns are taken by their place, and so must not have moved between two tables.
+void require_same_order(const Names& before, const Names& own) {
+  if (before.size() != own.size()) return;
+  for (std::size_t i = 0; i < own.size(); ++i) {
+    if (before[i] != own[i] && std::ranges::count(before, own[i]) > 0)
+      reject(
+          "it has the column \"{}\" where the reader before it has \"{}\". Put their columns in "
+          "the same order.",
+          own[i], before[i]);
+  }
+}
+
 void add_reader(const proto::Reader& reader, Mode role, RandomStream stream, Data& data,
                 Notices& notices, const DataSettings& settings) {
   const GivenByRole& given = settings.given;
@@ -106,6 +118,8 @@ void add_reader(const proto::Reader& reader, Mode role, RandomStream stream, Dat
     for (const auto& [name, field] : dataset->fields) data.fields[name] = field.shape;
   }
   narrow_fields(data.fields, *dataset);
+  for (const auto& [mode, sampler] : data.samplers)
+    require_same_order(sampler.dataset()->column_names, dataset->column_names);
   for (const auto& [name, field] : dataset->fields) data.held_bytes += field.held_bytes;
   // The samples' numbers, their order in two passes, and their labels.
   data.held_bytes += dataset->held_bytes + 4 * dataset->size * Index{sizeof(Index)};

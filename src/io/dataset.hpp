@@ -60,6 +60,8 @@ struct Dataset {
   std::string identity;
   /// What its scans' axes are turned to, as in "RAS". It is empty if they have no affines.
   std::string orientation;
+  /// What a table's header calls its columns. It may be empty.
+  std::vector<std::string> column_names;
   /// How a sample's axes were turned. Null if no sample's are.
   std::function<Reorientation(Index sample)> reorientation;
 };

@@ -336,6 +336,12 @@ struct Sigmoid {
     return Clamp::gradient0(epsilon<V>(), V(1) - epsilon<V>(), y, dy * y * (V(1) - y));
   }
 };
+struct Logistic {
+  TW_NAME("Logistic");
+  TW_SAVES(output);
+  TW_FUNCTION value(V x) { return logistic(x); }
+  TW_FUNCTION gradient0(V y, V dy) { return dy * y * (V(1) - y); }
+};
 struct LogSigmoid {
   TW_NAME("LogSigmoid");
   TW_SAVES(output);
@@ -401,8 +407,8 @@ using Operators =
          Greater, GreaterEqual, LogicalAnd, LogicalOr, LogicalXor, BooleanAccuracy,
          BooleanFalseNegative, BooleanFalsePositive, Exp, Expm1, Log, Log1p, Cos, Sin, Tan, Acos,
          Asin, Atan, Cosh, Sinh, Tanh, Acosh, Asinh, Atanh, Erf, ErfInv, Relu, LeakyRelu, Prelu,
-         Elu, Selu, Gelu, Sigmoid, LogSigmoid, Softplus, Softsign, CrossEntropy, BinaryCrossEntropy,
-         SigmoidBinaryCrossEntropy>;
+         Elu, Selu, Gelu, Sigmoid, Logistic, LogSigmoid, Softplus, Softsign, CrossEntropy,
+         BinaryCrossEntropy, SigmoidBinaryCrossEntropy>;
 
 /// Formula 0 of an operator is its value, and formula 1 + i is the gradient of input i.
 template <class Operator, int Which, class V, class... Rest>

@@ -22,7 +22,7 @@ void migrate_layer(proto::Layer& layer, const proto::Layer& present) {
         present.batch_normalization().no_variance_floor());
   }
   if (operators_of(layer) == Names{"SigmoidOperator"} &&
-      operators_of(present) == Names{"LogSigmoidOperator", "ExpOperator"})
+      operators_of(present) == Names{"LogisticOperator"})
     *layer.mutable_operator_layer() = present.operator_layer();
 }
 
@@ -32,7 +32,7 @@ std::set<std::string> kinds_in_loss(const proto::Model& model) {
     if (!is_of_the_loss(layer)) continue;
     kinds.insert(choice_of(layer).name);
     for (const std::string& kind : operators_of(layer))
-      kinds.insert(kind == "SigmoidOperator" ? "LogSigmoidOperator" : kind);
+      kinds.insert(kind == "SigmoidOperator" ? "LogisticOperator" : kind);
   }
   return kinds;
 }
@@ -54,12 +54,23 @@ void replace_parts_of_loss(auto& list, const auto& present) {
   }
 }
 
+/// The reader for validation did not follow that for training.
+void migrate_reader(proto::Reader& reader, const proto::Reader& present) {
+  if (reader.role() != "validate") return;
+  if (reader.transforms().empty()) *reader.mutable_transforms() = present.transforms();
+  if (present.has_replace_nan() && !reader.has_replace_nan())
+    *reader.mutable_replace_nan() = present.replace_nan();
+}
+
 }  // namespace
 
 proto::LbannPB migrated(const Checkpoint& checkpoint, proto::LbannPB stored,
                         const proto::LbannPB& present) {
   const std::string notes = checkpoint.state().value("/callbacks/notes"_json_pointer, "");
   if (!notes.starts_with(R"({"version": 1,)")) return stored;
+  proto::DataReader& data = *stored.mutable_data_reader();
+  for (int i = 0; i < std::min(data.reader_size(), present.data_reader().reader_size()); ++i)
+    migrate_reader(*data.mutable_reader(i), present.data_reader().reader(i));
   proto::Model& model = *stored.mutable_model();
   const proto::Model& now = present.model();
   for (int i = 0; i < std::min(model.layer_size(), now.layer_size()); ++i)

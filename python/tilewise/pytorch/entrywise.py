@@ -30,6 +30,7 @@ UNARY = {name: name.capitalize() for name in PLAIN.split()} | {
     "neg": "Negative",
     "erfinv": "ErfInv",
     "logical_not": "LogicalNot",
+    "sigmoid": "Logistic",
     "log_sigmoid": "LogSigmoid",
     "detach": "StopGradient",
 }
@@ -154,11 +155,6 @@ def _convert(call: Call, x: Tensor, *_: Any) -> Any:
         return binary("NotEqual", x, 0)
     drops_fraction = call.dtypes[0].is_floating_point and not call.dtype.is_floating_point
     return _truncate(call, x) if drops_fraction else x
-
-
-@rule("sigmoid")
-def _sigmoid(_call: Call, x: Tensor) -> Tensor:
-    return tensor(nn.sigmoid(x.natural), x.shape)
 
 
 @rule("leaky_relu")

@@ -60,6 +60,10 @@ class Outline {
   }
 
   Index columns() const { return columns_; }
+  std::vector<std::string> names() const {
+    if (!header_) return {};
+    return {values(rows_[*header_]).begin(), values(rows_[*header_]).end()};
+  }
   /// The number of rows before the first sample, and of those that `has_header` does not explain.
   Index first_sample() const { return first_; }
   Index titles() const { return settings_.has_header == true ? header_.value_or(first_) : first_; }
@@ -232,16 +236,17 @@ class Outline {
   Index usual_cells_ = 0;
 };
 
-/// Moves past titles and the header, and returns the number of columns.
-Index find_data(CsvScanner& scanner, const CsvSettings& settings, const std::string& path,
-                Notices& notices) {
+/// Moves past titles and the header, and returns the number of columns and their names.
+std::pair<Index, std::vector<std::string>> find_data(CsvScanner& scanner,
+                                                     const CsvSettings& settings,
+                                                     const std::string& path, Notices& notices) {
   const std::vector<CsvRow> rows = scanner.peek(probed_rows);
   const Outline outline(rows, settings, path);
   if (outline.titles() > 0)
     notices.add("'{}' has a title or header down to line {}, which is skipped", path,
                 rows[outline.titles() - 1].line);
   for (Index skipped = 0; skipped < outline.first_sample(); ++skipped) scanner.next();
-  return outline.columns();
+  return {outline.columns(), outline.names()};
 }
 
 /// A mark is ruled out by a number that only the other can explain. The likes of 1.234 are in
@@ -321,7 +326,7 @@ CsvTable::CsvTable(const std::string& path, CsvSettings settings, Notices& notic
     notices.add("'{}' is read with the separator {:?}, since {:?} gives no row of numbers", path,
                 settings_.separator, settings.separator);
   CsvScanner scanner(text, settings_.separator, 1 + settings.skipped_lines);
-  columns_ = find_data(scanner, settings_, path, notices);
+  std::tie(columns_, names_) = find_data(scanner, settings_, path, notices);
   if (settings.decimal_mark == 0)
     settings_.decimal_mark = choose_decimal_mark(scanner, settings_, path, release);
   for (auto after_row = release; const std::optional<CsvRow> row = scanner.next_data();

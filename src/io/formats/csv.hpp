@@ -28,6 +28,8 @@ class CsvTable {
 
   Index rows() const { return std::ssize(starts_) - 1; }
   Index columns() const { return columns_; }
+  /// The header's, after the skipped columns. There are none without a header.
+  const std::vector<std::string>& names() const { return names_; }
   /// Skipped columns hold 0, and missing values NaN.
   std::vector<double> row(Index number) const;
 
@@ -35,6 +37,7 @@ class CsvTable {
   OpenFile file_;
   CsvSettings settings_;
   Index columns_ = 0;
+  std::vector<std::string> names_;
   std::vector<Index> starts_;
 };
 

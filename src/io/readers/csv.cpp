@@ -77,8 +77,11 @@ Dataset readers::csv(const proto::Reader& reader, const ReaderContext& context) 
     if (response >= 0) sample["responses"] = volume_of(name, {1}, {row[response]});
     return sample;
   };
-  return {
-      .size = rows, .open = open, .classes = classes, .held_bytes = rows * Index{sizeof(Index)}};
+  return {.size = rows,
+          .open = open,
+          .classes = classes,
+          .held_bytes = rows * Index{sizeof(Index)},
+          .column_names = table->names()};
 }
 
 }  // namespace tilewise
