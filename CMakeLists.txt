@@ -44,33 +44,11 @@ target_compile_options(tilewise_schema PRIVATE -O1)
 set_target_properties(tilewise_schema PROPERTIES COMPILE_WARNING_AS_ERROR OFF
                       POSITION_INDEPENDENT_CODE ON)
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
-set(unit_tests ${sources})
-list(FILTER unit_tests INCLUDE REGEX "_test\\.cpp$")
-list(FILTER sources EXCLUDE REGEX "(_test\\.cpp$|/src/cli/main.cpp$|/src/cuda/)")
-
-set(warnings -Wall -Wextra -Wpedantic -Wshadow -Wno-missing-field-initializers)
-include(cmake/embed.cmake)
-embed(backend/gpu/prelude.inc tilewise::gpu prelude)
-embed(io/readers/python_worker.py tilewise python_worker)
+set(warnings -Wall -Wextra -Wpedantic -Wshadow -Wno-missing-field-initializers
+  # GCC takes the sources of a unity build for headers.
+  $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 include(cmake/cuda.cmake)
-
-# Users' extensions link to the same library as the program.
-add_library(tilewise_core SHARED ${sources})
-set_target_properties(tilewise_core PROPERTIES OUTPUT_NAME tilewise VISIBILITY_INLINES_HIDDEN ON)
-target_compile_options(tilewise_core PRIVATE -fno-semantic-interposition)
-target_link_options(tilewise_core PRIVATE LINKER:-Bsymbolic-functions)
-if(TARGET tilewise_cuda)
-  add_dependencies(tilewise_core tilewise_cuda)
-endif()
-target_include_directories(tilewise_core PUBLIC src)
-target_compile_definitions(tilewise_core PUBLIC TILEWISE_VERSION="${PROJECT_VERSION}")
-target_compile_options(tilewise_core PUBLIC ${warnings})
-target_link_libraries(tilewise_core
-  PUBLIC tilewise_schema fmt::fmt nlohmann_json::nlohmann_json
-  PRIVATE DNNL::dnnl hwy::hwy PkgConfig::openblas OpenMP::OpenMP_CXX MPI::MPI_C
-          ZLIB::ZLIB BZip2::BZip2 PkgConfig::libzip PkgConfig::formats Crc32c::crc32c absl::strings
-          CLI11::CLI11 Threads::Threads ${CMAKE_DL_LIBS})
+include(cmake/library.cmake)
 
 add_executable(tilewise src/cli/main.cpp)
 target_link_libraries(tilewise PRIVATE tilewise_core)
@@ -84,17 +62,30 @@ target_link_libraries(tilewise_bench PRIVATE tilewise_core OpenMP::OpenMP_CXX hw
 
 # For the linter. The tests build them as a user would, against an installed Tilewise.
 add_library(tilewise_example MODULE EXCLUDE_FROM_ALL examples/extension/example.cpp)
+target_include_directories(tilewise_example PRIVATE src/lbann)
 target_link_libraries(tilewise_example PRIVATE tilewise_core)
-add_executable(tilewise_example_program EXCLUDE_FROM_ALL examples/library/train.cpp)
-target_link_libraries(tilewise_example_program PRIVATE tilewise_core)
+foreach(program train function)
+  add_executable(tilewise_example_${program} EXCLUDE_FROM_ALL examples/library/${program}.cpp)
+  target_link_libraries(tilewise_example_${program} PRIVATE tilewise_core)
+endforeach()
 
 if(TILEWISE_BUILD_TESTS)
   find_package(doctest 2.4 CONFIG REQUIRED)
-  file(GLOB test_support CONFIGURE_DEPENDS tests/support/*.cpp)
-  add_executable(tilewise_tests ${unit_tests} ${test_support})
+  file(GLOB_RECURSE unit_tests CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}
+       src/*_test.cpp tests/support/*.cpp)
+  add_executable(tilewise_tests ${unit_tests})
+  # One translation unit for each top folder, apart from doctest's own code.
+  list(REMOVE_ITEM unit_tests tests/support/main.cpp)
+  foreach(file ${unit_tests})
+    string(REGEX REPLACE "^[a-z]+/([a-z]+)/.*" "\\1" group ${file})
+    set_source_files_properties(${file} PROPERTIES UNITY_GROUP ${group})
+  endforeach()
+  set_target_properties(tilewise_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
   target_include_directories(tilewise_tests PRIVATE tests)
-  target_compile_definitions(tilewise_tests PRIVATE DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
-  target_compile_options(tilewise_tests PRIVATE -O1)
+  # Under Clang, doctest would name tests by their lines, which repeat in a unity build.
+  target_compile_definitions(tilewise_tests PRIVATE DOCTEST_CONFIG_SUPER_FAST_ASSERTS
+                             DOCTEST_COUNTER=__COUNTER__)
+  target_compile_options(tilewise_tests PRIVATE -O1 $<$<CXX_COMPILER_ID:Clang>:-Wno-pedantic>)
   target_link_libraries(tilewise_tests PRIVATE tilewise_core doctest::doctest hwy::hwy)
   if(TARGET tilewise_cuda AND cudnn_plans_without_gpu AND NOT TILEWISE_SANITIZE)
     file(GLOB emulator_sources CONFIGURE_DEPENDS tests/emulator/*.cpp)

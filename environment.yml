@@ -39,6 +39,7 @@ dependencies:
   - python-build
   - mpi4py
   - pytest
+  - pytest-xdist
   - ruff
   - mypy
   - types-protobuf

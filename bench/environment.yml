@@ -13,6 +13,7 @@ dependencies:
   - protobuf >=5
   - tqdm
   - pytest
+  - pytest-xdist
   - monai >=1.5
   - timm
   - transformers

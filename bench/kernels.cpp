@@ -15,15 +15,15 @@
 #include "base/error.hpp"
 #include "comm/in_process.hpp"
 #include "device/toolkit.hpp"
+#include "engine/function.hpp"
 #include "fma_peak.hpp"
 #include "ops/composite.hpp"
 #include "ops/contract.hpp"
-#include "ops/gradients.hpp"
 #include "ops/map.hpp"
 #include "ops/parameter.hpp"
 #include "ops/tessellate.hpp"
 #include "ops/transpose.hpp"
-#include "runtime/runtime.hpp"
+#include "transforms/gradients.hpp"
 
 namespace tilewise {
 namespace {
@@ -67,7 +67,7 @@ class Bench {
   /// Returns the share of `memcpy`'s bandwidth. The bytes are those of `y` and of what it reads.
   double bandwidth(std::string_view name, Value y) {
     Runtime runtime({backend_.get()}, self_);
-    Plan plan = plan_for(runtime, y);
+    Function function = function_for(runtime, y);
     const Index moved = runtime.variables.bytes() + entries(y.shape()) * size_of(y.dtype());
     const Memory source = backend_->allocate(moved / 2);
     const Memory target = backend_->allocate(moved / 2);
@@ -77,15 +77,15 @@ class Bench {
       std::memcpy(target.get() + part.begin, source.get() + part.begin, part.size());
     };
     return compare(name, moved,
-                   {[&] { plan.run(nullptr); }, [&] { cpu::on_threads(threads_, copy); }});
+                   {[&] { function.run(nullptr); }, [&] { cpu::on_threads(threads_, copy); }});
   }
 
   void arithmetic(std::string_view name, Value y, double operations) {
     Runtime runtime({backend_.get()}, self_);
-    Plan plan = plan_for(runtime, y);
+    Function function = function_for(runtime, y);
     const double most = threads_ * run_multiply_adds();
     const auto [ours, peak] =
-        best_seconds({[&] { plan.run(nullptr); },
+        best_seconds({[&] { function.run(nullptr); },
                       [&] { cpu::on_threads(threads_, [](int) { run_multiply_adds(); }); }});
     fmt::print("{:<60} {:6.1f} GFLOP/s {:3.0f}% of a peak of {:.0f}\n", name,
                operations / ours / 1e9, 100 * operations / ours / (most / peak), most / peak / 1e9);
@@ -93,9 +93,11 @@ class Bench {
 
   Communicator& self() const { return self_; }
 
-  static Plan plan_for(Runtime& runtime, Value y) {
+  static Function function_for(Runtime& runtime, Value y) {
     y.graph().output(y);
-    return {runtime, y.graph()};
+    Function function(runtime, Graph(y.graph()));
+    function.allocate();
+    return function;
   }
 
  private:
@@ -149,11 +151,11 @@ void gpu_permutations(Bench& bench) {
                     [&](std::string_view name, Value y) {
                       y.graph().origins[0].device = Device::gpu;
                       Runtime runtime({host.get(), backend.get()}, bench.self(), &card);
-                      Plan plan = Bench::plan_for(runtime, y);
+                      Function function = Bench::function_for(runtime, y);
                       const Index bytes = runtime.variables.bytes();
                       const Memory copies = backend->allocate(2 * round_up(bytes, 256));
                       const auto ours = [&] {
-                        plan.run(nullptr);
+                        function.run(nullptr);
                         driver->finish();
                       };
                       return compare(name, 2 * bytes, {ours, [&] {

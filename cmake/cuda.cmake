@@ -46,4 +46,5 @@ file(GLOB cuda_sources CONFIGURE_DEPENDS src/cuda/*.cpp)
 add_library(tilewise_cuda MODULE ${cuda_sources})
 target_link_libraries(tilewise_cuda PRIVATE tilewise_cuda_headers
   CUDA::cudart CUDA::cublas ${CUDA_nvrtc_LIBRARY} ${CUDNN_LIBRARY} ${NCCL_LIBRARY})
+set_target_properties(tilewise_cuda PROPERTIES UNITY_BUILD ON)
 target_link_options(tilewise_cuda PRIVATE LINKER:--enable-new-dtags)

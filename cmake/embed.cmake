@@ -17,5 +17,5 @@ namespace @scope@ {
 extern const std::string_view @name@ = R"embedded(@text@)embedded";
 }
 ]])
-  set(sources ${sources} ${generated}/${name}.cpp PARENT_SCOPE)
+  set(embedded_sources ${embedded_sources} ${generated}/${name}.cpp PARENT_SCOPE)
 endfunction()

@@ -10,9 +10,12 @@ set_target_properties(${binaries} PROPERTIES INSTALL_RPATH $ORIGIN/../lib
                       INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS ${binaries} RUNTIME DESTINATION bin LIBRARY DESTINATION lib)
 
-install(DIRECTORY src/base src/geometry src/scalar src/ir src/ops src/schema src/layers
+# The headers for extensions, and for programs that call the engine.
+install(DIRECTORY src/base src/geometry src/scalar src/ir src/ops src/schema src/transforms
+        src/device src/comm src/backend src/compiler src/runtime src/planner src/engine
         ${generated}/proto DESTINATION include/tilewise
         FILES_MATCHING PATTERN *.hpp PATTERN *.inc PATTERN *.pb.h)
+install(DIRECTORY src/lbann/layers DESTINATION include/tilewise/lbann FILES_MATCHING PATTERN *.hpp)
 install(FILES src/api/session.hpp src/api/request.hpp DESTINATION include/tilewise/api)
 
 set(package ${PROJECT_BINARY_DIR}/package)

@@ -20,9 +20,10 @@ foreach(file ${python_sources})
 endforeach()
 
 # One binary serves every Python from 3.12 on.
-nanobind_add_module(tilewise_engine STABLE_ABI NB_SUPPRESS_WARNINGS python/bindings.cpp)
+file(GLOB bindings CONFIGURE_DEPENDS python/bindings/*.cpp)
+nanobind_add_module(tilewise_engine STABLE_ABI NB_SUPPRESS_WARNINGS ${bindings})
 target_link_libraries(tilewise_engine PRIVATE tilewise_core)
-set_target_properties(tilewise_engine PROPERTIES OUTPUT_NAME _engine
+set_target_properties(tilewise_engine PROPERTIES OUTPUT_NAME _engine UNITY_BUILD ON
                       LIBRARY_OUTPUT_DIRECTORY ${python_package})
 
 set(class_modules callbacks initializers layers transforms lbann/ops lbann/optimizers)

@@ -1,5 +1,5 @@
 # The address and undefined-behaviour sanitizers.
-set(TILEWISE_SANITIZED_SOURCES "" CACHE STRING "A regular expression for paths below src/. Default: all")
+set(TILEWISE_SANITIZED_FOLDERS "" CACHE STRING "A regular expression for folders of src/. Default: all")
 
 set(sanitizing -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer -g1 -O1
   -D_GLIBCXX_ASSERTIONS
@@ -7,16 +7,19 @@ set(sanitizing -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-
   $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>
   # Abseil's tables must keep the layout that the uninstrumented protobuf library gives them.
   -DNDEBUG_SANITIZER)
-if(TILEWISE_SANITIZED_SOURCES)
-  # The others are compiled as for a release, so the compiler's cache has them.
-  file(GLOB_RECURSE chosen CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/src src/*.cpp)
-  list(FILTER chosen INCLUDE REGEX "${TILEWISE_SANITIZED_SOURCES}")
-  list(TRANSFORM chosen PREPEND src/)
-  set_property(SOURCE ${chosen} PROPERTY COMPILE_OPTIONS ${sanitizing})
-else()
+if(NOT TILEWISE_SANITIZED_FOLDERS)
   add_compile_options(${sanitizing})
 endif()
-# With checks for null, GCC cannot compare the functions of Abseil's tables at compile time.
-set_property(SOURCE src/schema/messages.cpp APPEND PROPERTY COMPILE_OPTIONS
-  -fno-sanitize=null,nonnull-attribute,returns-nonnull-attribute)
+
+function(sanitize_folder target folder)
+  # The other folders are compiled as for a release, so the compiler's cache has them.
+  if(TILEWISE_SANITIZED_FOLDERS AND folder MATCHES "${TILEWISE_SANITIZED_FOLDERS}")
+    target_compile_options(${target} PRIVATE ${sanitizing})
+  endif()
+  # With checks for null, GCC cannot compare the functions of Abseil's tables at compile time.
+  if(folder STREQUAL schema)
+    target_compile_options(${target} PRIVATE
+      -fno-sanitize=null,nonnull-attribute,returns-nonnull-attribute)
+  endif()
+endfunction()
 add_link_options(-fsanitize=address,undefined)

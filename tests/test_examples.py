@@ -33,7 +33,7 @@ def test_lenet_agrees_across_splits_with_shuffling_and_dropout():
 @whole_run
 @pytest.mark.skipif(not FASHION.exists(), reason="needs Debian's dataset-fashion-mnist")
 def test_lenet_reaches_88_percent_on_fashion_mnist():
-    assert run_files(LENET, ranks=2)["metrics"]["test"]["accuracy"] >= 88
+    assert run_files(LENET, "--threads=1")["metrics"]["test"]["accuracy"] >= 88
 
 
 def test_the_fourier_operator_learns_and_agrees_across_splits():

@@ -247,7 +247,8 @@ def test_kernels_are_compiled_once_and_damaged_ones_again(emulated, monkeypatch)
         ("GPUS", 0, "there is no GPU.*--device=cpu"),
         (
             "BYTES",
-            100_000,
+            # Just more than cuBLAS's workspace.
+            33_600_000,
             r"cannot allocate .* on the GPU \(emulated\), which has .* free.*--memory-limit",
         ),
         ("BYTES", 9_000_000, "no memory left for CUDA.*--memory-limit"),

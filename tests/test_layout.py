@@ -1,4 +1,4 @@
-"""Each folder of src/ includes only what lies below it, and each type has one definition."""
+"""Includes point one way, as the manual shows, and each type has one definition."""
 
 import re
 from collections import defaultdict
@@ -11,38 +11,41 @@ BUILDS_ON = {
     "scalar": ["base"],
     "ir": ["geometry"],
     "ops": ["ir", "scalar"],
+    "transforms": ["ops"],
     "device": ["base"],
     "cuda": ["device"],
     "comm": ["geometry", "device"],
     "backend": ["ops", "device"],
     "compiler": ["backend"],
     "runtime": ["compiler", "comm"],
-    "proto": [],
-    "schema": ["base", "proto"],
-    "layers": ["ops", "schema"],
-    "model": ["layers"],
-    "io": ["comm", "scalar", "schema"],
-    "planner": ["model", "compiler"],
-    "train": ["planner", "runtime", "io"],
-    "cli": ["train"],
-    "api": ["cli"],
+    "planner": ["compiler"],
+    "engine": ["transforms", "planner", "runtime"],
+    "io": ["comm", "scalar"],
+    "schema": ["base"],
+    "data": ["io", "schema"],
+    "train": ["engine", "data"],
+    "lbann": ["train"],
+    "commands": ["lbann"],
+    "api": ["commands"],
+    "cli": ["commands"],
 }
 # Concrete back ends and communicators, and the libraries behind them.
 PRIVATE = {
-    "backend/cpu/": ("backend/cpu/", "cli/", "api/"),
-    "backend/gpu/": ("backend/gpu/", "cli/"),
+    "backend/cpu/": ("backend/cpu/", "engine/", "cli/"),
+    "backend/gpu/": ("backend/gpu/", "engine/"),
     "cu": ("cuda/",),
     "nccl.h": ("cuda/",),
     "nvrtc.h": ("cuda/",),
-    "comm/gpu": ("comm/", "cli/"),
-    "comm/mpi": ("comm/", "cli/", "api/"),
-    "comm/in_process": ("comm/", "cli/", "api/"),
+    "comm/gpu": ("comm/", "engine/"),
+    "comm/mpi": ("comm/", "engine/", "cli/"),
+    "comm/in_process": ("comm/", "engine/", "cli/"),
     "mpi.h": ("comm/mpi.cpp", "comm/mpi_bulk."),
     "comm/mpi_bulk": ("comm/mpi.cpp", "comm/mpi_bulk.cpp"),
     "oneapi/": ("backend/cpu/conv/onednn.cpp",),
     "omp.h": ("backend/cpu/",),
     "hdf5.h": ("io/formats/hdf5.cpp",),
     "google/": ("schema/",),
+    "CLI/": ("commands/options.cpp",),
 }
 
 
@@ -57,13 +60,21 @@ def test_includes_follow_the_layers_of_the_design():
     for path in sources:
         name = path.relative_to(ROOT / "src").as_posix()
         for quote, header in re.findall(r'#include (["<])(.*)[">]', path.read_text()):
-            climbs = quote == '"' and header.split("/")[0] not in visible_from(name.split("/")[0])
+            folder = header.replace("proto/", "schema/").split("/")[0]
+            climbs = quote == '"' and folder not in visible_from(name.split("/")[0])
             leaks = any(
                 header.startswith(p) and not name.startswith(users) for p, users in PRIVATE.items()
             )
             if climbs or leaks:
                 faults.append((name, header))
     assert faults == []
+
+
+def test_the_manual_shows_those_layers():
+    page = (ROOT / "docs/architecture.md").read_text().split("## Folders")[1].split("\n## ")[0]
+    rows = re.findall(r"^\| `(\w+)` \|.*\|(.*)\|$", page, re.MULTILINE)
+    assert {folder: re.findall(r"\w+", below) for folder, below in rows} == BUILDS_ON
+    assert {path.name for path in (ROOT / "src").iterdir()} == set(BUILDS_ON)
 
 
 def test_no_two_types_share_a_name():

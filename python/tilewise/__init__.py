@@ -6,13 +6,13 @@ A script runs alone or under `mpirun`. docs/python.md is the guide.
 import importlib.util
 from typing import Any, Unpack
 
-from tilewise import _engine, callbacks, initializers, layers, models, nn, readers, transforms
+from tilewise import _engine, callbacks, initializers, layers, models, nn, ops, readers, transforms
 from tilewise._engine import InputError
 from tilewise.display import Notice
+from tilewise.errors import UnsupportedError
 from tilewise.graph import Layer, Weights
-from tilewise.imported import TorchModel, UnsupportedError
+from tilewise.imported import TorchModel
 from tilewise.job import end_the_job_with_this_rank, rank, ranks
-from tilewise.loading import load
 from tilewise.model import Model
 from tilewise.optimizers import SGD, Adagrad, Adam, AdamW, Frozen, RMSprop
 from tilewise.options import Options
@@ -42,11 +42,14 @@ __all__ = [
     "load",
     "models",
     "nn",
+    "ops",
     "rank",
     "ranks",
     "readers",
     "transforms",
 ]
+
+load = Model.load
 
 
 def from_torch(

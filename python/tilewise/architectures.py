@@ -1,4 +1,4 @@
-"""The layers of `tilewise.models`, as functions of an input layer, to build on."""
+"""The architectures of `tilewise.models`, as composable functions of an input layer."""
 
 from collections.abc import Callable, Sequence
 
@@ -34,7 +34,7 @@ def unet(x: Layer, scope: Scope, classes: int, widths: Sequence[int]) -> Layer:
 
 
 def cosmoflow(x: Layer, scope: Scope, extent: int, outputs: int) -> Layer:
-    """It halves the cube until about 2 entries are left along each axis."""
+    """Halves the volume until about 2 entries are left along each axis."""
     for level in range(max(extent.bit_length() - 2, 1)):
         x = nn.conv(x, min(16 << level, 256), scope=scope / f"conv{level + 1}")
         x = nn.pool(layers.LeakyRelu(x), "average")
@@ -52,7 +52,7 @@ def lenet(x: Layer, scope: Scope, classes: int) -> Layer:
     return nn.linear(x, classes, scope=scope / "fc3")
 
 
-# A layer, its scope, and whether it ends a residual branch.
+# Takes a layer, its scope, and whether it ends a residual branch.
 type Norm = Callable[[Layer, Scope, bool], Layer]
 
 
@@ -63,7 +63,7 @@ def _batch_norm(x: Layer, scope: Scope, _ends_branch: bool) -> Layer:
 def resnet_features(
     x: Layer, scope: Scope, depth: int, norm: Norm = _batch_norm, widening: int = 1
 ) -> Layer:
-    """All but the last, linear layer. `widening` multiplies the channels inside bottlenecks."""
+    """ResNet without its linear head. `widening` multiplies the channels inside bottlenecks."""
     if depth not in RESNET_BLOCKS:
         raise ValueError(f"there is no ResNet of depth {depth}. Use one of {list(RESNET_BLOCKS)}.")
     x = norm(nn.conv(x, 64, 7, 2, bias=False, scope=scope / "conv1"), scope / "bn1", False)
@@ -101,7 +101,7 @@ def transformer(
     causal: bool,
     dropout: float,
 ) -> Layer:
-    """With normalization before each part, learned positions, and the embedding as its head."""
+    """A pre-norm transformer with learned position embeddings and a tied output head."""
     small = initializers.NormalInitializer(standard_deviation=0.02)
     table = scope.weights("embedding.weight", small)
     x: Layer = layers.Embedding(

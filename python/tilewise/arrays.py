@@ -1,4 +1,4 @@
-"""Checks users' arrays against what a model takes."""
+"""Checks users' arrays against the types, shapes and ranges that a model expects."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,15 +10,15 @@ from numpy.typing import NDArray
 from tilewise.graph import Shape
 
 type Array = NDArray[Any]
-# As in PyTorch, a position with this label counts for nothing.
+# As in PyTorch, a position with this label is ignored.
 IGNORED_LABEL = -100
 
 
 def as_array(value: Any) -> Array:
-    """Without a copy, unless the engine cannot address its entries."""
+    """Converts to NumPy. Copies only if the engine cannot read the entries in place."""
     if hasattr(value, "detach"):
         value = value.detach().cpu()
-        # NumPy lacks PyTorch's narrow floats.
+        # NumPy lacks bfloat16 and PyTorch's 8-bit floats.
         value = value.float() if value.is_floating_point() and value.element_size() < 4 else value
     if any(map(np.ma.is_masked, value if isinstance(value, list | tuple) else [value])):
         raise TypeError("a masked array has entries without a value. Use its filled().")
@@ -31,7 +31,7 @@ def as_array(value: Any) -> Array:
 
 
 class StoredArray:
-    """An h5py, Zarr or netCDF4 array, of which each rank reads its own boxes."""
+    """An h5py, Zarr or netCDF4 array, of which each rank reads its own regions."""
 
     LIBRARIES = ("h5py", "zarr", "netCDF4", "h5netcdf")
 
@@ -45,7 +45,7 @@ class StoredArray:
         return library in cls.LIBRARIES and bool(getattr(value, "shape", ()))
 
     def outline(self) -> Array:
-        """Zeros of its shape and type, which take no memory."""
+        """Zeros of the array's shape and dtype, broadcast so that they take no memory."""
         return np.broadcast_to(np.zeros((), self.array.dtype), self.shape)
 
     def read(self, begin: Sequence[int], end: Sequence[int]) -> Array:
@@ -58,14 +58,14 @@ def show_batch(shape: Shape) -> str:
 
 @dataclass(frozen=True)
 class Spec:
-    """What one sample of a field must be."""
+    """The required shape, dtype and value range of one sample of a field."""
 
     shape: Shape
     dtype: str = "float32"
-    # Its entries are whole numbers below this, such as tokens or classes.
+    # If set, entries are integers below this, such as tokens or class indices.
     limit: int | None = None
     may_ignore: bool = False
-    # Its entries lie from 0 to 1.
+    # Whether entries are probabilities, from 0 to 1.
     is_share: bool = False
 
     def check(self, array: Array, name: str, is_batch: bool) -> Array:
@@ -87,7 +87,7 @@ class Spec:
 
     def check_entries(self, array: Array, name: str) -> Array:
         if self.limit is not None or self.is_share:
-            # A part at a time, since it may be a mapped file.
+            # In chunks, since the array may be memory-mapped.
             for part in np.array_split(np.atleast_1d(array), array.size // 2**22 + 1):
                 self._check_range(part, name)
         return array

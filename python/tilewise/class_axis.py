@@ -1,4 +1,4 @@
-"""Finds the axis of a model's output that holds its classes, from the layers that make it."""
+"""Infers the class axis of a model's output from the layers that compute it."""
 
 from typing import Any, Literal
 
@@ -6,9 +6,9 @@ from tilewise.graph import Shape
 
 type ClassAxis = Literal["first", "last"]
 
-# Their channels come first.
+# Layers whose output is channels-first.
 BY_CHANNEL = ("convolution", "deconvolution", "pooling", "upsample", "bilinear_resize", "padding")
-# Each entry of their output is in the place of their inputs' entries.
+# Layers whose output has the same axes as their inputs.
 IN_PLACE = (
     "identity operator_layer relu leaky_relu prelu elu dropout selu_dropout sum weighted_sum "
     "hadamard softmax log_softmax channelwise_softmax layer_norm batch_normalization instance_norm "
@@ -17,8 +17,8 @@ IN_PLACE = (
 
 
 def find_class_axis(model: Any, output: str, shape: Shape) -> ClassAxis | None:
-    """Where the features of the last convolution or product end up, if that is plain."""
-    # Of each layer: the axis of its features, and their number if it is known.
+    """The output axis with the last convolution's or linear layer's features. None if unknown."""
+    # Per layer: the feature axis, and the feature count if known.
     features: dict[str, tuple[int, int | None]] = {}
     for layer in model.layer:
         kind = layer.WhichOneof("layer_type")
@@ -29,7 +29,7 @@ def find_class_axis(model: Any, output: str, shape: Shape) -> ClassAxis | None:
             features[layer.name] = 0, getattr(getattr(layer, kind), "out_channels", count)
         elif kind == "channelwise_fully_connected":
             dims = layer.channelwise_fully_connected.output_channel_dims
-            # The importer resizes space with constant matrices.
+            # The importer lowers spatial resizing to products with constant matrices.
             if len(dims) == 1 and not any("constant/" in name for name in layer.weights[:1]):
                 features[layer.name] = -1, dims[0]
         elif kind == "embedding":

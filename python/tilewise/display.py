@@ -1,4 +1,4 @@
-"""What a run shows, in a terminal, a notebook or a log."""
+"""Progress and warnings for a terminal, a notebook or a log."""
 
 import json
 import re
@@ -18,7 +18,7 @@ LOG_SECONDS = 10
 
 
 class Notice(UserWarning):
-    """Something that the user should know, but that need not stop the run."""
+    """A warning from Tilewise that does not stop the run."""
 
 
 def notify(text: str) -> None:
@@ -27,7 +27,7 @@ def notify(text: str) -> None:
 
 
 def _without_line_numbers(text: str) -> str:
-    """Nobody has seen the experiment that they count in."""
+    """Drops line numbers, which refer to a generated experiment that the user never sees."""
     return re.sub(r"\bexperiment(:\d+)*: ", "", text)
 
 
@@ -51,9 +51,9 @@ class Display:
                 self.line(f"{title}, step {at.step}/{at.steps}: {status}")
             return
         if self.bar is None:
-            from tqdm.auto import tqdm  # In a notebook, this takes its time to find widgets.
+            from tqdm.auto import tqdm  # Imported late: in a notebook, finding widgets is slow.
 
-            # A launcher's terminal has no size.
+            # The terminal that an MPI launcher provides reports no size.
             columns, rows = shutil.get_terminal_size()
             size: dict[str, Any] = {} if self.in_notebook else {"ncols": columns, "nrows": rows}
             self.bar = tqdm(
@@ -82,7 +82,7 @@ class Display:
 
 @contextmanager
 def listening(shows_progress: bool = False) -> Iterator[_engine.Listener]:
-    """For one call into the engine. Its notices become warnings."""
+    """Yields the listener for one call into the engine. Notices become Python warnings."""
     listener, display = _engine.Listener(), Display()
     listener.notice = notify
     if shows_progress:

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, ClassVar, Self, TypedDict, Unpack
 
 from tilewise.schema import new_message
@@ -160,8 +160,8 @@ class Layer(Settings, Named):
 
     def _combine(self, other: "Layer | float", of_layers: str, with_number: str) -> "Layer":
         if isinstance(other, Layer):
-            return operate(of_layers, self, other)
-        return operate(with_number, self, constant=other)
+            return _operate(of_layers, self, other)
+        return _operate(with_number, self, constant=other)
 
     def __add__(self, other: "Layer | float") -> "Layer":
         return self._combine(other, "Add", "AddConstant")
@@ -173,16 +173,16 @@ class Layer(Settings, Named):
         return self._combine(other, "Multiply", "Scale")
 
     def __truediv__(self, other: "Layer | float") -> "Layer":
-        return operate("Divide", self, other) if isinstance(other, Layer) else self * (1 / other)
+        return _operate("Divide", self, other) if isinstance(other, Layer) else self * (1 / other)
 
     def __rsub__(self, other: float) -> "Layer":
-        return operate("ConstantSubtract", self, constant=other)
+        return _operate("ConstantSubtract", self, constant=other)
 
     def __rtruediv__(self, other: float) -> "Layer":
-        return operate("Reciprocal", self) * other
+        return _operate("Reciprocal", self) * other
 
     def __neg__(self) -> "Layer":
-        return operate("Negative", self)
+        return _operate("Negative", self)
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -224,6 +224,13 @@ class Operator(Settings):
 class OneOperator(Layer):
     """An `OperatorLayer` of the one operator that `message` names, in the layer's type."""
 
+    # The generated classes of `tilewise.layers`, by name.
+    kinds: ClassVar[dict[str, type[Layer]]] = {}
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls.kinds.setdefault(cls.__name__, cls)
+
     def export_settings(self) -> Any:
         operator = _export_operator(
             self.message, self.field_values(), device_allocation=self.device
@@ -231,12 +238,10 @@ class OneOperator(Layer):
         return fill(new_message("Layer.OperatorLayer"), {"ops": operator})
 
 
-def operate(name: str, *parents: Layer, **settings: float | None) -> Layer:
+def _operate(name: str, *parents: Layer, **settings: float | None) -> Layer:
     """The layer of an operator, by its name."""
-    from tilewise import layers  # Its classes derive from this module's.
-
-    layer: Layer = getattr(layers, name)(*parents, **settings)
-    return layer
+    kind: Callable[..., Layer] = OneOperator.kinds[name]
+    return kind(*parents, **settings)
 
 
 def traverse_layer_graph(layers: Parents) -> Iterator[Layer]:

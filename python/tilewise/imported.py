@@ -2,7 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -10,30 +10,11 @@ import numpy as np
 from tilewise import _engine
 from tilewise.arrays import Array
 from tilewise.display import notify
-from tilewise.graph import Shape
-from tilewise.model import Model, checked_state
+from tilewise.model import Model
+from tilewise.state_dict import Entry, checked_state
 
 
-class UnsupportedError(NotImplementedError):
-    """A PyTorch module does things that Tilewise cannot. The message lists them all."""
-
-
-@dataclass
-class Entry:
-    """One key of the state dict."""
-
-    # Tied entries have the same.
-    weights: str
-    shape: Shape
-    dtype: str
-    # Its values are built into the layers.
-    is_fixed: bool = False
-    # A counter of training steps is `start + rate * steps`.
-    rate: int = 0
-    start: int = 0
-
-
-class TorchModel(Model):
+class TorchModel(Model, saved_with="state_dict"):
     """What `tilewise.from_torch` returns."""
 
     _entries: dict[str, Entry]
@@ -95,4 +76,11 @@ class TorchModel(Model):
     def _notes(self) -> dict[str, Any]:
         return super()._notes() | {
             "state_dict": {key: asdict(one) for key, one in self._entries.items()}
+        }
+
+    def _take_notes(self, notes: Mapping[str, Any]) -> None:
+        super()._take_notes(notes)
+        self._entries = {
+            key: Entry(**entry | {"shape": tuple(entry["shape"])})
+            for key, entry in notes["state_dict"].items()
         }

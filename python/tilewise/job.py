@@ -1,4 +1,4 @@
-"""This process's place in an MPI job, and what happens when it ends."""
+"""This process's rank in an MPI job, and its exit and exception hooks."""
 
 import atexit
 import os
@@ -9,17 +9,17 @@ from tilewise import _engine
 
 
 def rank() -> int:
-    """From 0. Under a launcher, the first call waits for all ranks to start MPI."""
+    """This process's rank, from 0. Under a launcher, the first call waits for all to start MPI."""
     return _engine.rank()
 
 
 def ranks() -> int:
-    """How many the job has."""
+    """The number of ranks in the job (the world size)."""
     return _engine.size()
 
 
 def end_the_job_with_this_rank() -> None:
-    """Ranks that wait for one which has failed or ended would otherwise wait for ever."""
+    """Installs hooks so that other ranks do not hang when this rank fails or exits."""
     show, process = sys.excepthook, os.getpid()
 
     def on_failure(

@@ -2,17 +2,18 @@
 
 import json
 import os
-from typing import Any, Unpack
+from typing import Any, NamedTuple
 
 from tilewise import _engine
 from tilewise.arrays import Spec
 from tilewise.display import listening
-from tilewise.imported import Entry, TorchModel
-from tilewise.model import NOTES_VERSION, Model
 from tilewise.network import Network
-from tilewise.options import Options, Path
+from tilewise.options import Path
 from tilewise.schema import parse_experiment
 from tilewise.settings import Optimizer
+
+# Of the notes that a saved model has beside its checkpoint.
+NOTES_VERSION = 2
 
 
 class StoredOptimizer(Optimizer):
@@ -22,11 +23,15 @@ class StoredOptimizer(Optimizer):
         vars(self).update(values, message=message, fields=tuple(values))
 
 
-def load(folder: Path, layer: str | None = None, **options: Unpack[Options]) -> Model:
-    """Opens what `save` wrote, or the latest checkpoint of `fit` or of the program, on any ranks.
+class Saved(NamedTuple):
+    network: Network
+    session: _engine.Session
+    batch_size: int
+    # Empty for a checkpoint of the program.
+    notes: dict[str, Any]
 
-    The model's output is `layer`, or else what the objective compared with the targets.
-    """
+
+def read_saved(folder: Path, layer: str | None) -> Saved:
     session = _engine.Session()
     with listening() as listener:
         found = json.loads(session.load(os.fspath(folder), layer or "", listener))
@@ -49,16 +54,6 @@ def load(folder: Path, layer: str | None = None, **options: Unpack[Options]) -> 
         }
     shape = tuple(notes["output_shape"]) if output == notes.get("output") else None
     dtype = notes.get("dtype", "float32")
-
-    model = object.__new__(TorchModel if "state_dict" in notes else Model)
     network = Network(root.model, output, inputs, dtype, root.trainer.random_seed, shape)
-    model._adopt(network, session, root.trainer.mini_batch_size, options)
-    model.class_axis = None if shape is None else notes.get("class_axis")
-    model._loss = notes.get("loss")
-    model._optimizer = StoredOptimizer(*notes["optimizer"]) if notes.get("optimizer") else None
-    if isinstance(model, TorchModel):
-        model._entries = {
-            key: Entry(**entry | {"shape": tuple(entry["shape"])})
-            for key, entry in notes["state_dict"].items()
-        }
-    return model
+    network.class_axis = None if shape is None else notes.get("class_axis")
+    return Saved(network, session, root.trainer.mini_batch_size, notes)

@@ -4,16 +4,17 @@ import dataclasses
 import json
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, Unpack
+from typing import Any, ClassVar, Unpack
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from tilewise import _engine
-from tilewise.arrays import Array, Spec, as_array
+from tilewise.arrays import Array, Spec
 from tilewise.class_axis import ClassAxis
 from tilewise.display import listening
 from tilewise.graph import Layer, Shape, export_graph
+from tilewise.loading import NOTES_VERSION, StoredOptimizer, read_saved
 from tilewise.losses import Loss
 from tilewise.network import Experiment, Metrics, Network, datatype_of
 from tilewise.optimizers import Adam, Frozen
@@ -23,9 +24,7 @@ from tilewise.results import History, Plan, figures_of
 from tilewise.schema import new_message, parse_experiment
 from tilewise.settings import Callback, Optimizer, fill
 from tilewise.sources import Source, placeholder, source_of
-
-# Of the notes that a saved model has beside its checkpoint.
-NOTES_VERSION = 2
+from tilewise.state_dict import checked_state
 
 
 class Model:
@@ -37,6 +36,14 @@ class Model:
     `class_axis` says whether the classes are on the "first" or the "last" axis of the output.
     It is needed only where neither the layers nor the targets' shape show that.
     """
+
+    # The kinds of model that `load` gives, by a key that only their notes have.
+    _kinds: ClassVar[dict[str, type["Model"]]] = {}
+
+    def __init_subclass__(cls, saved_with: str | None = None) -> None:
+        super().__init_subclass__()
+        if saved_with:
+            cls._kinds[saved_with] = cls
 
     def __init__(
         self,
@@ -243,10 +250,21 @@ class Model:
 
     @staticmethod
     def load(folder: Path, layer: str | None = None, **options: Unpack[Options]) -> "Model":
-        """The same as `tilewise.load`."""
-        from tilewise.loading import load  # It knows the kinds of model.
+        """Opens what `save` wrote, or the latest checkpoint of `fit` or the program, on any ranks.
 
-        return load(folder, layer, **options)
+        The model's output is `layer`, or else what the objective compared with the targets.
+        """
+        network, session, batch_size, notes = read_saved(folder, layer)
+        model = object.__new__(
+            next((Model._kinds[key] for key in Model._kinds if key in notes), Model)
+        )
+        model._adopt(network, session, batch_size, options)
+        model._take_notes(notes)
+        return model
+
+    def _take_notes(self, notes: Mapping[str, Any]) -> None:
+        self._loss = notes.get("loss")
+        self._optimizer = StoredOptimizer(*notes["optimizer"]) if notes.get("optimizer") else None
 
     def _notes(self) -> dict[str, Any]:
         network = self._network
@@ -325,20 +343,3 @@ def _limit_training(root: Any, epochs: int | None, steps: int | None) -> None:
         return
     loop = fill(new_message("SGD"), {"stopping_criteria": {"max_batches": steps}})
     fill(root.trainer, {"training_algorithm": {"parameters": loop}})
-
-
-def checked_state(
-    state: Mapping[str, Any], shapes: Mapping[str, Shape], strict: bool
-) -> dict[str, Array]:
-    """The entries that a model has a use for, once all have been found to fit."""
-    missing, unknown = sorted(shapes.keys() - state.keys()), sorted(state.keys() - shapes.keys())
-    if strict and (missing or unknown):
-        raise ValueError(
-            f"the state lacks {missing}, and the model lacks {unknown}. "
-            "Pass strict=False to load the rest."
-        )
-    return {
-        name: Spec(shape).check(as_array(state[name]), repr(name), is_batch=False)
-        for name, shape in shapes.items()
-        if name in state
-    }

@@ -17,7 +17,7 @@ def unet3d(
     seed: int = 42,
     **options: Unpack[Options],
 ) -> Model:
-    """Logits for each voxel. Each width after the first halves the volume."""
+    """A U-Net with logits for each voxel. Each width after the first halves the volume."""
     factor = 2 ** (len(widths) - 1)
     if any(extent % factor for extent in input_shape[1:]):
         raise ValueError(

@@ -1,4 +1,4 @@
-"""A model without its weights' values, and the experiments that are made of it."""
+"""A model's graph without weight values, and the experiments built from it."""
 
 import json
 import math
@@ -11,16 +11,17 @@ import numpy as np
 from tilewise import _engine, layers, losses
 from tilewise.arrays import IGNORED_LABEL, Array, Spec
 from tilewise.class_axis import ClassAxis, find_class_axis
+from tilewise.comparison import Comparison
 from tilewise.display import listening
 from tilewise.graph import Layer, Shape, export_graph
-from tilewise.losses import Comparison, Loss
+from tilewise.losses import Loss
 from tilewise.optimizers import SGD
 from tilewise.schema import as_text, new_message
 from tilewise.settings import fill
 from tilewise.sources import Files, Source, placeholder
 
 type Metrics = Sequence[str] | Mapping[str, Loss]
-# Metrics that the user does not see: the share of samples that have a label, and the loss alone.
+# Internal metrics: the fraction of samples that have a label, and the loss without penalties.
 LABELLED, BARE_LOSS = "labelled samples", "loss without penalty"
 
 
@@ -28,11 +29,11 @@ LABELLED, BARE_LOSS = "labelled samples", "loss without penalty"
 class Experiment:
     root: Any
     data: dict[str, _engine.Samples] = field(default_factory=dict)
-    # The values of frozen weights that its losses have made.
+    # Values of the frozen weights that the losses created.
     constants: dict[str, Array] = field(default_factory=dict)
     # The metrics that are 0 for a sample whose labels are all ignored.
     skipping: list[str] = field(default_factory=list)
-    # Those that its loss needs.
+    # Engine flags that the loss needs.
     flags: list[str] = field(default_factory=list)
 
     def without_ignored_samples(self, one_pass: dict[str, Any]) -> dict[str, Any]:
@@ -64,7 +65,7 @@ class Experiment:
 
 
 def _has_range(reader: Any) -> bool:
-    """Whether it refuses all labels but its classes and -100."""
+    """Whether the reader itself rejects labels other than its classes and -100."""
     is_binary = reader.volumes.binary_labels
     return reader.name in ("volumes", "hdf5") and bool(reader.num_labels or is_binary)
 
@@ -81,7 +82,10 @@ def _require_channel_for_each_class(reader: Any, source: Files, target: Spec) ->
 
 
 def _ignores(source: Source, whole_samples: bool = False) -> bool | None:
-    """Whether some label is ignored, or all of some sample's. None if only reading would tell."""
+    """Whether any label is ignored or, with `whole_samples`, all labels of any sample are.
+
+    Returns None if the targets are not in memory.
+    """
     if source.target_shape is None:
         return False
     y = getattr(source, "y", None)
@@ -89,7 +93,7 @@ def _ignores(source: Source, whole_samples: bool = False) -> bool | None:
         return None
     if y.dtype.kind not in "if":
         return False
-    # A part at a time, since it may be a mapped file.
+    # In chunks, since the array may be memory-mapped.
     for part in np.array_split(y, max(min(y.size // 2**22 + 1, len(y)), 1)):
         found = (part == IGNORED_LABEL).all(tuple(range(1, y.ndim)) if whole_samples else ())
         if found.any():
@@ -98,7 +102,7 @@ def _ignores(source: Source, whole_samples: bool = False) -> bool | None:
 
 
 class Network:
-    """The layers that lead to one `output`. Making one checks them."""
+    """The layers that lead to one `output`. The constructor validates them."""
 
     def __init__(
         self,
@@ -132,7 +136,7 @@ class Network:
         return Experiment(fill(new_message("LbannPB"), {"model": self.model, "trainer": trainer}))
 
     def blank(self, batch_size: int = 1) -> Experiment:
-        """For calls that need just the data's shapes."""
+        """An experiment with placeholder data, for calls that need only shapes."""
         experiment = self.experiment(batch_size)
         experiment.add_data("test", placeholder(self.inputs))
         fill(experiment.root, {"optimizer": SGD()})
@@ -148,7 +152,7 @@ class Network:
         only_evaluates: bool = False,
         flags: Sequence[str] = (),
     ) -> Spec | None:
-        """Adds the objective and the metrics. It returns what the sources' targets must be."""
+        """Adds the objective and the metrics. Returns the spec that the targets must meet."""
         sources = [source, *held_out]
         target: Layer | None = None
         shape = source.target_shape
@@ -178,7 +182,7 @@ class Network:
         objective = losses.apply(loss, pair, losses.LOSSES)
         measures = {name: losses.apply(one, pair, losses.METRICS) for name, one in metrics.items()}
         found = [_ignores(one, whole_samples=True) for one in sources if pair.may_hold_ignored]
-        # Further metrics would show in a training's tables, so that has them only where it must.
+        # The internal metrics would appear in training logs, so add them only where needed.
         is_cheap = only_evaluates or math.prod(pair.target_shape) == 1
         if True in found or (None in found and is_cheap):
             figures = {BARE_LOSS: loss, **metrics}
@@ -208,7 +212,7 @@ class Network:
 
 
 def datatype_of(dtype: str) -> str | None:
-    """The schema's name, or None for its default."""
+    """The schema's name for `dtype`, or None for the default, float32."""
     if dtype not in ("float32", "float64"):
         raise TypeError(
             f"a model computes in float32 or float64, and not in {dtype}. "

@@ -14,7 +14,7 @@ from tilewise.settings import Initializer, Several, listed
 
 @dataclass(frozen=True)
 class Scope:
-    """Names weights, as in "encoder.conv.weight". Asking for a name again shares them."""
+    """Names weights, as in "encoder.conv.weight". Reusing a name shares the weights."""
 
     path: str = ""
     known: dict[str, Weights] = field(default_factory=dict)
@@ -36,7 +36,7 @@ class Scope:
 def _weight_and_bias(
     scope: Scope | None, bias: bool, start: Initializer | float | None = None
 ) -> list[Weights]:
-    """Without a scope, the layer makes its own."""
+    """Empty without a scope, so that the layer creates its own weights."""
     if scope is None:
         return []
     weight = scope.weights("weight", initializers.HeNormalInitializer() if start is None else start)
@@ -66,7 +66,7 @@ def conv(
     bias: bool = True,
     scope: Scope | None = None,
 ) -> Layer:
-    """On 1 to 3 axes of space. The default padding keeps their size for an odd kernel."""
+    """Convolution over 1 to 3 spatial axes. The default padding is "same" for an odd kernel."""
     return layers.Convolution(
         x,
         weights=_weight_and_bias(scope, bias),
@@ -87,7 +87,7 @@ def deconv(
     bias: bool = True,
     scope: Scope | None = None,
 ) -> Layer:
-    """A transposed convolution that enlarges space by a factor."""
+    """A transposed convolution that upsamples the spatial axes by `factor`."""
     return layers.Deconvolution(
         x,
         weights=_weight_and_bias(scope, bias),
@@ -99,7 +99,7 @@ def deconv(
 
 
 def linear(x: Layer, features: int, *, bias: bool = True, scope: Scope | None = None) -> Layer:
-    """Of the whole sample."""
+    """A linear layer over the flattened sample."""
     return layers.FullyConnected(
         x, weights=_weight_and_bias(scope, bias), num_neurons=features, has_bias=bias
     )
@@ -108,7 +108,7 @@ def linear(x: Layer, features: int, *, bias: bool = True, scope: Scope | None = 
 def token_linear(
     x: Layer, features: int, *, bias: bool = True, scope: Scope | None = None
 ) -> Layer:
-    """Of each row of a sequence. A scope's weights start small, as transformers need."""
+    """A linear layer applied to each token. With a scope, the weight's initial std is 0.02."""
     start = initializers.NormalInitializer(standard_deviation=0.02)
     return layers.ChannelwiseFullyConnected(
         x, weights=_weight_and_bias(scope, bias, start), output_channel_dims=features, bias=bias
@@ -116,7 +116,7 @@ def token_linear(
 
 
 def batch_norm(x: Layer, *, scope: Scope | None = None) -> Layer:
-    """With PyTorch's formulas."""
+    """Batch normalization with PyTorch's formulas."""
     weights = _weight_and_bias(scope, True, 1)
     if scope is not None:
         weights += [scope.weights("running_mean", 0, False), scope.weights("running_var", 1, False)]
@@ -134,7 +134,7 @@ def instance_norm(x: Layer, *, scope: Scope | None = None) -> Layer:
 
 
 def layer_norm(x: Layer, *, scope: Scope | None = None) -> Layer:
-    """Over the last axis."""
+    """Layer normalization over the last axis."""
     return layers.LayerNorm(
         x, weights=_weight_and_bias(scope, True, 1), start_dim=-1, scale=True, bias=True
     )
@@ -161,12 +161,12 @@ def pool(
 def dropout(x: Layer, probability: float) -> Layer:
     if not 0 <= probability <= 1:
         raise ValueError(f"the probability of dropout is {probability}. Use one from 0 to 1.")
-    # To the layer, a setting of 0 is one that was left out.
+    # The layer treats a keep_prob of 0 as unset.
     return layers.Dropout(x, keep_prob=1 - probability or 1e-30) if probability else x
 
 
 def piece(x: Layer, axis: int, begin: int, end: int) -> Layer:
-    """A range along one of a sample's axes, which any number of layers may read."""
+    """A slice along one of a sample's axes, which any number of layers may read."""
     return layers.Identity(layers.Slice(x, axis=axis, slice_points=(begin, end)))
 
 
@@ -179,9 +179,9 @@ def attention(
     mask: Several[Layer] | None = None,
     drop: float = 0,
 ) -> Layer:
-    """Of sequences of `width` features.
+    """Multi-head scaled dot-product attention over sequences of `width` features.
 
-    Each `mask` is queries by keys, perhaps for each head, and adds to the scores.
+    Each `mask` has shape (queries, keys) or (heads, queries, keys), and is added to the scores.
     """
     if width % heads:
         raise ValueError(f"{heads} heads cannot share {width} features equally.")
@@ -201,7 +201,7 @@ def attention(
 
 
 def causal_mask(length: int) -> Layer:
-    """For `attention`: no position sees a later one."""
+    """An additive mask for `attention`, so that no position attends to a later one."""
     places = constant(np.arange(length))
     rows, columns = (
         layers.Tessellate(layers.Reshape(places, dims=dims), dims=(length, length))

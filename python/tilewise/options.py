@@ -10,7 +10,7 @@ type Path = str | os.PathLike[str]
 
 
 class Options(TypedDict, total=False):
-    """Where and how a model runs. Each is the flag of that name, and None leaves it out."""
+    """Where and how a model runs. Each key sets the flag of that name, and None omits the flag."""
 
     split: str | Mapping[str, int] | None
     device: Literal["cpu", "gpu"] | None
@@ -21,7 +21,7 @@ class Options(TypedDict, total=False):
     exact_convolution: bool
     replace_nan: float | None
     load_on_all_ranks: bool
-    # Any others, as on the command line.
+    # Any other flags, as on the command line.
     flags: Sequence[str]
 
 

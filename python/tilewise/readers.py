@@ -24,7 +24,7 @@ class Reader:
         self._has_own_transforms = fields.get("transforms") is not None
 
     def following(self, trained: Any, with_transforms: bool = True) -> "Reader":
-        """A copy that prepares samples as the reader `trained` does, in all that it leaves open."""
+        """Returns a copy that inherits any unset preprocessing from the reader `trained`."""
         other = copy.copy(self)
         other.message = message = copy.deepcopy(self.message)
         if message.name == "volumes" and not message.volumes.orientation:
@@ -43,10 +43,10 @@ def volumes(
     transforms: Sequence[Transform] | None = None,
     **settings: Any,
 ) -> Reader:
-    """A sample for each NIfTI, HDF5, Zarr or NumPy file that fits a pattern such as "ct/*.nii.gz".
+    """One sample per NIfTI, HDF5, Zarr or NumPy file that matches a pattern such as "ct/*.nii.gz".
 
     Each rank reads only its own part of a file. `settings` are those of `volumes { }`. Outside
-    training, `transforms` default to those of the training's reader.
+    training, `transforms` default to those of the training reader.
     """
     return Reader(
         "volumes",

@@ -6,7 +6,7 @@ from typing import Any
 
 
 def _number(value: float | None) -> float:
-    """JSON has null for what is not finite."""
+    """The JSON report stores non-finite numbers as null."""
     return math.nan if value is None else value
 
 
@@ -17,12 +17,12 @@ def figures_of(one_pass: dict[str, Any]) -> dict[str, float]:
 
 @dataclass(frozen=True)
 class History:
-    """It is the same on every rank, times aside."""
+    """The result of `fit`. Identical on every rank, except for the times."""
 
-    # Of each step: the mini-batch's objective before the update, and the wall time.
+    # Per step: the mini-batch's objective before the update, and the wall time.
     losses: list[float] = field(repr=False)
     seconds: list[float] = field(repr=False)
-    # Of each epoch: the mean "loss", and each metric by its name.
+    # Per epoch: the mean "loss", and each metric by its name.
     train: list[dict[str, float]]
     validation: list[dict[str, float]]
 
@@ -42,19 +42,19 @@ class History:
 
 @dataclass(frozen=True, repr=False)
 class Plan:
-    """It prints as the table of `tilewise plan`, and `report` is that command's JSON."""
+    """The result of `plan`. Prints as the table of `tilewise plan`; `report` is its JSON."""
 
     table: str
     report: dict[str, Any]
 
     @property
     def bytes_per_rank(self) -> int:
-        """Of the fullest rank, without the program itself."""
+        """The maximum planned memory over ranks, without the program's own overhead."""
         return int(self.report["planned_bytes"])
 
     @property
     def seconds_per_step(self) -> float:
-        """As predicted."""
+        """The step time that the cost model predicts."""
         return float(self.report["predicted_seconds"])
 
     def __repr__(self) -> str:

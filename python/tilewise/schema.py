@@ -12,7 +12,7 @@ for _file in descriptor_pb2.FileDescriptorSet.FromString(_engine.schema()).file:
 
 
 def message_class(path: str) -> Any:
-    """`path` is as in "Layer.Relu"."""
+    """The protobuf class for a message name such as "Layer.Relu"."""
     return message_factory.GetMessageClass(POOL.FindMessageTypeByName(f"lbann_data.{path}"))
 
 

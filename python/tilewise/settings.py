@@ -1,4 +1,4 @@
-"""Objects that stand for messages of the schema, and how Python values fill those."""
+"""Python wrappers for the schema's messages, and conversion of Python values to their fields."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -10,12 +10,12 @@ from google.protobuf.message import Message
 from tilewise.schema import new_message
 
 type Several[T] = T | Iterable[T]
-# A list stands for its items, or their names, between spaces.
+# A list becomes a space-separated string of its items, or of their names.
 type Text = str | os.PathLike[str] | Iterable[object]
 
 
 def listed(value: Any) -> list[Any]:
-    """A single thing is a list of one, and None a list of none."""
+    """Converts to a list. A single value becomes [value], and None becomes []."""
     if isinstance(value, np.ndarray):
         return list(value.ravel().tolist())
     if isinstance(value, Iterable) and not isinstance(value, str | Mapping):
@@ -86,7 +86,7 @@ def build(path: str, /, **values: Any) -> Any:
 
 
 def choose(holder: Any, choice: Any) -> Any:
-    """Makes a message the choice of the holder's oneof, and returns the holder."""
+    """Stores `choice` in the field of its type in `holder`'s oneof, and returns `holder`."""
     name = next(
         field.name for field in holder.DESCRIPTOR.fields if field.message_type is choice.DESCRIPTOR
     )
@@ -95,7 +95,7 @@ def choose(holder: Any, choice: Any) -> Any:
 
 
 class Settings:
-    """Its attributes are the `fields` of the schema's `message`."""
+    """An object whose attributes are the `fields` of the schema's `message`."""
 
     message: ClassVar[str]
     fields: ClassVar[tuple[str, ...]] = ()
@@ -113,7 +113,7 @@ class Settings:
 
 
 class Choice(Settings):
-    """One of the kinds that a `holder` message may be."""
+    """One alternative of the oneof in a `holder` message."""
 
     holder: ClassVar[str]
 

@@ -23,7 +23,7 @@ from tilewise.settings import fill
 
 type Specs = Mapping[str, Spec]
 TARGET = "labels"
-# What dictionaries commonly call a sample and its target.
+# Common dictionary keys for a sample and its target.
 INPUT_KEYS = ("samples", "image", "input_ids", "x")
 TARGET_KEYS = ("labels", "label", "target", "y")
 
@@ -39,14 +39,14 @@ class Source(ABC):
         return Reader("memory").message
 
     def reader_to_follow(self) -> Any:
-        """The same, with the orientation of its scans spelled out."""
+        """The reader's message with an explicit orientation, for other readers to inherit."""
         message = copy.deepcopy(self.reader())
         message.volumes.orientation = self.orientation
         return message
 
     @abstractmethod
     def samples(self, target: Spec | None) -> _engine.Samples | None:
-        """With the targets if they have a spec, which they must meet."""
+        """The samples for the engine. If `target` is given, includes targets checked against it."""
 
 
 def _named_inputs(x: Any, inputs: Specs) -> dict[str, Any]:
@@ -114,7 +114,7 @@ class Arrays(Source):
 
 @contextmanager
 def _seeded(dataset: Any, seed: int) -> Iterator[None]:
-    """A sample gets the same random numbers on any split, and in a resumed run."""
+    """Seeds the generators, so a sample is the same under any split and in a resumed run."""
     generators: list[tuple[Any, Any, Any]] = [
         (random.getstate, random.setstate, random.seed),
         (np.random.get_state, np.random.set_state, np.random.seed),
@@ -138,7 +138,7 @@ def _seeded(dataset: Any, seed: int) -> Iterator[None]:
 
 
 def _kept(part: Any) -> Array:
-    """A copy, as a data set may fill the same memory again. A mapped file is read in place."""
+    """Copies `part`, since a data set may reuse its buffer. A memmap is read in place."""
     return as_array(part) if isinstance(part, np.memmap) else as_array(part).copy(order="K")
 
 
@@ -151,7 +151,7 @@ def _crops_in(item: Any) -> list[Any]:
 
 
 def _subset_indices(dataset: Any) -> str:
-    """A checksum of those that PyTorch's `Subset`s pick, which tells folds apart."""
+    """Checksums of the indices of nested PyTorch `Subset`s, to distinguish folds."""
     checksums = []
     while hasattr(dataset, "indices") and hasattr(dataset, "dataset"):
         checksums.append(f"{zlib.crc32(np.asarray(dataset.indices, '<i8').tobytes()):08x}")
@@ -162,7 +162,7 @@ def _subset_indices(dataset: Any) -> str:
 class Items(Source):
     """A map-style data set, whose items are x, (x, y), dictionaries or lists of the last two."""
 
-    # The generators belong to the whole process.
+    # Serializes reads, since the random generators are global to the process.
     _turn = threading.Lock()
 
     def __init__(self, dataset: Any, inputs: Specs) -> None:
@@ -213,7 +213,7 @@ class Items(Source):
 
 
 class Rows:
-    """Lazy arrays that may compute their entries, such as Dask's, read a sample at a time."""
+    """Wraps lazy arrays, such as Dask's, as a data set that reads one sample at a time."""
 
     def __init__(self, *arrays: Any) -> None:
         if len({array.shape[0] for array in arrays}) > 1:

@@ -1,5 +1,5 @@
 #include "api/arrays.hpp"
-#include "io/fingerprint.hpp"
+#include "data/fingerprint.hpp"
 
 #include <ranges>
 
@@ -73,8 +73,8 @@ Volume stored_volume(const ArrayView& view, const std::string& name) {
           }};
 }
 
-/// Of all entries up to 2^26, and else of the middle of each sample. An array in storage gives just
-/// some of its first and last sample.
+/// Hashes all entries up to 2^26, and else the middle of each sample. For an array in storage, it
+/// hashes just part of the first and last samples.
 std::size_t hash_of(const ArrayView& view, const std::string& name) {
   const Volume array = volume_of(view, name);
   const Index samples = array.shape[0];
@@ -139,7 +139,7 @@ std::string digest_of(const std::map<std::string, Samples>& data) {
   return text;
 }
 
-Mosaic::Mosaic(DType dtype, const Shape& shape)
+TensorAssembler::TensorAssembler(DType dtype, const Shape& shape)
     : whole_{dtype, shape, std::vector<std::byte>(entries(shape) * size_of(dtype))} {
   // Adding a negative zero changes no number, not even a zero's sign.
   with_type(dtype, [&]<class T>() {
@@ -147,7 +147,7 @@ Mosaic::Mosaic(DType dtype, const Shape& shape)
   });
 }
 
-void Mosaic::put(const Volume& tile, const Box& box) {
+void TensorAssembler::put(const Volume& tile, const Box& box) {
   const Shape shape = box.empty() ? Shape{1} : whole_.shape;
   with_type(whole_.dtype, [&]<class T>() {
     const Landing all{reinterpret_cast<T*>(whole_.bytes.data()), row_major_strides(shape)};
@@ -155,7 +155,7 @@ void Mosaic::put(const Volume& tile, const Box& box) {
   });
 }
 
-Tensor Mosaic::finish(Communicator& ranks) && {
+Tensor TensorAssembler::finish(Communicator& ranks) && {
   if (ranks.size() > 1) {
     const auto sum =
         ranks.all_reduce(axis_range(0, ranks.size()), whole_.bytes, whole_.dtype, Reduction::sum);

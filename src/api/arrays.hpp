@@ -2,7 +2,7 @@
 
 #include "api/request.hpp"
 #include "comm/communicator.hpp"
-#include "io/given.hpp"
+#include "data/given.hpp"
 
 namespace tilewise {
 
@@ -14,10 +14,10 @@ GivenByRole given_data(const std::map<std::string, Samples>& data);
 /// The shapes and hashes of the entries, which tell ranks that have different data apart.
 std::string digest_of(const std::map<std::string, Samples>& data);
 
-/// A tensor that ranks put together from tiles. No two may put the same entry.
-class Mosaic {
+/// Assembles a tensor from the ranks' tiles, which must be disjoint.
+class TensorAssembler {
  public:
-  Mosaic(DType dtype, const Shape& shape);
+  TensorAssembler(DType dtype, const Shape& shape);
 
   void put(const Volume& tile, const Box& box);
   /// All ranks call this together.

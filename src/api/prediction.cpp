@@ -1,14 +1,13 @@
 #include "api/prediction.hpp"
 
 #include "api/arrays.hpp"
-#include "api/pulse.hpp"
-#include "backend/cpu/threads.hpp"
-#include "cli/host.hpp"
+#include "api/poll_timer.hpp"
+#include "engine/host.hpp"
 
 namespace tilewise {
 namespace {
 
-/// Ranks' tiles are either the same or apart. All ranks call this together.
+/// Ranks' tiles are either the same or disjoint. All ranks call this together.
 bool has_first_copy(Communicator& ranks, const Box& box, const Shape& whole) {
   std::vector<double> corners(ranks.size(), 0);
   const double own = corners[ranks.rank()] =
@@ -17,7 +16,7 @@ bool has_first_copy(Communicator& ranks, const Box& box, const Shape& whole) {
   return own > 0 && std::ranges::find(corners, own) == corners.begin() + ranks.rank();
 }
 
-/// Gives each output that has axes of space those of its scan's file.
+/// Gives each output that has spatial axes the orientation of its scan's file.
 void turn_back(Tensor& outputs, const Sampler& sampler) {
   const Dataset& dataset = *sampler.dataset();
   const Shape turned = drop_front(outputs.shape);
@@ -44,67 +43,65 @@ void turn_back(Tensor& outputs, const Sampler& sampler) {
 
 }  // namespace
 
-Prediction::Prediction(const Request& request, std::string layer, World& world)
+Prediction::Prediction(const Request& request, std::string layer, World& world,
+                       std::unique_ptr<Engine>& engine)
     : text_(request.experiment),
       flags_(request.flags),
       layer_(std::move(layer)),
-      setting_("predict", request, world) {
-  setting_.options.job.data.given.clear();
+      context_("predict", request, world, engine) {
+  context_.options.job.data.given.clear();
 }
 
 bool Prediction::is_for(const Request& request, const std::string& layer) const {
   return text_ == request.experiment && flags_ == request.flags && layer_ == layer &&
-         setting_.options.files.empty();
+         context_.options.files.empty();
 }
 
 int Prediction::take_threads() const {
-  const Invocation& call = setting_.call;
+  const Invocation& call = context_.call;
   return set_up_threads(call.neighbours, call.place, call.options.threads,
                         model_->uses(Device::gpu));
 }
 
-void Prediction::compile(Data data, const Store& store) {
-  const Invocation& call = setting_.call;
+void Prediction::compile(Data data, HostVariables& store) {
+  const Invocation& call = context_.call;
   predictor_.reset();
-  devices_.reset();
-  model_ = std::make_unique<Model>(setting_.experiment, data.fields, setting_.placement,
+  model_ = std::make_unique<Model>(context_.experiment, data.fields, context_.placement,
                                    call.notices, Target{layer_});
   store.require_weights_of(*model_);
-  const int threads = take_threads();
-  devices_ = std::make_unique<Devices>(call.options, *model_, threads, call.notices);
-  devices_->open(call.communicator, call.place);
+  call.open_engine(*model_, take_threads());
   data.held_bytes += store.bytes();
-  predictor_ = std::make_unique<Predictor>(call, *model_, *devices_, threads, std::move(data));
-  Learner& learner = predictor_->learner();
-  learner.initialize_weights();
-  store.give_to(learner);
+  predictor_ = std::make_unique<Predictor>(call, *model_, std::move(data), store.shards());
+  StepRunner& runner = predictor_->runner();
+  runner.initialize_weights();
+  store.give_to(runner);
 }
 
-Tensor Prediction::run(const Request& request, const Store& store) {
-  const Invocation& call = setting_.call;
-  setting_.listen(request.listener);
-  setting_.options.job.data.orientation = store.reader.volumes().orientation();
-  Data data = setting_.open_data(request);
+Tensor Prediction::run(const Request& request, HostVariables& store) {
+  const Invocation& call = context_.call;
+  context_.listen(request.listener);
+  context_.options.job.data.orientation = store.reader.volumes().orientation();
+  Data data = context_.open_data(request);
   if (!data.samplers.contains(Mode::test)) reject("no reader has the role \"test\". Add one.");
   const Sampler sampler = data.samplers.at(Mode::test);
   const Index samples = sampler.size();
   if (predictor_ && predictor_->take(data)) {
-    use_cpu_threads(take_threads());
+    use_threads(take_threads());
   } else {
     compile(std::move(data), store);
   }
   call.print_notices();
-  setting_.listen({});
+  context_.listen({});
 
   const Type& output = model_->facts(layer_).outputs[0];
   const Shape shape = joined({samples}, output.shape);
-  Mosaic mosaic(output.dtype, shape);
-  Pulse pulse(request.listener);
+  TensorAssembler assembler(output.dtype, shape);
+  PollTimer timer(request.listener);
   predictor_->run([&](const Volume& tile, const Box& box) {
-    if (has_first_copy(call.communicator, box, shape)) mosaic.put(tile, box);
-    pulse.beat();
+    if (has_first_copy(call.communicator, box, shape)) assembler.put(tile, box);
+    timer.beat();
   });
-  Tensor outputs = std::move(mosaic).finish(call.communicator);
+  Tensor outputs = std::move(assembler).finish(call.communicator);
   turn_back(outputs, sampler);
   return outputs;
 }

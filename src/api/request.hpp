@@ -31,7 +31,7 @@ struct ArrayView {
   std::function<ArrayView(const Shape& begin, const Shape& end)> read_box;
 };
 
-/// Floats or doubles, in row-major order.
+/// A dense row-major tensor of floats or doubles.
 struct Tensor {
   DType dtype = DType::f32;
   Shape shape;

@@ -1,12 +1,12 @@
 #include "api/session.hpp"
 
 #include "api/arrays.hpp"
-#include "api/handover.hpp"
 #include "api/prediction.hpp"
-#include "cli/commands.hpp"
-#include "model/roles.hpp"
-#include "train/initializers.hpp"
-#include "train/snapshot.hpp"
+#include "api/session_callback.hpp"
+#include "commands/commands.hpp"
+#include "lbann/initializers.hpp"
+#include "lbann/model/roles.hpp"
+#include "train/checkpointing/snapshot.hpp"
 
 namespace tilewise {
 namespace {
@@ -19,21 +19,34 @@ std::string details_of(const Request& request, World& world) {
   return fmt::format("{}{}{}", request.experiment, flags, digest_of(request.data));
 }
 
-Model model_for(Setting& setting, const Data& data, const std::string& layer) {
-  return {setting.experiment, data.fields, setting.placement, setting.notices, Target{layer}};
+Model model_for(CallContext& context, const Data& data, const std::string& layer) {
+  return {context.experiment, data.fields, context.placement, context.notices, Target{layer}};
 }
 
 }  // namespace
 
 struct Session::State {
-  Store store;
+  HostVariables store;
   FolderHistory folders;
+  /// Caches the functions that earlier calls have compiled.
+  std::unique_ptr<Engine> engine;
   /// The latest, until the weights change.
   std::unique_ptr<Prediction> prediction;
 
-  Store& store_to_change() {
+  HostVariables& store_to_change() {
     prediction.reset();
     return store;
+  }
+
+  /// A failure may leave messages in flight, so the engine does not outlive one.
+  void run_on_engine(const std::function<void()>& body) {
+    try {
+      body();
+    } catch (...) {
+      prediction.reset();
+      engine.reset();
+      throw;
+    }
   }
 };
 
@@ -44,18 +57,19 @@ std::string Session::train(const Request& request) {
   std::string report;
   World& world = World::get();
   world.call("training or evaluating", details_of(request, world), [&] {
-    Store& store = state_->store_to_change();
-    Setting setting("train", request, world);
-    setting.options.job.data.orientation = store.reader.volumes().orientation();
-    Job job(setting.experiment, setting.placement, setting.options.job, setting.notices);
+    HostVariables& store = state_->store_to_change();
+    CallContext context("train", request, world, state_->engine);
+    context.options.job.data.orientation = store.reader.volumes().orientation();
+    Job job(context.experiment, context.placement, context.options.job, context.notices);
     job.data.held_bytes += store.bytes();
-    auto own = std::make_unique<Handover>(store, state_->folders, job, notes, request.listener);
-    const Handover& handover = *own;
+    auto own =
+        std::make_unique<SessionCallback>(store, state_->folders, job, notes, request.listener);
+    const SessionCallback& callback = *own;
     job.callbacks.insert(job.callbacks.begin(), std::move(own));
     try {
-      report = tilewise::train(setting.call, job);
+      state_->run_on_engine([&] { report = tilewise::train(context.call, job, store.shards()); });
     } catch (const Stopped& cause) {
-      if (handover.was_interrupted) throw Interrupted(cause.what());
+      if (callback.was_interrupted) throw Interrupted(cause.what());
       throw;
     }
   });
@@ -66,12 +80,12 @@ Tensor Session::predict(const Request& request, const std::string& layer) {
   Tensor result;
   World& world = World::get();
   world.call("predicting", layer + details_of(request, world), [&] {
-    // A failure leaves none.
-    std::unique_ptr<Prediction> prediction = std::move(state_->prediction);
-    if (!prediction || !prediction->is_for(request, layer))
-      prediction = std::make_unique<Prediction>(request, layer, world);
-    result = prediction->run(request, state_->store);
-    state_->prediction = std::move(prediction);
+    state_->run_on_engine([&] {
+      std::unique_ptr<Prediction>& prediction = state_->prediction;
+      if (!prediction || !prediction->is_for(request, layer))
+        prediction = std::make_unique<Prediction>(request, layer, world, state_->engine);
+      result = prediction->run(request, state_->store);
+    });
   });
   return result;
 }
@@ -79,12 +93,12 @@ Tensor Session::predict(const Request& request, const std::string& layer) {
 void Session::initialize(const Request& request, const std::string& layer) {
   World& world = World::get();
   world.call("initializing weights", request.experiment, [&] {
-    Setting setting("describe", request, world);
-    const Model model = model_for(setting, setting.open_data(request), layer);
+    CallContext context("describe", request, world, state_->engine);
+    const Model model = model_for(context, context.open_data(request), layer);
     for (const auto& [name, weights] : model.weights().all()) {
       if (!state_->store.has(name))
         state_->store.fill(name, weights.type,
-                           initial_values(weights, trainer_stream(setting.experiment)),
+                           initial_values(weights, trainer_stream(context.experiment)),
                            world.ranks());
     }
   });
@@ -118,10 +132,10 @@ std::string Session::training_reader() const { return state_->store.reader_as_te
 void Session::save(const std::string& folder, const Request& request) {
   World& world = World::get();
   world.call("saving a model", folder, [&] {
-    Setting setting("describe", request, world);
+    CallContext context("describe", request, world, state_->engine);
     Snapshot snapshot = state_->store.snapshot();
-    snapshot.experiment = as_text(setting.experiment.root);
-    snapshot.state["data"]["shapes"] = setting.open_data(request).fields;
+    snapshot.experiment = as_text(context.experiment.root);
+    snapshot.state["data"]["shapes"] = context.open_data(request).fields;
     snapshot.state["callbacks"]["notes"] = notes;
     replace_checkpoint(world.ranks(), folder, snapshot);
   });
@@ -132,17 +146,17 @@ std::string Session::load(const std::string& folder, const std::string& layer,
   Json found;
   World& world = World::get();
   world.call("loading a model", folder + layer, [&] {
-    Setting setting("describe", {.listener = listener}, world);
+    CallContext context("describe", {.listener = listener}, world, state_->engine);
     const auto checkpoint =
-        Checkpoint::find(world.ranks(), folder, Checkpoint::Damaged::leave, setting.notices);
+        Checkpoint::find(world.ranks(), folder, Checkpoint::Damaged::leave, context.notices);
     if (!checkpoint) reject("there is no saved model and no checkpoint in '{}'.", folder);
-    setting.call.print_notices();
-    load_experiment(*checkpoint, setting.experiment);
-    const std::string end = prediction_or(layer, setting.experiment);
+    context.call.print_notices();
+    load_experiment(*checkpoint, context.experiment);
+    const std::string end = prediction_or(layer, context.experiment);
     found = {{"layer", end},
-             {"experiment", as_text(cut_down(setting.experiment, end))},
+             {"experiment", as_text(cut_down(context.experiment, end))},
              {"fields", fields_of(*checkpoint)}};
-    Store loaded;
+    HostVariables loaded;
     loaded.take_from(*checkpoint, world.ranks());
     state_->store_to_change() = std::move(loaded);
     state_->folders = {};
@@ -154,23 +168,25 @@ std::string Session::load(const std::string& folder, const std::string& layer,
 std::string Session::plan(const Request& request) {
   std::string report;
   World::alone().call("planning", "", [&] {
-    Setting setting("plan", request, World::alone());
-    Job job(setting.experiment, setting.placement, setting.options.job, setting.notices);
-    report = tilewise::plan(setting.call, job);
+    std::unique_ptr<Engine> no_engine;
+    CallContext context("plan", request, World::alone(), no_engine);
+    Job job(context.experiment, context.placement, context.options.job, context.notices);
+    report = tilewise::plan(context.call, job);
   });
   return report;
 }
 
 std::string Session::outline(const Request& request, const std::string& layer) {
-  Setting setting("describe", request, World::alone());
-  const Data data = setting.open_data(request);
+  std::unique_ptr<Engine> no_engine;
+  CallContext context("describe", request, World::alone(), no_engine);
+  const Data data = context.open_data(request);
   Json found = {{"samples", data.samplers.begin()->second.size()},
                 {"fields", data.fields},
                 {"orientation", data.orientation}};
   if (layer.empty()) return found.dump();
-  const Model model = model_for(setting, data, layer);
+  const Model model = model_for(context, data, layer);
   found["trained"] = Json::array();
-  for (const Weights* weights : model.trained_weights())
+  for (const Weights* weights : model.weights().trained())
     found["trained"].push_back(weights->name());
   found["shape"] = model.facts(layer).outputs[0].shape;
   found["weights"] = Json::object();

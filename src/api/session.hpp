@@ -22,7 +22,7 @@ class Session {
   /// A layer's outputs for the samples of the "test" reader, whole on every rank.
   Tensor predict(const Request& request, const std::string& layer);
 
-  /// Gives the weights that a layer needs their first values, unless they have some.
+  /// Initializes the weights that a layer needs, unless they have values.
   void initialize(const Request& request, const std::string& layer);
   /// Whole on every rank.
   Tensor weights(const std::string& name);
@@ -37,7 +37,7 @@ class Session {
   /// Writes a checkpoint for `load` and `tilewise predict`, with the training's reader. It replaces
   /// a saved model, but not the checkpoints of a run.
   void save(const std::string& folder, const Request& request);
-  /// Takes up any checkpoint. It returns JSON with the `layer`, which by default is the prediction,
+  /// Loads any checkpoint. It returns JSON with the `layer`, which by default is the prediction,
   /// the `experiment` cut down to what that needs, and the sample shapes of the data's `fields`.
   std::string load(const std::string& folder, const std::string& layer = "",
                    const Listener& listener = {});
@@ -57,7 +57,7 @@ class Session {
   std::unique_ptr<State> state_;
 };
 
-/// This process's place in the MPI job. They start MPI, unless the program has or runs alone.
+/// This process's rank, and the world size. They start MPI, unless the program has or runs alone.
 int world_rank();
 int world_size();
 

@@ -14,28 +14,28 @@ namespace tilewise {
 /// Every buffer starts at a multiple of this many bytes.
 inline constexpr Index memory_alignment = 64;
 
-/// The axis orders that a back end wants around a node. They follow from whole shapes alone, so all
-/// ranks agree on them.
+/// The axis orders that a back end requires for a node's tensors. They depend only on global
+/// shapes, so all ranks agree on them.
 struct Formats {
   std::vector<AxisOrder> operands;
   std::vector<AxisOrder> results;
-  /// The tensors that the kernel takes without gaps only, counting operands and then results.
+  /// The tensors that must be contiguous, numbered operands first and then results.
   Axes dense;
 
   bool is_dense(int tensor) const { return std::ranges::count(dense, tensor) > 0; }
 };
 
-/// What a back end chooses a node's formats by.
+/// The inputs to a back end's choice of a node's formats.
 struct FormatQuery {
   const Op& op;
   const NodeTypes& types;
-  /// The orders that the operands have now.
+  /// The operands' current orders.
   const std::vector<AxisOrder>& operands;
-  /// The order that the first result's readers would like, or empty.
+  /// The order that the first result's consumers prefer, or empty.
   const AxisOrder& liked;
 };
 
-/// Where the first entry of each of a call's boxes is.
+/// The address of the first entry of each of a call's boxes.
 struct Addresses {
   std::vector<std::byte*> operands;
   std::vector<std::byte*> results;
@@ -47,8 +47,8 @@ struct Addresses {
   template <class T> T* result(int i = 0) const { return reinterpret_cast<T*>(results[i]); }
 };
 
-/// A call, ready to run again and again. It writes every entry of its results. On a GPU, `run` only
-/// starts the work.
+/// A compiled call that can run repeatedly. It writes every entry of its results. On a GPU, `run`
+/// only enqueues the work.
 class Kernel {
  public:
   Kernel() = default;
@@ -58,25 +58,25 @@ class Kernel {
 
   virtual Index workspace_bytes() const { return 0; }
   virtual void run(const Addresses& at) = 0;
-  /// For a chain: numbers in proportion to the time of each link in the last run.
+  /// For a chain: the relative time of each link in the last run.
   virtual std::span<const double> link_seconds() const { return {}; }
 };
 
-/// What decides whether a chain pays. Sizes are for each thread, which on a GPU is a block, and
-/// costs are in operations of a matrix product.
+/// The cost model that decides whether to chain kernels. Sizes are per thread, or per block on a
+/// GPU, and costs are in matmul FLOPs.
 struct Caches {
   int threads = 1;
   Index near_bytes = Index{512} << 10;
   Index far_bytes = Index{4} << 20;
-  /// To read or write a byte in either cache, or in memory.
+  /// The cost of accessing a byte in the near cache, the far cache and main memory.
   std::array<double, 3> byte_costs = {0.5, 1.5, 5};
-  /// To call a kernel, and to wait for all threads.
+  /// The cost of a kernel call, and of a barrier across all threads.
   double call_cost = 2e4;
   double barrier_cost = 2e5;
   Index most_slabs = 4096;
 };
 
-/// A kind of device.
+/// Compiles kernels and allocates memory for one kind of device.
 class Backend {
  public:
   Backend() = default;
@@ -86,20 +86,20 @@ class Backend {
 
   virtual Formats formats(const FormatQuery& query) const = 0;
   virtual std::unique_ptr<Kernel> compile(const Call& call) const = 0;
-  /// How long a call's arithmetic takes, in operations of a matrix product.
+  /// The cost of a call's arithmetic, in matmul FLOPs.
   virtual double work(const Call& call) const = 0;
 
   virtual Caches caches() const = 0;
   virtual bool can_run(const Chain& chain) const = 0;
   virtual std::unique_ptr<Kernel> compile(const Chain& chain) const = 0;
 
-  /// Does what is left before some of its kernels can run. That may be slow, and need the device.
+  /// Finishes preparing the kernels before their first run. May be slow, and may need the device.
   virtual void load(std::span<Kernel* const> /*kernels*/) const {}
 
   virtual Memory allocate(Index bytes) const = 0;
 };
 
-/// One is needed for each device that a graph names.
+/// Each device that a graph uses needs a back end.
 using Backends = PerDevice<const Backend*>;
 
 }  // namespace tilewise

@@ -4,19 +4,18 @@
 
 namespace tilewise {
 
-/// Calls that run slab by slab: one thread takes a slab through all of them, so what one writes is
-/// still in cache for the next. Slabs are the even pieces of a few loops, and do not depend on each
-/// other. A chain without cuts is a batch: its links do not depend on each other, and run side by
-/// side.
+/// Calls that are loop-tiled together: one thread runs all of them on one slab, so each call's
+/// output is still in cache for the next. Slabs are independent, equal pieces of a few loops. A
+/// chain without cuts is a batch: its links are independent, and run in parallel.
 struct Chain {
-  /// Where a link finds one of its tensors.
+  /// Where one of a link's tensors is stored.
   struct Place {
     enum class Kind : std::uint8_t {
-      /// `index` counts among the chain's operands, or among its results if the link writes it.
+      /// `index` is into the chain's operands, or into its results if the link writes the tensor.
       stored,
-      /// The same for a result that several slabs contribute to.
+      /// Like `stored`, for a result that is reduced across slabs.
       combined,
-      /// No step outside the chain needs it, so each thread holds just one slab, in room `index`.
+      /// Used only inside the chain, so each thread holds one slab, in scratch buffer `index`.
       scratch,
     };
 
@@ -27,16 +26,16 @@ struct Chain {
   struct Link {
     Call call;
     Signature signature;
-    /// The loop that each of the chain's cuts goes through.
+    /// For each of the chain's cuts, the loop of this link that it splits.
     Axes cuts;
-    /// For each of the call's tensors.
+    /// One for each of the call's tensors.
     std::vector<Place> places;
 
     const Accesses& accesses(int tensor) const {
       return call.writes(tensor) ? signature.results[tensor - count_of(call.operands)]
                                  : signature.operands[tensor];
     }
-    /// How many of the cuts, from the first on, go through a tensor.
+    /// The number of leading cuts that split the tensor.
     int followed(int tensor) const;
   };
 
@@ -45,7 +44,7 @@ struct Chain {
 
   bool is_batch() const { return pieces.empty(); }
 
-  /// For each cut, from the outermost in.
+  /// The number of pieces of each cut, outermost first.
   Shape pieces;
   std::vector<Link> links;
   int rooms = 0;

@@ -1,4 +1,5 @@
 #include <cstdlib>
+#include <numeric>
 
 #include <doctest/doctest.h>
 #include <fmt/format.h>
@@ -7,13 +8,20 @@
 #include "ops/concat.hpp"
 #include "ops/contract.hpp"
 #include "ops/conv.hpp"
+#include "ops/convert.hpp"
+#include "ops/gather.hpp"
 #include "ops/generate.hpp"
 #include "ops/map.hpp"
 #include "ops/parameter.hpp"
 #include "ops/pool.hpp"
 #include "ops/reduce.hpp"
+#include "ops/resample.hpp"
 #include "ops/reshape.hpp"
+#include "ops/scan.hpp"
 #include "ops/softmax.hpp"
+#include "ops/sort.hpp"
+#include "ops/tessellate.hpp"
+#include "ops/transpose.hpp"
 #include "support/harness.hpp"
 #include "support/kernel_cases.hpp"
 #include "support/random_network.hpp"
@@ -21,7 +29,7 @@
 namespace tilewise::testing {
 namespace {
 
-// What every device must do. TILEWISE_TEST_DEVICE=gpu runs these on a GPU in place of the CPU.
+// Tests that every device must pass. TILEWISE_TEST_DEVICE=gpu runs them on a GPU, not the CPU.
 
 Device tested_device() {
   const char* name = std::getenv("TILEWISE_TEST_DEVICE");
@@ -33,7 +41,7 @@ int networks() {
   return count == nullptr ? 24 : std::stoi(count);
 }
 
-/// These make small tensors take the paths of large ones.
+/// Limits that make small tensors take the code paths of large ones.
 constexpr gpu::Settings tight = {.large_entries = 400, .busy_threads = 2048};
 
 /// Small multiples of 1/8, which every type holds exactly.
@@ -45,7 +53,7 @@ Bindings coarse_bindings(const Graph& graph) {
   return bindings;
 }
 
-/// The same numbers, as the result of a product, which mixed precision stores in its narrow type.
+/// `x` as the result of a matrix product, which mixed precision stores in its narrow type.
 Value through_product(Value x) {
   const Axes all = axis_range(0, x.rank());
   const Value one = constant(x.graph(), 1, {x.dtype(), {1}});
@@ -104,7 +112,7 @@ TEST_CASE("primitives on narrow types match the reference") {
     const std::vector<Array> actual = run_split(placed(graph, tested_device(), storage), bindings);
     for (int i = 0; i < count_of(expected); ++i) {
       CAPTURE(i);
-      // The objective is a sum of terms of both signs, which loses its digits.
+      // Skip the objective: it sums terms of both signs, and loses digits to cancellation.
       if (i != 1) check_close(actual[i], expected[i], storage == DType::f16 ? 2e-3 : 2e-2);
     }
   }
@@ -155,12 +163,101 @@ TEST_CASE("operators and their gradients match the reference") {
       terms.emplace_back(0.5 + 0.45 * batch(graph, name, {5, 7}, dtype));
     Values results;
     for (const Formula formula : Formula::all_values()) {
+      if (!formula.takes(dtype)) continue;
       std::vector<Term> some(terms.begin(), terms.begin() + formula.arity());
       if (formula.name() == "Acosh") some[0] = some[0] + 1;
       graph.output(results.emplace_back(map(formula, some)));
     }
     output_with_gradients(concat(results, 0));
     check_against_reference(placed(graph, tested_device()), dtype, {.tolerance = 1e-5});
+  }
+}
+
+TEST_CASE("integers and booleans match the reference, in all their operations") {
+  for (int ranks = 0; const DType dtype :
+                      {DType::i64, DType::i32, DType::i16, DType::i8, DType::u8, DType::boolean}) {
+    INFO(std::string(name_of(dtype)));
+    Graph graph({.height = ranks++ % 3 + 1});
+    std::vector<Term> terms;
+    for (const char* name : {"a", "b", "c"})
+      terms.emplace_back(convert(batch(graph, name, {2, 3, 7, 40}, DType::f64) * 9, dtype));
+    const Value x = terms[0].value;
+    for (const Formula formula : Formula::all_values()) {
+      if (formula.takes(DType::i64) && formula.takes(dtype) &&
+          (dtype == DType::i64 || formula.slot() % 5 == ranks % 5))
+        graph.output(map(formula, {terms.begin(), terms.begin() + formula.arity()}));
+    }
+    const Value places = convert(terms[1].value, DType::i64);
+    const Values others = {sum(x, {2, 3}),
+                           max(x, {0, 2}),
+                           min(x, {2}),
+                           argmax(x, {2}),
+                           cumsum(x, 2),
+                           cummax(x, 3),
+                           sorting_order(x),
+                           gather(x, places, 2),
+                           scatter(x, places, 2, {2, 3, 5, 40}),
+                           pad(concat({x, x}, 2), 3, 1, 45),
+                           tessellate(x, {2, 3, 9, 50}),
+                           transpose(x, {0, 3, 2, 1}),
+                           resample(x, 2, Resampling::Rule::nearest, 11),
+                           x / 4,
+                           iota(graph, x.type(), 3)};
+    for (const Value y : others) graph.output(y);
+    Bindings bindings = random_bindings(graph);
+    const std::vector<Array> expected = run_reference(graph, bindings);
+    const std::vector<Array> actual =
+        run_split(placed(graph, tested_device()), bindings, {.threads = 2, .gpu = tight});
+    for (int i = 0; i < count_of(expected); ++i) {
+      CAPTURE(i);
+      check_close(actual[i], expected[i], 0);
+    }
+  }
+}
+
+TEST_CASE("integers keep all their 64 bits") {
+  for (const int ranks : {1, 3}) {
+    Graph graph({.sample = ranks});
+    constexpr Index length = 30'000;
+    const Value small = convert(batch(graph, "x", {length}), DType::i64);
+    const Value large = small + Term::exact((Index{1} << 62) + 1);
+    const Value count = iota(graph, large.type(), 0);
+    // The reference computes in double, so only the low bits leave the graph.
+    const Values results = {sum(large, {0}),
+                            max(large, {0}),
+                            cumsum(large, 0),
+                            gather(large, count, 0),
+                            gather(large, sorting_order(-large), 0),
+                            map("FloorDivide", {large, 3})};
+    for (const Value y : results) {
+      graph.output(map("BitwiseAnd", {y, 0xFFFFFFFF}));
+    }
+    Bindings bindings = {{"x", Array({length})}};
+    std::iota(bindings["x"].values.begin(), bindings["x"].values.end(), 0);
+    const std::vector<Array> low =
+        run_split(placed(graph, tested_device()), bindings, {.threads = 2});
+    CHECK(low[0].values[0] == length * (length + 1) / 2);
+    CHECK(low[1].values[0] == length);
+    CHECK(low[2].values[99] == 5050);
+    CHECK(low[3].values[6] == 7);
+    CHECK(low[4].values[1] == length - 1);
+    CHECK(low[5].values[1] == (((Index{1} << 62) + 2) / 3 & 0xFFFFFFFF));
+  }
+}
+
+TEST_CASE("split scans and resampling match the reference") {
+  for (int rule = 3; rule < count_of(resampling_rule_names); ++rule) {
+    INFO(std::string(resampling_rule_names[rule]));
+    Graph graph({.sample = 2 - rule % 2, .height = 2 + rule % 2});
+    const Value x = batch(graph, "x", {2, 2, 11, 3}, DType::f64);
+    const auto resized = [&](Value y, Index extent) {
+      return resample(y, 2, static_cast<Resampling::Rule>(rule), extent);
+    };
+    const Value y = resized(resized(x, 29), 4);
+    const Names names = output_with_gradients(
+        rule % 3 == 0 ? cumsum(y, 2) : (rule % 3 == 1 ? cumprod(y, 2) : cummax(y, 2)));
+    check_against_reference(placed(graph, tested_device()), DType::f64);
+    check_finite_differences(graph, names);
   }
 }
 
@@ -217,7 +314,7 @@ TEST_CASE("random networks match the reference") {
 }
 
 TEST_CASE("random networks in narrow types stay near the reference") {
-  // Rounding can turn a ReLU or a maximum the other way, so some may stray. None may lose a number.
+  // Rounding can flip a ReLU or a maximum, so a few networks may diverge. All must stay finite.
   int strays = 0;
   for (int seed = 0; seed < networks(); ++seed) {
     const RandomCase c(8000 + 2 * seed, 1 + seed % 5);

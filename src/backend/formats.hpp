@@ -4,13 +4,13 @@
 
 namespace tilewise {
 
-// Choices of format that serve every back end.
+// Format choices that all back ends share.
 
-/// The order that spares the most entries a copy. Operands that broadcast have no say.
+/// The order that minimizes the number of entries copied. Broadcast operands propose no order.
 Formats follow_operands(const FormatQuery& query);
-/// For the result. The operands stay as they are.
+/// Applies to the result. The operands keep their orders.
 Formats dense_row_major(const FormatQuery& query);
-/// For all tensors.
+/// Applies to all tensors.
 Formats all_dense_row_major(const FormatQuery& query);
 Formats channels_last(const FormatQuery& query);
 

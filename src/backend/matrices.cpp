@@ -29,7 +29,7 @@ Formats contract_formats(const FormatQuery& query) {
   orders.push_back(query.liked.empty() ? row_major_order(count_of(labels[c])) : query.liked);
   const auto labels_in_memory = [&](int tensor) { return select(labels[tensor], orders[tensor]); };
 
-  // The larger of a group's two tensors sets its order. A result with no liking goes along.
+  // The larger of a group's two tensors sets its order. A result with no preference never does.
   Axes by_size = {a, b, c};
   std::ranges::stable_sort(by_size, std::greater<>(), [&](int tensor) {
     return tensor == c && query.liked.empty() ? 0 : entries(select(extents, labels[tensor]));

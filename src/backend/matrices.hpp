@@ -7,18 +7,18 @@
 namespace tilewise::matrices {
 
 // A contraction is a batch of matrix products. Its labels fall into four groups by the tensor that
-// lacks them, and the axes of each group must lie together, in one order, wherever they appear.
+// lacks them, and each group's axes must be adjacent in memory, in the same order in every tensor.
 
 inline constexpr int a = 0;
 inline constexpr int b = 1;
 inline constexpr int c = 2;
-// Each group is numbered as the tensor that lacks it.
+// Each group has the number of the tensor that lacks it.
 inline constexpr int columns = a;
 inline constexpr int rows = b;
 inline constexpr int depth = c;
 inline constexpr int batch = 3;
 
-/// A tensor's groups as a row-major matrix has them.
+/// Each tensor's row group and column group.
 inline constexpr std::array<std::array<int, 2>, 3> sides = {
     {{rows, depth}, {depth, columns}, {rows, columns}}};
 
@@ -29,7 +29,7 @@ Formats contract_formats(const FormatQuery& query);
 struct Products {
   /// Each group as one loop, with the stride of its innermost axis.
   std::array<Loop, 3> sizes;
-  /// Batch axes stay apart.
+  /// Batch axes are not merged.
   Nest batches;
 };
 

@@ -12,14 +12,14 @@ struct Loop {
   Strides strides;
 };
 
-/// Loops from the outermost in.
+/// Loops, outermost first.
 using Nest = std::vector<Loop>;
 
 /// The fewest loops, but at least two, that walk `shape` in `order`. Tensors' axes of extent 1
 /// broadcast.
 Nest make_nest(const Shape& shape, const AxisOrder& order, const std::vector<Layout>& tensors);
 
-/// Adds a loop inside the others, or joins it to the last if that continues it in all tensors.
+/// Adds an innermost loop, or merges it into the last if they are contiguous in all tensors.
 void append_loop(Nest& nest, Loop loop);
 
 /// Removes and returns one loop. A negative index counts from the innermost.
@@ -27,7 +27,7 @@ Loop take_loop(Nest& nest, int index = -1);
 
 Index trip_count(const Nest& nest);
 
-/// Where a tensor is in iteration `trip` of the whole nest.
+/// A tensor's offset in iteration `trip` of the flattened nest.
 inline Index offset_at(const Nest& nest, int tensor, Index trip) {
   Index offset = 0;
   for (auto loop = nest.rbegin(); trip > 0; ++loop) {

@@ -10,7 +10,7 @@
 
 namespace tilewise {
 
-/// Runs `body`, and puts `place` in front of any complaint about the input.
+/// Runs `body`, and prefixes the message of any `InputError` with `place`.
 template <class Body> decltype(auto) in_context(std::string_view place, Body&& body) {
   try {
     return body();
@@ -19,14 +19,14 @@ template <class Body> decltype(auto) in_context(std::string_view place, Body&& b
   }
 }
 
-/// Things that the user should know but that need not stop the run. Each is kept once.
+/// Non-fatal warnings for the user, deduplicated.
 class Notices {
  public:
   template <class... Args> void add(fmt::format_string<Args...> format, Args&&... args) {
     std::string text = fmt::format(format, std::forward<Args>(args)...);
     if (std::ranges::count(lines_, text) == 0) lines_.push_back(std::move(text));
   }
-  /// Those that have been added since the last call.
+  /// Returns the notices added since the last call.
   std::span<const std::string> take_new() {
     return std::span(lines_).subspan(std::exchange(taken_, lines_.size()));
   }

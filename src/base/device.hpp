@@ -23,7 +23,7 @@ template <class T> struct PerDevice {
   bool operator==(const PerDevice&) const = default;
 };
 
-/// Memory on either device. The host cannot read or write a GPU's.
+/// A buffer on either device. The host cannot dereference a GPU buffer.
 using Memory = std::shared_ptr<std::byte>;
 
 }  // namespace tilewise

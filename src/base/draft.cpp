@@ -37,7 +37,7 @@ void Draft::write(const std::function<void(std::ostream&)>& produce) const {
 }
 
 void Draft::commit() const {
-  // A rename cannot replace a folder that has files.
+  // A rename cannot replace a non-empty folder.
   const bool replaces_folder = fs::is_directory(path_) && fs::exists(target_);
   const std::string replaced = draft_name(target_);
   if (replaces_folder) fs::rename(target_, replaced);

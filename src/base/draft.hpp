@@ -7,17 +7,17 @@
 
 namespace tilewise {
 
-/// Ends the name of a file or folder that is being written or removed.
+/// The suffix of a temporary file or folder that is being written or removed.
 inline constexpr std::string_view draft_suffix = ".part";
 
-/// A name beside `path` that no process on any host has used.
+/// A random temporary name beside `path`, unique across processes and hosts.
 std::string draft_name(const std::string& path);
 
-/// A file or folder that is written beside its target, and takes its place only once it is whole.
-/// Until then, the destructor removes it.
+/// A temporary file or folder beside its target, which `commit` renames into place. The destructor
+/// removes an uncommitted draft.
 class Draft {
  public:
-  /// A symbolic link is followed.
+  /// Follows `target` if it is a symbolic link.
   explicit Draft(const std::string& target);
   Draft(const Draft&) = delete;
   Draft& operator=(const Draft&) = delete;
@@ -26,9 +26,9 @@ class Draft {
   const std::string& path() const { return path_; }
   const std::string& target() const { return target_; }
 
-  /// Writes it as a file, piece by piece.
+  /// Writes the draft as a file, through a stream.
   void write(const std::function<void(std::ostream&)>& produce) const;
-  /// Renames it. Its contents must have been synced.
+  /// Renames the draft to its target. The contents must have been synced.
   void commit() const;
 
  private:
@@ -36,7 +36,7 @@ class Draft {
   std::string path_;
 };
 
-/// For Tilewise's own files, such as its cache. What users name goes through `OutputFiles`.
+/// For Tilewise's own files, such as its cache. User-named paths go through `OutputFiles`.
 void write_file(const std::string& path, std::string_view contents);
 
 }  // namespace tilewise

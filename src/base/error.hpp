@@ -9,7 +9,7 @@
 
 namespace tilewise {
 
-/// A fault in what the user gave us. The message names the place, the cause and the remedy.
+/// Invalid user input. The message names the place, the cause and the remedy.
 class InputError : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
@@ -20,7 +20,7 @@ template <class... Args>
   throw InputError(fmt::format(format, std::forward<Args>(args)...));
 }
 
-/// For what stops a run through no fault of its input, such as a full disk.
+/// Throws for a failure that the input did not cause, such as a full disk.
 template <class... Args>
 [[noreturn]] void give_up(fmt::format_string<Args...> format, Args&&... args) {
   throw std::runtime_error(fmt::format(format, std::forward<Args>(args)...));
@@ -29,7 +29,7 @@ template <class... Args>
 [[noreturn]] void internal_error(std::string_view what,
                                  std::source_location where = std::source_location::current());
 
-/// Guards against our own bugs, in every build. Bad input goes to `reject` instead.
+/// Asserts an internal invariant, in every build. Use `reject` for bad input.
 inline void ensure(bool holds, std::string_view what,
                    std::source_location where = std::source_location::current()) {
   if (!holds) internal_error(what, where);

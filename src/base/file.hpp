@@ -8,11 +8,11 @@
 
 namespace tilewise {
 
-/// Read-only bytes, and whatever keeps them alive.
+/// Read-only bytes, and the owner that keeps them alive.
 struct Bytes {
   std::shared_ptr<const void> owner;
   std::span<const std::byte> data;
-  /// The bytes are a file's own pages, which take memory only once they are read.
+  /// True for a memory-mapped file, whose pages take memory only once they are read.
   bool is_mapped = false;
 
   std::string_view text() const {
@@ -23,7 +23,7 @@ struct Bytes {
 /// Maps a whole file, so that only the parts that are read take memory.
 Bytes map_file(const std::string& path);
 
-/// Gives back the memory of a mapped file's pages. They can still be read.
+/// Releases a mapped file's resident pages. The mapping stays readable.
 void release_pages(const Bytes& mapped);
 
 }  // namespace tilewise

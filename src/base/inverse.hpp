@@ -5,7 +5,7 @@
 
 namespace tilewise {
 
-/// Inverts a symmetric matrix in place. It returns false if that is not positive definite.
+/// Inverts a symmetric matrix in place. Returns false if it is not positive definite.
 bool invert_positive_definite(std::span<double> matrix, Index size);
 
 }  // namespace tilewise

@@ -2,7 +2,7 @@
 
 namespace tilewise {
 
-/// As in PyTorch, a position with this label counts for nothing.
+/// Positions with this label are ignored, as with PyTorch's `ignore_index`.
 inline constexpr double ignored_label = -100;
 
 }  // namespace tilewise

@@ -77,7 +77,7 @@ void OpenFile::write(Index offset, std::span<const std::byte> bytes) const {
 }
 
 void OpenFile::sync() const {
-  // Some file systems have nothing to do for a folder, and say so.
+  // Some file systems return EINVAL for a folder.
   if (fsync(descriptor_) != 0 && errno != EINVAL) fail_to_write(path_);
 }
 
@@ -106,7 +106,7 @@ void write_durably(const std::string& path, std::string_view contents) {
 void sync_folder(const std::string& path) { OpenFile(path.empty() ? "." : path).sync(); }
 
 void make_folder(const std::string& path) {
-  // An NFS client remembers that a name was missing. mkdir asks the server, and stat does not.
+  // An NFS client caches failed lookups. mkdir asks the server, and stat does not.
   std::filesystem::path above;
   for (const std::filesystem::path& name : std::filesystem::path(path)) {
     above /= name;

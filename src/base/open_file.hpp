@@ -20,7 +20,7 @@ class OpenFile {
   const std::string& path() const { return path_; }
   Index size() const;
 
-  /// Rejects a file that ends too soon.
+  /// Throws if the file is too short.
   void read(Index offset, std::span<std::byte> target) const;
   std::string read(Index offset, Index count) const;
 
@@ -28,13 +28,13 @@ class OpenFile {
   void write(Index offset, std::string_view text) const {
     write(offset, std::as_bytes(std::span(text)));
   }
-  /// Returns once what was written would survive a crash.
+  /// Returns once the written data is durable.
   void sync() const;
-  /// Syncs and closes it. A network file system may report a failed write only then.
+  /// Syncs and closes the file. A network file system may report a failed write only then.
   void finish();
-  /// False if another process has the lock, which lasts as long as this object.
+  /// Returns false if another process holds the lock. The lock lasts as long as this object.
   bool try_lock() const;
-  /// False once its path has been removed, or names another file.
+  /// False once the path has been removed, or names another file.
   bool is_linked() const;
 
  private:
@@ -42,13 +42,13 @@ class OpenFile {
   int descriptor_;
 };
 
-/// Writes a new file, and finishes it.
+/// Writes, syncs and closes a new file.
 void write_durably(const std::string& path, std::string_view contents);
 
-/// Makes the names in a folder survive a crash.
+/// Makes a folder's directory entries durable.
 void sync_folder(const std::string& path);
 
-/// With its parents.
+/// Also creates missing parents.
 void make_folder(const std::string& path);
 
 }  // namespace tilewise

@@ -35,7 +35,7 @@ bool is_device_or_pipe(const std::string& path) {
   return fs::is_other(path, missing);
 }
 
-/// Changes when a file or a folder's contents do.
+/// A fingerprint that changes when a file or a folder's contents change.
 std::string stamp_of_contents(const fs::path& contents) {
   Index files = 0;
   std::uintmax_t bytes = 0;
@@ -54,7 +54,7 @@ std::string stamp_of_contents(const fs::path& contents) {
   return fmt::format("{} {} {} ", files, bytes, latest.time_since_epoch().count());
 }
 
-/// Changes too when it is moved or copied away from `target`.
+/// A fingerprint that also changes when the contents are moved or copied away from `target`.
 std::string stamp_of(const fs::path& contents, const fs::path& target) {
   struct stat folder = {};
   stat(target.parent_path().c_str(), &folder);

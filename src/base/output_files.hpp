@@ -7,19 +7,20 @@
 
 namespace tilewise {
 
-/// The rule for every path that a user names as an output: write beside it, rename, and replace
-/// only what Tilewise wrote there and nobody has changed since. A run's inputs are never replaced.
-/// Just the rank that writes a file calls this for it.
+/// Writes user-named output paths atomically, through a draft and a rename. Replaces only files
+/// that Tilewise wrote there and that are unmodified, and never a run's inputs. Only the rank that
+/// writes a file calls this class for that file.
 class OutputFiles {
  public:
   /// With `overwrites`, other files are replaced too.
   explicit OutputFiles(bool overwrites) : overwrites_(overwrites) {}
 
-  /// Protects an input. A `*` stands for any part of a name.
+  /// Protects an input from being replaced. `*` matches any part of a name.
   void protect(const std::string& pattern);
 
-  /// Fails now if writing would later, or if the path has been reserved before. `use` names the
-  /// output in messages. A copy of an earlier output is known by its first bytes, `signature`.
+  /// Throws now if a later write would fail, or if the path is reserved for another use. `use`
+  /// names the output in messages. The leading bytes `signature` identify a copy of an earlier
+  /// output.
   void reserve(const std::string& path, const std::string& use, std::string_view signature = "",
                bool is_folder = false);
 
@@ -43,7 +44,7 @@ class OutputFiles {
   std::map<std::string, Reservation> reserved_;
 };
 
-/// Fails now, and leaves no trace, if no file can be made beside `path`.
+/// Throws if no file can be created beside `path`. Leaves no file behind.
 void require_writable(const std::string& path);
 
 }  // namespace tilewise

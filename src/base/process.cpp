@@ -6,10 +6,13 @@
 
 #include <array>
 #include <csignal>
+#include <filesystem>
 #include <fstream>
 #include <sstream>
 
 #include <fmt/format.h>
+
+#include "base/text.hpp"
 
 namespace tilewise {
 
@@ -31,6 +34,18 @@ std::optional<ProcessFacts> facts_of_process(pid_t process) {
   return facts;
 }
 
+std::vector<pid_t> children_of(pid_t parent) {
+  std::vector<pid_t> children;
+  std::error_code unreadable;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc", unreadable)) {
+    const auto process =
+        static_cast<pid_t>(parse_integer(entry.path().filename().string()).value_or(0));
+    const std::optional<ProcessFacts> facts = facts_of_process(process);
+    if (facts && facts->parent == parent) children.push_back(process);
+  }
+  return children;
+}
+
 Suspension::Suspension(pid_t process) {
   std::array<int, 2> ends = {};
   if (pipe2(ends.data(), O_CLOEXEC) != 0) return;
@@ -42,7 +57,7 @@ Suspension::Suspension(pid_t process) {
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_adddup2(&actions, ends[0], STDIN_FILENO);
-  // In a session of its own, it outlives whatever ends this process's group.
+  // In its own session, the shell survives signals to this process's group.
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
   posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID);

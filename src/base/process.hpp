@@ -4,8 +4,9 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
-// Other processes on this host.
+// The status of a process on this host.
 
 namespace tilewise {
 
@@ -16,13 +17,16 @@ struct ProcessFacts {
   pid_t group = 0;
 };
 
-/// None if there is no such process.
+/// Returns nullopt if there is no such process.
 std::optional<ProcessFacts> facts_of_process(pid_t process);
 
-/// A file of its folder in /proc, such as "maps". It is empty if that cannot be read.
+/// The processes whose parent is `parent`.
+std::vector<pid_t> children_of(pid_t parent);
+
+/// Reads a file in the process's /proc folder, such as "maps". Returns "" if the read fails.
 std::string process_file(pid_t process, const std::string& name);
 
-/// Suspends a process. That goes on a second after this object or this process has ended.
+/// Suspends a process, which resumes a second after this object is destroyed or this process exits.
 class Suspension {
  public:
   explicit Suspension(pid_t process);

@@ -4,7 +4,7 @@
 
 namespace tilewise {
 
-/// Where training stands after a step. Epochs and steps count from 1, and steps within the epoch.
+/// Training progress after a step. Epochs and steps count from 1, and steps within the epoch.
 struct Progress {
   Index epoch;
   Index epochs;

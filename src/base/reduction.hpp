@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <limits>
 #include <string_view>
+#include <type_traits>
 
 namespace tilewise {
 
@@ -19,7 +20,13 @@ constexpr double identity_of(Reduction reduction) {
 }
 
 template <class T> constexpr T combine(Reduction reduction, T a, T b) {
-  return reduction == Reduction::sum ? a + b : std::max(a, b);
+  if (reduction == Reduction::max) return std::max(a, b);
+  if constexpr (std::is_integral_v<T>) {
+    // Only unsigned sums wrap.
+    return static_cast<T>(static_cast<std::uint64_t>(a) + static_cast<std::uint64_t>(b));
+  } else {
+    return a + b;
+  }
 }
 
 }  // namespace tilewise

@@ -10,9 +10,10 @@ namespace tilewise {
 using Index = std::int64_t;
 using Shape = std::vector<Index>;
 using Position = std::vector<Index>;
-/// Distances between neighbours along each axis, in entries.
+/// The stride of each axis, in entries.
 using Strides = std::vector<Index>;
 using Axes = std::vector<int>;
+using Names = std::vector<std::string>;
 
 /// The most entries that one tensor may have, which keeps every byte count far from overflow.
 inline constexpr Index max_entries = Index{1} << 48;

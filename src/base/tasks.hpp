@@ -6,7 +6,8 @@
 
 namespace tilewise {
 
-/// Runs `task(i)` for each i below `count` on the rank's threads, and then throws what one threw.
+/// Runs `task(i)` for each i below `count` on the rank's threads. If any task throws, rethrows one
+/// of the exceptions at the end.
 template <class Task> void share_tasks(Index count, const Task& task) {
   if (count == 1) return task(0);
   std::exception_ptr failure;

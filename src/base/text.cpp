@@ -99,7 +99,7 @@ std::optional<Index> parse_bytes(std::string_view text) {
     return std::nullopt;
   double bytes = std::stod(match.str(1));
   if (match[2].matched) {
-    // A bare letter is binary, as it is for Slurm.
+    // A bare letter is a power of 1024, as in Slurm.
     const bool is_decimal = match.str(3) == "B" || match.str(3) == "b";
     const auto power =
         std::string_view("kmgtp").find(static_cast<char>(std::tolower(match.str(2)[0])));

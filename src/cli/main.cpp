@@ -2,10 +2,10 @@
 
 #include "backend/cpu/threads.hpp"
 #include "base/error.hpp"
-#include "cli/commands.hpp"
 #include "comm/in_process.hpp"
 #include "comm/launcher.hpp"
 #include "comm/mpi.hpp"
+#include "commands/commands.hpp"
 
 namespace tilewise {
 namespace {

@@ -4,7 +4,7 @@
 
 namespace tilewise {
 
-/// Consecutive ranks of a job, as a job of their own.
+/// A sub-communicator over consecutive ranks of a job.
 class Block final : public Communicator {
  public:
   /// The block of `ranks` ranks that this rank is in.

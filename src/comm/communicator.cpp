@@ -35,7 +35,7 @@ std::string Communicator::broadcast(std::string text, int root) {
       combine_all(rank() == root ? static_cast<double>(text.size()) : 0, Reduction::sum);
   text.resize(static_cast<std::size_t>(length));
   const std::span bytes = std::as_writable_bytes(std::span(text));
-  // The ranks that have it double in each round.
+  // Binomial tree: the number of ranks that have the text doubles each round.
   const int place = (rank() - root + size()) % size();
   for (int informed = 1; informed < size() && !text.empty(); informed *= 2) {
     if (place < informed && place + informed < size())
@@ -57,7 +57,7 @@ std::vector<std::string> Communicator::broadcast(const std::vector<std::string>&
 }
 
 void Communicator::together(const std::function<void()>& work) {
-  // Its first letter tells bad input from other faults.
+  // The first character distinguishes `InputError` from other errors.
   std::string fault;
   try {
     work();

@@ -18,8 +18,8 @@ struct Message {
   std::span<std::byte> bytes;
 };
 
-/// Communication that can run again and again. Its memory must stay untouched from `start` until
-/// `wait` returns. All ranks start their operations in one order.
+/// A persistent communication request. Its buffers must stay untouched from `start` until `wait`
+/// returns. All ranks must start their operations in the same order.
 class Communication {
  public:
   Communication() = default;
@@ -42,34 +42,34 @@ class Communicator {
   virtual int rank() const = 0;
   virtual int size() const = 0;
 
-  /// Only the named peers take part. Messages between two ranks arrive in the order of starting.
+  /// Only the named peers take part. Messages between two ranks arrive in the order started.
   virtual std::unique_ptr<Communication> exchange(std::vector<Message> sends,
                                                   std::vector<Message> receives) = 0;
 
-  /// Combines `bytes` in place over `group`, which is ascending and includes this rank. All of the
-  /// group must call this, and they end up with the same bits.
+  /// Reduces `bytes` in place over `group`, which is ascending and includes this rank. Every member
+  /// must call this, and all get bitwise equal results.
   virtual std::unique_ptr<Communication> all_reduce(const std::vector<int>& group,
                                                     std::span<std::byte> bytes, DType dtype,
                                                     Reduction reduction) = 0;
 
-  /// Lets started operations advance.
+  /// Makes progress on started operations.
   virtual void poll() {}
 
-  /// Combines one number from every rank, and so also waits for them all.
+  /// A blocking all-reduce over all ranks, and so also a barrier.
   double combine_all(double value, Reduction reduction);
   void combine_all(std::span<double> values, Reduction reduction);
-  /// An `exchange` that has ended when it returns.
+  /// A blocking `exchange`.
   void send_and_receive(std::vector<Message> sends, std::vector<Message> receives);
-  /// The text of rank `root`.
+  /// Returns the `text` of rank `root`.
   std::string broadcast(std::string text, int root = 0);
-  /// Rank 0's texts, of which none has a null character.
+  /// Returns rank 0's `texts`, which must not contain null characters.
   std::vector<std::string> broadcast(const std::vector<std::string>& texts);
-  /// Runs `work`, which does not communicate, and waits for all ranks. If it throws on any, it
-  /// throws the same on all.
+  /// Runs `work`, which must not communicate, and waits for all ranks. If `work` throws on any
+  /// rank, all ranks throw the same error.
   void together(const std::function<void()>& work);
-  /// The same for work that rank 0 does for all.
+  /// Like `together`, but only rank 0 runs `work`.
   void on_first_rank(const std::function<void()>& work);
-  /// Hands each rank's text to `take` on rank 0, one at a time and in order.
+  /// Passes each rank's text to `take` on rank 0, one at a time and in rank order.
   void collect(std::string text, const std::function<void(std::string_view)>& take);
 };
 

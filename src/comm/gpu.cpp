@@ -44,7 +44,7 @@ class OnGpu : public Communicator {
 class Direct final : public OnGpu {
  public:
   Direct(gpu::Driver& card, Communicator& ranks) : OnGpu(card, ranks) {
-    // Only the peers take part in an exchange, so its group must be there already.
+    // Only the peers take part in an exchange, so create the group of all ranks up front.
     if (size() > 1) group_of(axis_range(0, size()));
   }
 
@@ -71,7 +71,7 @@ class Direct final : public OnGpu {
   gpu::Group& group_of(const std::vector<int>& members) {
     std::unique_ptr<gpu::Group>& group = groups_[members];
     if (group) return *group;
-    // Joining may wait for the GPU, which must then not be waiting for a rank that is joining.
+    // Joining may synchronize the GPU, which would deadlock if queued work awaited a joining rank.
     driver.finish();
     std::string key = rank() == members[0] ? driver.group_key() : std::string(gpu::key_bytes, 0);
     std::vector<Message> letters;
@@ -91,7 +91,7 @@ class Direct final : public OnGpu {
   std::map<std::vector<int>, std::unique_ptr<gpu::Group>> groups_;
 };
 
-/// A communication of the host, on pinned copies.
+/// A host communication on pinned staging buffers.
 class Relayed final : public Communication {
  public:
   explicit Relayed(gpu::Driver& driver) : driver_(driver) {}
@@ -105,7 +105,7 @@ class Relayed final : public Communication {
     for (const auto& [bytes, pinned, is_sent, is_received] : copies_) {
       if (is_sent) driver_.copy(Stream::compute, pinned.get(), bytes.data(), std::ssize(bytes));
     }
-    // This also lets the last run's copies out of the pinned memory end.
+    // This also waits for the previous run's copies out of the pinned buffers.
     driver_.finish();
     on_host->start();
   }

@@ -20,7 +20,7 @@ class PostOffice {
     changed_.notify_all();
   }
 
-  /// Claims the next message on a route, so that receives match in the order of starting.
+  /// Claims the next message on a route, so that receives match in the order started.
   Index claim(int from, int to) {
     const std::scoped_lock lock(mutex_);
     return routes_[{from, to}].claimed++;
@@ -52,7 +52,7 @@ class PostOffice {
 
  private:
   struct Route {
-    /// A letter that has been read is empty.
+    /// A message is cleared once it has been received.
     std::deque<std::vector<std::byte>> letters;
     Index discarded = 0;
     Index claimed = 0;
@@ -89,7 +89,7 @@ class Exchange final : public Communication {
   std::vector<Index> tickets_;
 };
 
-/// Every member sends its term to all, and all combine the terms in rank order.
+/// Every member sends its buffer to all members, and each reduces the buffers in rank order.
 class AllReduce final : public Communication {
  public:
   AllReduce(Communicator& ranks, const std::vector<int>& group, std::span<std::byte> bytes,
@@ -109,7 +109,7 @@ class AllReduce final : public Communication {
 
   void wait() override {
     exchange_->wait();
-    with_type(dtype_, [&]<class T>() {
+    with_any_type(dtype_, [&]<class T>() {
       const std::span totals(reinterpret_cast<T*>(bytes_.data()), bytes_.size() / sizeof(T));
       const std::span terms(reinterpret_cast<T*>(terms_.data()), terms_.size() / sizeof(T));
       for (std::size_t i = 0; i < terms.size(); ++i) {
@@ -152,7 +152,7 @@ class InProcessRank : public Communicator {
   int size_;
 };
 
-/// Holds the office for the rank that derives from it.
+/// A base class, so that the `PostOffice` is constructed before `InProcessRank`.
 struct OwnOffice {
   PostOffice office;
 };

@@ -14,12 +14,12 @@
 namespace tilewise {
 namespace {
 
-/// An MPI launcher sets one of these at least.
+/// An MPI launcher sets at least one of these.
 constexpr std::array mpi_variables = {
     "OMPI_COMM_WORLD_SIZE", "PMIX_RANK",   "PMIX_NAMESPACE",       "PMI_RANK",
     "FLUX_TASK_RANK",       "PALS_RANKID", "SLURM_STEP_NUM_TASKS", "MV2_COMM_WORLD_SIZE",
     "ALPS_APP_PE"};
-/// torchrun sets all of these, and launchers that follow it the first.
+/// torchrun sets both, and torchrun-style launchers set the first.
 constexpr std::array torch_variables = {"RANK", "TORCHELASTIC_RUN_ID"};
 
 bool is_set(const char* variable) { return std::getenv(variable) != nullptr; }
@@ -37,8 +37,8 @@ bool has_same_setting(const std::string& environment, const char* variable) {
   return environment.find(start + own + '\0') != std::string::npos;
 }
 
-/// Whether another process has this one's place in the job. A wrapper script has the same
-/// variables, but not the `library` that would join the job.
+/// True if another process already is this rank of the job. A wrapper script has the same
+/// variables, but has not loaded the `library` that joins the job.
 bool holds_this_rank(pid_t process, const auto& variables, std::string_view library) {
   const std::string environment = '\0' + process_file(process, "environ");
   return process != getpid() &&
@@ -47,7 +47,7 @@ bool holds_this_rank(pid_t process, const auto& variables, std::string_view libr
 }
 
 bool is_started_by_a_rank(const auto& variables, std::string_view library) {
-  // One that a shell has left in the background is still in the rank's process group.
+  // A process that a shell has left in the background is still in the rank's process group.
   if (holds_this_rank(getpgrp(), variables, library)) return true;
   for (pid_t process = getppid(); process > 1;
        process = facts_of_process(process).value_or(ProcessFacts()).parent) {
@@ -58,7 +58,7 @@ bool is_started_by_a_rank(const auto& variables, std::string_view library) {
 
 void refuse_torchrun() {
   const Index size = number_in("WORLD_SIZE");
-  // Scripts for PyTorch copy an MPI launcher's variables into its own.
+  // PyTorch job scripts often set RANK from an MPI launcher's variables.
   const bool is_torchrun = is_set("TORCHELASTIC_RUN_ID") ||
                            (is_set("RANK") && std::ranges::none_of(mpi_variables, is_set));
   if (size > 1 && is_torchrun && !is_started_by_a_rank(torch_variables, "/libtorch"))
@@ -71,7 +71,7 @@ void refuse_torchrun() {
 }  // namespace
 
 bool has_launcher() {
-  // Under srun, torchrun's processes would all claim their task's place.
+  // Under srun, all of torchrun's processes would claim their Slurm task's rank.
   return std::ranges::any_of(mpi_variables, is_set) && !is_set("TORCHELASTIC_RUN_ID") &&
          !is_started_by_a_rank(mpi_variables, "/libmpi");
 }

@@ -2,11 +2,11 @@
 
 namespace tilewise {
 
-/// True for a rank of mpirun, srun and their kin. A process on its own does without MPI, and so
-/// does one that a rank has started, though it inherits the launcher's variables.
+/// True for a rank started by mpirun, srun or a similar launcher. False for a standalone process,
+/// and for a rank's child process, although that inherits the launcher's variables.
 bool has_launcher();
 
-/// Rejects a job whose processes would each take themselves for the only rank.
+/// Throws if a launcher started several processes, but each sees a job of one rank.
 void require_connected(int job_ranks);
 
 }  // namespace tilewise

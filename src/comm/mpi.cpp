@@ -16,7 +16,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// MPI 3 counts in `int`, so anything larger travels in pieces.
+/// MPI 3 counts in `int`, so larger messages are sent in pieces.
 constexpr std::size_t max_message_bytes = std::size_t{1} << 30;
 
 template <class Visit> void for_each_piece(std::span<std::byte> bytes, Visit visit) {
@@ -68,7 +68,7 @@ class Requests final : public Communication {
   std::vector<MPI_Request> requests_;
 };
 
-/// Polls until `holds` or until the time is up.
+/// Polls until `holds` returns true or the timeout expires.
 bool becomes_true(std::chrono::seconds patience, const std::function<bool()>& holds) {
   const auto deadline = std::chrono::steady_clock::now() + patience;
   while (!holds()) {
@@ -85,10 +85,10 @@ class World final : public MpiCommunicator {
     if (owns_mpi_) MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank_);
     MPI_Comm_size(MPI_COMM_WORLD, &size_);
-    // A program around the library may have messages of its own under way.
+    // The embedding program may have its own messages in flight.
     MPI_Comm_dup(MPI_COMM_WORLD, &everyone_);
     groups_[{axis_range(0, size_), false}] = everyone_;
-    // mpi4py has errors returned instead.
+    // mpi4py sets MPI_ERRORS_RETURN, which the duplicate inherits.
     MPI_Comm_set_errhandler(everyone_, MPI_ERRORS_ARE_FATAL);
     MPI_Comm_dup(everyone_, &failures_);
     MPI_Comm_dup(everyone_, &messages_);
@@ -153,7 +153,7 @@ class World final : public MpiCommunicator {
   }
 
   bool fail(int status, const std::function<void()>& report) override {
-    // Tell the higher ranks, which then leave the report to a lower one.
+    // Notify the higher ranks, so that only the lowest failed rank reports.
     std::vector<MPI_Request> notices(size_ - rank_ - 1);
     for (int i = 0; i < count_of(notices); ++i) {
       MPI_Isend(nullptr, 0, MPI_BYTE, rank_ + 1 + i, 0, failures_, &notices[i]);
@@ -170,7 +170,7 @@ class World final : public MpiCommunicator {
     if (!becomes_true(2s, all_failed)) {
       has_reported = !has_message(failures_);
       if (has_reported) report();
-      // Time for the launcher to pass the report on, or for the lower rank to make it.
+      // Allow time for the launcher to forward the report, or for the lower rank to print it.
       if (!becomes_true(has_reported ? 1s : 10s, all_failed)) abort_mpi_job(status);
     }
     for (int lower = 0; lower < rank_; ++lower) {
@@ -190,7 +190,7 @@ class World final : public MpiCommunicator {
       return;
     }
     report();
-    // Time for the launcher to pass the report on.
+    // Allow time for the launcher to forward the report.
     std::this_thread::sleep_for(1s);
     abort_mpi_job(1);
   }
@@ -202,8 +202,8 @@ class World final : public MpiCommunicator {
     return found != 0;
   }
 
-  /// Only the group's members take part in making it. Bulk has its own, so that small all-reduces
-  /// can overtake it.
+  /// Only the group's members take part in creating the communicator. Bulk all-reduces have a
+  /// separate one, so that small all-reduces can overtake them.
   MPI_Comm communicator_of(const std::vector<int>& ranks, bool is_bulk) {
     const auto [entry, is_new] = groups_.try_emplace({ranks, is_bulk}, MPI_COMM_NULL);
     if (is_new) {

@@ -7,16 +7,21 @@ namespace {
 
 enum Tag : std::uint8_t { terms_tag, total_tag };
 
+MPI_Datatype mpi_type_of(DType dtype) {
+  if (dtype == DType::i64) return MPI_INT64_T;
+  return dtype == DType::f32 ? MPI_FLOAT : MPI_DOUBLE;
+}
+
 }  // namespace
 
 void Combination::post(MPI_Request& request) const {
   MPI_Iallreduce(MPI_IN_PLACE, bytes.data(), static_cast<int>(std::ssize(bytes) / size_of(dtype)),
-                 dtype == DType::f32 ? MPI_FLOAT : MPI_DOUBLE,
-                 reduction == Reduction::sum ? MPI_SUM : MPI_MAX, members, &request);
+                 mpi_type_of(dtype), reduction == Reduction::sum ? MPI_SUM : MPI_MAX, members,
+                 &request);
 }
 
-// Open MPI's own nonblocking all-reduce is much slower between a few ranks. Between many, a message
-// to each would be too small.
+// Open MPI's nonblocking all-reduce is much slower for a few ranks. For many ranks, the per-peer
+// messages would be too small.
 bool BulkQueue::Slot::is_left_to_mpi() const { return ranks > 8; }
 
 std::span<std::byte> BulkQueue::Slot::share(int member) const {
@@ -54,7 +59,7 @@ void BulkQueue::Slot::gather() {
   requests.clear();
   if (is_left_to_mpi()) return;
   const std::span<std::byte> own = share(rank);
-  with_type(piece.dtype, [&]<class T>() {
+  with_any_type(piece.dtype, [&]<class T>() {
     const std::span totals(reinterpret_cast<T*>(own.data()), own.size() / sizeof(T));
     for (int i = 1; i < ranks; ++i) {
       const T* term = reinterpret_cast<const T*>(terms.data()) + totals.size() * (i - 1);

@@ -9,27 +9,27 @@
 
 namespace tilewise {
 
-/// Entries to combine in place over the ranks of `members`. MPI's default error handler ends the
-/// job if that fails.
+/// An in-place all-reduce over the ranks of `members`. MPI's default error handler ends the job on
+/// failure.
 struct Combination {
   std::span<std::byte> bytes;
   DType dtype;
   Reduction reduction;
   MPI_Comm members;
 
-  /// Leaves it to MPI, in one call.
+  /// Starts the all-reduce as a single `MPI_Iallreduce`.
   void post(MPI_Request& request) const;
 };
 
-/// Large all-reduces, in pieces of which only a few are under way at a time. That bounds the
-/// scratch memory, and keeps it in cache. All ranks add theirs in one order.
+/// Pipelines large all-reduces in pieces, with only a few in flight at a time. That bounds the
+/// scratch memory, and keeps it in cache. All ranks must add all-reduces in the same order.
 class BulkQueue {
  public:
   static constexpr std::size_t piece_bytes = std::size_t{1} << 19;
 
-  /// Returns the value that `finished` will have once this is done.
+  /// Returns the value that `finished` will have once this all-reduce is done.
   Index add(const Combination& whole);
-  /// Peers may be waiting for later pieces, so every wait for anything must keep calling this.
+  /// Peers may be waiting for later pieces, so every wait loop must keep calling this.
   void advance();
   Index finished() const { return finished_; }
   bool is_idle() const { return waiting_.empty() && finished_ == scattered_; }
@@ -37,7 +37,7 @@ class BulkQueue {
  private:
   static constexpr Index window = 8;
 
-  /// A piece goes in shares to the members, who each combine one and send it back to all.
+  /// All-reduces one piece as a reduce-scatter and an all-gather.
   struct Slot {
     Combination piece;
     int rank;

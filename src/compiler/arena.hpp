@@ -4,7 +4,8 @@
 
 namespace tilewise {
 
-/// Places the buffers so that those alive at the same time do not overlap, and sets `arenas`.
+/// Places the buffers so that those alive at the same time do not overlap, and sets `arenas` and
+/// `frame`.
 void plan_arena(Program& program);
 
 }  // namespace tilewise

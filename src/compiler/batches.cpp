@@ -8,13 +8,13 @@
 namespace tilewise {
 namespace {
 
-/// A launch has room for about this many addresses.
+/// A launch's parameters hold about this many addresses.
 constexpr int most_tensors = 256;
 constexpr Index small_bytes = Index{256} << 10;
 
-/// Sorts steps into levels, each of which depends only on those before it.
+/// Sorts steps into dependency levels: each depends only on earlier levels.
 std::vector<Axes> levels_of(const Program& program, const Axes& steps) {
-  // For each buffer, the levels that have finished writing it and reading it.
+  // For each buffer, the last level that writes it and the last that reads it.
   std::map<int, int> written;
   std::map<int, int> read;
   std::vector<Axes> levels;
@@ -99,7 +99,10 @@ void form_batches(Program& program, const Backend& backend, bool (*is_wanted)(co
 
 void feed_gpu_first(Program& program) {
   Axes order = axis_range(0, count_of(program.steps));
-  std::ranges::stable_partition(order, [&](int i) { return program.feeds_gpu(program.steps[i]); });
+  for (const auto [begin, end] : program.stages()) {
+    std::stable_partition(order.begin() + begin, order.begin() + end,
+                          [&](int i) { return program.feeds_gpu(program.steps[i]); });
+  }
   program.select_steps(order);
 }
 

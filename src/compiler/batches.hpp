@@ -4,13 +4,12 @@
 
 namespace tilewise {
 
-/// Moves the GPU's inputs to the start, where they can arrive while the run before is at work.
+/// Moves the GPU's inputs to the start of their stage, so that they can be copied ahead of time.
 void feed_gpu_first(Program& program);
 
-// These join a GPU's neighbouring kernels that do not depend on each other, so that they start as
-// one.
+// Horizontal fusion: these merge a GPU's adjacent, independent kernels into one launch.
 
-/// Hundreds of weights objects then take a few launches.
+/// Multi-tensor optimizer updates, so that hundreds of parameters take a few launches.
 void batch_updates(Program& program, const Backend& gpu);
 /// For kernels that take less time than their launch, such as those on a layer's statistics.
 void batch_small_kernels(Program& program, const Backend& gpu);

@@ -17,7 +17,7 @@ Interval bytes_spanned(const Tile& tile) {
 
 bool is_dense(const Tile& tile) { return tile.layout.is_dense(tile.layout.order()); }
 
-/// True if two tiles of one buffer are the same entries, in whatever shape.
+/// True if two tiles of one buffer cover the same entries, in any shape.
 bool coincide(const Tile& a, const Tile& b) {
   const bool is_alike =
       a.layout.shape() == b.layout.shape() && a.layout.strides == b.layout.strides;
@@ -118,7 +118,7 @@ int ChainDraft::sound_cuts(int tensor) const {
     const int axis = follower(link.accesses(tensor), link.cuts[cut]);
     if (axis == Split::uncut) continue;
     const Access& access = link.accesses(tensor)[axis];
-    // The slabs that contribute to one part of a result must come one after the other.
+    // The slabs that contribute to one part of a result must be consecutive.
     const bool is_writable = cut_axis(use, cut) && link.followed(tensor) > cut;
     if (access.cyclic || access.reach || (link.call.writes(tensor) && !is_writable)) cuts = cut;
   }

@@ -14,44 +14,44 @@ using Kind = Chain::Place::Kind;
 constexpr Index most_links = 12;
 /// Each slab size that is tried is at least this many times smaller than the one before.
 constexpr double size_ratio = 1.9;
-/// A slab lays out afresh each operand that the cuts miss, such as a filter, and a combined result
-/// passes through double. These are the costs for each byte.
+/// The costs per byte of repacking, in each slab, an operand that is not cut, such as a filter, and
+/// of accumulating a reduced result in double.
 constexpr double repeat_cost = 8;
 constexpr double combining_cost = 24;
 
-/// Not to store a tensor of more than `bulk_bytes` is worth this much time for each byte.
+/// Not materializing a tensor of more than `bulk_bytes` is worth this much time per byte.
 constexpr Index bulk_bytes = Index{32} << 20;
 constexpr double memory_worth = 32;
 
 /// What a step or a chain does with one tile.
-struct Touch {
+struct TileUse {
   Index bytes = 0;
   Index slab_bytes = 0;
   bool is_written = false;
   bool is_scratch = false;
   std::set<int> links;
 
-  /// What is written is fetched first.
+  /// A write also reads the cache line.
   Index moved() const { return is_written ? 2 * bytes : bytes; }
 };
 
-struct Touches {
-  Touch& add(const Tile& tile, Index slab_bytes, bool writes) {
-    Touch& touch = all[{tile.buffer, tile.offset}];
+struct TileUses {
+  TileUse& add(const Tile& tile, Index slab_bytes, bool writes) {
+    TileUse& touch = all[{tile.buffer, tile.offset}];
     touch.bytes = tile.layout.bytes();
     touch.slab_bytes = slab_bytes;
     touch.is_written |= writes;
     return touch;
   }
 
-  std::map<std::pair<int, Index>, Touch> all;
+  std::map<std::pair<int, Index>, TileUse> all;
 };
 
 struct Candidate {
   Chain chain;
   Step step;
   Interval steps;
-  /// In operations of a matrix product, for each thread.
+  /// In matmul FLOPs, per thread.
   double saving = 0;
 };
 
@@ -87,7 +87,7 @@ class ChainFinder {
   double barrier() const { return caches_.threads > 1 ? caches_.barrier_cost : 0; }
 
   double time_alone(const Step& step) const {
-    Touches touches;
+    TileUses touches;
     for (const Tile& tile : step.reads) touches.add(tile, tile.layout.bytes(), false);
     for (const Tile& tile : step.writes) touches.add(tile, tile.layout.bytes(), true);
     Index moved = 0;
@@ -128,7 +128,7 @@ class ChainFinder {
     const Index slabs = entries(chain.pieces);
     Position middle = chain.pieces;
     for (Index& piece : middle) piece /= 2;
-    Touches touches;
+    TileUses touches;
     double time = 0;
     for (int i = 0; i < count_of(chain.links); ++i) {
       const Chain::Link& link = chain.links[i];
@@ -139,7 +139,7 @@ class ChainFinder {
         if (link.followed(tensor) < count_of(chain.pieces)) {
           time += (slab.writes(tensor) ? combining_cost : repeat_cost) * static_cast<double>(bytes);
         }
-        Touch& touch = touches.add(draft.tile(i, tensor), bytes, slab.writes(tensor));
+        TileUse& touch = touches.add(draft.tile(i, tensor), bytes, slab.writes(tensor));
         touch.is_scratch = link.places[tensor].kind == Kind::scratch;
         touch.links.insert(i);
       }
@@ -171,7 +171,7 @@ class ChainFinder {
 
 void form_chains(Program& program, const Backends& backends, Chaining which) {
   const int count = count_of(program.steps);
-  // From the end: the most that can be saved from each step on, and the chain that begins it.
+  // Dynamic programming from the end: the best saving from each step on, and its first chain.
   std::vector<double> savings(count + 1, 0);
   std::vector<std::optional<Candidate>> chosen(count);
   for (int first = count - 1; first >= 0; --first) {

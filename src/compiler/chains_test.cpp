@@ -1,7 +1,6 @@
 #include "ops/concat.hpp"
 #include "ops/contract.hpp"
 #include "ops/conv.hpp"
-#include "ops/gradients.hpp"
 #include "ops/map.hpp"
 #include "ops/normalize.hpp"
 #include "ops/parameter.hpp"
@@ -11,6 +10,7 @@
 #include "ops/softmax.hpp"
 #include "ops/transpose.hpp"
 #include "support/random_network.hpp"
+#include "transforms/gradients.hpp"
 
 namespace tilewise::testing {
 namespace {

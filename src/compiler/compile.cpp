@@ -5,12 +5,12 @@
 #include "compiler/expansions.hpp"
 #include "compiler/features.hpp"
 #include "compiler/fuse.hpp"
-#include "compiler/homes.hpp"
 #include "compiler/order.hpp"
 #include "compiler/recompute.hpp"
 #include "compiler/reuse.hpp"
 #include "compiler/schedule.hpp"
 #include "compiler/simplify.hpp"
+#include "compiler/variable_shardings.hpp"
 #include "ir/verifier.hpp"
 
 namespace tilewise {
@@ -47,22 +47,23 @@ void build_kernels(Program& program, const Backends& backends) {
 
 }  // namespace
 
-Homes homes_for(Graph graph) {
+VariableShardings variable_shardings_for(Graph graph) {
   optimize(graph);
-  return choose_homes(graph);
+  return choose_variable_shardings(graph);
 }
 
 SplitGraph prepare(Graph graph, const Backends& backends, const CompileOptions& options) {
   verify(graph);
   optimize(graph);
-  const Homes homes = options.homes ? *options.homes : choose_homes(graph);
+  const VariableShardings variable_shardings =
+      options.variable_shardings ? *options.variable_shardings : choose_variable_shardings(graph);
   if (options.budget || has_bulky_values(graph)) {
-    recompute(graph, partition(graph, homes),
+    recompute(graph, partition(graph, variable_shardings),
               options.budget.value_or(std::numeric_limits<Index>::max()));
     remove_dead_nodes(graph);
   }
   verify(graph);
-  Partition tilings = partition(graph, homes);
+  Partition tilings = partition(graph, variable_shardings);
   FormatPlan formats = choose_formats(graph, tilings, backends);
   return {std::move(graph), std::move(tilings), std::move(formats), options.chaining};
 }
@@ -73,7 +74,7 @@ Program compile(const SplitGraph& split, const Backends& backends, int rank) {
   return program;
 }
 
-Program sketch(const SplitGraph& split, const Backends& backends, int rank) {
+Program compile_without_kernels(const SplitGraph& split, const Backends& backends, int rank) {
   Program program = steps_of(split, backends, rank);
   plan_arena(program);
   return program;
@@ -88,7 +89,7 @@ void Footprint::add(const Program& program, const std::set<std::string>& prefetc
                     int ranks_served) {
   for (const Device device : all_devices)
     arenas_[device] = std::max(arenas_[device], program.arenas[device]);
-  inbox_bytes_ = std::max(inbox_bytes_, program.inbox_bytes());
+  staging_bytes_ = std::max(staging_bytes_, program.staging_bytes());
   prefetch_bytes_ = std::max(prefetch_bytes_, 2 * program.fed_bytes(prefetched) * ranks_served);
   for (const Buffer& buffer : program.buffers) {
     if (buffer.variable) add_variable(buffer.variable->name, buffer.bytes);
@@ -96,7 +97,7 @@ void Footprint::add(const Program& program, const std::set<std::string>& prefetc
 }
 
 Index Footprint::bytes() const {
-  Index total = arena_bytes() + inbox_bytes_ + prefetch_bytes_;
+  Index total = arena_bytes() + staging_bytes_ + prefetch_bytes_;
   for (const auto& [name, size] : variables_) total += size;
   return total;
 }

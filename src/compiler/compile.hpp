@@ -10,9 +10,11 @@
 namespace tilewise {
 
 struct CompileOptions {
-  /// Plans that share variables must agree on them. By default the graph's own readers decide.
-  std::optional<Homes> homes;
-  /// Values are computed again rather than kept, to hold a rank's tiles to about this many bytes.
+  /// Programs that share variables must agree on these. By default each variable's consumers
+  /// decide.
+  std::optional<VariableShardings> variable_shardings;
+  /// Activation checkpointing: values are recomputed to keep a rank's tensors within about this
+  /// many bytes.
   std::optional<Index> budget;
   Chaining chaining = Chaining::worthwhile;
 };
@@ -25,8 +27,8 @@ struct SplitGraph {
   Chaining chaining;
 };
 
-/// The homes that `prepare` would choose.
-Homes homes_for(Graph graph);
+/// The shardings that `prepare` would choose.
+VariableShardings variable_shardings_for(Graph graph);
 
 SplitGraph prepare(Graph graph, const Backends& backends, const CompileOptions& options = {});
 
@@ -35,15 +37,15 @@ SplitGraph prepare(Graph graph, const Backends& backends, const CompileOptions& 
 Program compile(const SplitGraph& split, const Backends& backends, int rank);
 
 /// The same without kernels or their workspaces, which is much quicker.
-Program sketch(const SplitGraph& split, const Backends& backends, int rank);
-/// Turns a sketch into the same program that `compile` gives.
+Program compile_without_kernels(const SplitGraph& split, const Backends& backends, int rank);
+/// Completes such a program into the one that `compile` gives.
 void add_kernels(Program& program, const Backends& backends);
 
-/// What some programs of one rank need together: the largest arenas, and each variable once.
+/// The memory of several programs of one rank: the largest arenas, and each variable once.
 class Footprint {
  public:
-  /// The `prefetched` inputs also wait outside the arena: those of one run and of the next, for
-  /// each rank that this one reads them for.
+  /// The `prefetched` inputs also take memory outside the arena: that of two runs, for each rank
+  /// that this one loads them for.
   void add(const Program& program, const std::set<std::string>& prefetched = {},
            int ranks_served = 1);
   void add_variable(const std::string& name, Index bytes) { variables_[name] = bytes; }
@@ -53,7 +55,7 @@ class Footprint {
 
  private:
   PerDevice<Index> arenas_;
-  Index inbox_bytes_ = 0;
+  Index staging_bytes_ = 0;
   Index prefetch_bytes_ = 0;
   std::map<std::string, Index> variables_;
 };

@@ -31,7 +31,7 @@ std::vector<Tile> Emitter::allocate_together(Medium medium, const std::vector<Bo
 }
 
 Tile Emitter::declare(const Declaration& variable) {
-  Tile tile = allocate({variable.type.dtype, variable.device}, variable.home.box(rank_),
+  Tile tile = allocate({variable.type.dtype, variable.device}, variable.sharding.box(rank_),
                        row_major_order(count_of(variable.type.shape)));
   program_.buffers.back().variable = std::make_shared<Declaration>(variable);
   return tile;
@@ -42,6 +42,10 @@ bool Emitter::is_variable(const Tile& tile) const {
 }
 
 int Emitter::emit(Step step) {
+  for (Tile& tile : step.reads) {
+    if (const auto found = replaced_.find(tile.buffer); found != replaced_.end())
+      tile.buffer = found->second;
+  }
   for (const Tile& tile : joined(step.reads, step.writes)) {
     if (const auto busy = busy_.extract(tile.buffer)) wait(busy.mapped());
   }
@@ -114,17 +118,17 @@ void Emitter::all_reduce(const Tile& tile, std::vector<int> group, Reduction red
 }
 
 std::optional<int> Emitter::exchange(const Tile& source, const std::vector<Transfer>& sends,
-                                     std::vector<int> peers, std::vector<Tile> inbox,
+                                     std::vector<int> peers, std::vector<Tile> received,
                                      const AxisOrder& order) {
-  if (sends.empty() && inbox.empty()) return std::nullopt;
+  if (sends.empty() && received.empty()) return std::nullopt;
   steps::Exchange action{{}, std::move(peers)};
-  std::vector<Tile> outbox;
+  std::vector<Tile> sent;
   for (const auto& [peer, box] : sends) {
     action.send_peers.push_back(peer);
-    outbox.push_back(densify(source.part(box), order));
-    bytes_sent_ += outbox.back().layout.bytes();
+    sent.push_back(densify(source.part(box), order));
+    bytes_sent_ += sent.back().layout.bytes();
   }
-  return emit({std::move(action), std::move(outbox), std::move(inbox)});
+  return emit({std::move(action), std::move(sent), std::move(received)});
 }
 
 Tile Emitter::redistribute(const Tile& stored, const Distribution& from, const Distribution& to,
@@ -135,19 +139,19 @@ Tile Emitter::redistribute(const Tile& stored, const Distribution& from, const D
   const bool in_place = contains(stored.layout.box, needed);
   Tile target = in_place ? stored.part(needed) : allocate(medium, needed, order);
   std::vector<int> peers;
-  std::vector<Tile> inbox;
+  std::vector<Tile> received;
   for (const auto& [peer, box] : receives) {
     const Tile place = target.part(box);
     if (peer != rank_) {
       peers.push_back(peer);
-      inbox.push_back(place.layout.is_dense(order) ? place : allocate(medium, box, order));
+      received.push_back(place.layout.is_dense(order) ? place : allocate(medium, box, order));
     } else if (!in_place) {
       copy(stored.part(box), place);
     }
   }
-  if (const auto start = exchange(stored, sends, peers, inbox, order)) wait(*start);
-  for (const Tile& letter : inbox) {
-    if (letter.buffer != target.buffer) copy(letter, target.part(letter.layout.box));
+  if (const auto start = exchange(stored, sends, peers, received, order)) wait(*start);
+  for (const Tile& message : received) {
+    if (message.buffer != target.buffer) copy(message, target.part(message.layout.box));
   }
   return target;
 }
@@ -156,8 +160,8 @@ Accumulation Emitter::start_accumulating(const Tile& terms, const Distribution& 
                                          const Distribution& to, const AxisOrder& order) {
   const auto [sends, receives] = plan_exchange(from, to, rank_);
   const Box owned = to.box(rank_);
-  // Partial terms are far larger than their total. Ranks that end up with copies of it must also
-  // add in the same order to get the same bits.
+  // Partial results are far larger than their reduced shard. Replicas of that must also add in the
+  // same order to get the same bits.
   const bool in_place = contains(terms.layout.box, owned) && !from.is_partial();
   std::vector<int> peers;
   std::vector<Box> boxes;
@@ -166,13 +170,13 @@ Accumulation Emitter::start_accumulating(const Tile& terms, const Distribution& 
     peers.push_back(peer);
     boxes.push_back(box);
   }
-  const std::vector<Tile> inbox = allocate_together(medium_of(terms), boxes, order);
-  std::vector<Tile> addends = inbox;
+  const std::vector<Tile> received = allocate_together(medium_of(terms), boxes, order);
+  std::vector<Tile> addends = received;
   if (const auto own = std::ranges::find(receives, rank_, &Transfer::peer);
       own != receives.end() && !in_place) {
     addends.insert(addends.begin() + (own - receives.begin()), terms.part(own->box));
   }
-  return {exchange(terms, sends, peers, inbox, order), terms, addends, owned, order, in_place};
+  return {exchange(terms, sends, peers, received, order), terms, addends, owned, order, in_place};
 }
 
 Tile Emitter::accumulate(const Accumulation& started) {
@@ -187,8 +191,18 @@ Tile Emitter::accumulate(const Accumulation& started) {
   return total;
 }
 
+void Emitter::wait_for_all_reduces() {
+  for (const auto [buffer, start] : std::exchange(busy_, {})) wait(start);
+}
+
+void Emitter::yield(std::vector<Tile> outputs, std::map<int, int> replaced) {
+  wait_for_all_reduces();
+  emit({steps::Yield{}, std::move(outputs)});
+  replaced_ = std::move(replaced);
+}
+
 Program Emitter::finish(std::vector<Tile> outputs) && {
-  for (const auto [buffer, start] : busy_) wait(start);
+  wait_for_all_reduces();
   program_.outputs = std::move(outputs);
   return std::move(program_);
 }

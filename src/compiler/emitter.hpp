@@ -8,7 +8,7 @@
 
 namespace tilewise {
 
-/// Terms that are on their way to the ranks that add them.
+/// A reduce-scatter or halo sum that is in flight.
 struct Accumulation {
   /// The step that started the messages, if there are any.
   std::optional<int> start;
@@ -16,7 +16,7 @@ struct Accumulation {
   std::vector<Tile> addends;
   Box owned;
   AxisOrder order;
-  /// The total can take the place of this rank's own terms.
+  /// The total can overwrite this rank's own terms.
   bool in_place = false;
 };
 
@@ -26,7 +26,7 @@ class Emitter {
   explicit Emitter(int rank) : rank_(rank) {}
 
   int rank() const { return rank_; }
-  /// In all messages so far, all-reduces aside.
+  /// The bytes of all messages so far, except all-reduces.
   Index bytes_sent() const { return bytes_sent_; }
   void set_cause(Cause cause) { cause_ = cause; }
 
@@ -48,28 +48,33 @@ class Emitter {
   /// The same, in another type or on another device if need be.
   Tile densify(const Tile& tile, const AxisOrder& order, Medium medium);
 
-  /// Starts combining all of a tile's buffer over `group`. The first step to touch it waits.
+  /// Starts an all-reduce of a tile's whole buffer over `group`. The first step to touch it waits.
   void all_reduce(const Tile& tile, std::vector<int> group, Reduction reduction);
 
-  /// Gives this rank its box of `to`. `stored` holds its box of `from`, and is used for the result
-  /// too if it has the room. Messages are dense in `order`.
+  /// Reshards: returns this rank's box of `to`. `stored` holds its box of `from`, and also the
+  /// result if that fits. Messages are dense in `order`.
   Tile redistribute(const Tile& stored, const Distribution& from, const Distribution& to,
                     const AxisOrder& order);
-  /// Starts the same, where the boxes of `from` hold terms to add.
+  /// Starts the same, where the boxes of `from` hold partial sums.
   Accumulation start_accumulating(const Tile& terms, const Distribution& from,
                                   const Distribution& to, const AxisOrder& order);
   /// Adds them in rank order, and returns the total. It may change the terms.
   Tile accumulate(const Accumulation& started);
+
+  /// Waits for all messages, and pauses the run. Later steps read each buffer that is a key of
+  /// `replaced` from its value instead.
+  void yield(std::vector<Tile> outputs, std::map<int, int> replaced);
 
   Program finish(std::vector<Tile> outputs) &&;
 
  private:
   int emit(Step step);
   void wait(int start);
+  void wait_for_all_reduces();
   void add(const Tile& term, const Tile& total);
-  /// Starts sending parts of `source`, and receiving `inbox[i]` from `peers[i]`.
+  /// Starts sending parts of `source`, and receiving `received[i]` from `peers[i]`.
   std::optional<int> exchange(const Tile& source, const std::vector<Transfer>& sends,
-                              std::vector<int> peers, std::vector<Tile> inbox,
+                              std::vector<int> peers, std::vector<Tile> received,
                               const AxisOrder& order);
 
   int rank_;
@@ -78,6 +83,7 @@ class Emitter {
   Program program_;
   /// For each buffer that an all-reduce is working on, the step that started it.
   std::map<int, int> busy_;
+  std::map<int, int> replaced_;
 };
 
 }  // namespace tilewise

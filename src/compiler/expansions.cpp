@@ -5,7 +5,7 @@
 namespace tilewise {
 namespace {
 
-/// How many steps after an expansion may belong with it.
+/// The most steps after an expansion that may be grouped with it.
 constexpr int horizon = 24;
 
 bool computes(const Step& step) { return std::holds_alternative<steps::Compute>(step.action); }
@@ -15,8 +15,8 @@ bool meet(const std::vector<Tile>& some, const std::vector<Tile>& others) {
 }
 
 bool must_follow(const Step& later, const Step& earlier) {
-  return meet(earlier.writes, later.reads) || meet(earlier.writes, later.writes) ||
-         meet(earlier.reads, later.writes);
+  return std::holds_alternative<steps::Yield>(later.action) || meet(earlier.writes, later.reads) ||
+         meet(earlier.writes, later.writes) || meet(earlier.reads, later.writes);
 }
 
 /// Moves each expansion to just before its first reader, if that is a kernel.

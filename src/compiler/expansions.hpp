@@ -8,8 +8,8 @@ namespace tilewise {
 /// the gradient of a large matrix.
 bool is_expansion(const Step& step);
 
-/// Brings each expansion together with the kernels that read it, so that they can form a chain and
-/// its result need not be stored. Messages keep their order.
+/// Moves each expansion next to its consumers, so that they can form a chain and its result need
+/// not be materialized. Messages keep their order.
 void gather_expansions(Program& program);
 
 }  // namespace tilewise

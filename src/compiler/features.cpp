@@ -29,7 +29,7 @@ void trace_features(Graph& graph) {
         signature.named ? (*signature.named)[filter_axis] : inherited_loop(graph, node, signature);
     Hint& hint = graph.hints[node.results[0]];
     hint.features = follower(signature.results[0], loop);
-    // Partial products then go straight to the ranks that want them.
+    // Partial products are then reduce-scattered.
     if (signature.named && hint.empty()) hint.is_batch = true;
   }
 }

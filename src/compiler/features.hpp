@@ -4,8 +4,8 @@
 
 namespace tilewise {
 
-/// Follows the output features of each layer with weights through the nodes after it, and notes
-/// their axis in the hints. A `filter` split then stays put until the next such layer.
+/// Propagates the output-feature axis of each layer with weights through the nodes after it, as a
+/// sharding hint. A `filter` split then needs no resharding until the next such layer.
 void trace_features(Graph& graph);
 
 }  // namespace tilewise

@@ -9,7 +9,7 @@ namespace tilewise {
 
 namespace {
 
-/// For each value that is transposed and then reshaped, the order that makes both mere views.
+/// For each value that is transposed and then reshaped, the axis order that avoids a copy.
 std::vector<AxisOrder> orders_for_views(const Graph& graph) {
   std::vector<bool> is_reshaped(graph.value_count(), false);
   std::vector<AxisOrder> orders(graph.value_count());

@@ -5,16 +5,17 @@
 
 namespace tilewise {
 
-/// The same on every rank, so that messages need no description.
+/// The same on every rank, so that messages need no header.
 struct FormatPlan {
-  /// For each node.
+  /// By node.
   std::vector<Formats> nodes;
-  /// For each value.
+  /// By value.
   std::vector<AxisOrder> orders;
   std::vector<Medium> media;
 };
 
-/// Chooses the order of each value's axes in memory. Inputs and variables are row-major.
+/// Layout assignment: chooses the order of each value's axes in memory. Inputs and variables are
+/// row-major.
 FormatPlan choose_formats(const Graph& graph, const Partition& partition, const Backends& backends);
 
 }  // namespace tilewise

@@ -13,7 +13,7 @@
 namespace tilewise {
 namespace {
 
-/// Nodes that share these can run in one pass.
+/// Nodes that share these can be fused into one pass over memory.
 struct Pass {
   Type type;
   Mesh mesh;
@@ -22,7 +22,7 @@ struct Pass {
   bool operator==(const Pass&) const = default;
 };
 
-/// A group has the place of its last node.
+/// A node's index. A fusion group runs at that of its last node.
 using Place = int;
 constexpr Place after_all = std::numeric_limits<Place>::max();
 
@@ -34,7 +34,8 @@ class Fuser {
         constants_(graph.value_count()),
         groups_(graph.nodes.size()) {
     for (const ValueId value : graph.outputs) readers_[value].insert(after_all);
-    // A variable stays even if it is only written.
+    for (const ValueId value : graph.due_at_yield()) due_at_yield_.insert(value);
+    // A variable is kept even if it is only written.
     for (const auto [variable, value] : graph.updates) {
       for (const ValueId kept : {variable, value}) readers_[kept].insert(after_all);
     }
@@ -67,7 +68,9 @@ class Fuser {
     // Fused code carries its own copy of each constant.
     if (readers_[node.results[0]].empty()) return;
     const std::optional<Pass> pass = pass_of(place);
-    const Place group = pass ? choose_group(place, *pass) : place;
+    Place group = pass ? choose_group(place, *pass) : place;
+    if (due_at_yield_.contains(node.results[0]) && graph_.nodes[group].phase != Phase::forward)
+      group = place;
     groups_[group].insert(place);
     for (const ValueId operand : node.operands) {
       if (!pass || !constants_[operand]) readers_[operand].insert(group);
@@ -140,8 +143,8 @@ class Fuser {
     }
   }
 
-  /// Values inside a group vanish, so their hints go to its results, and whatever imitates them
-  /// imitates an operand.
+  /// Values inside a group are never stored, so their sharding hints go to its results, and hints
+  /// that refer to them are redirected to an operand.
   void keep_hints(Place group, const Node& fused, const Shape& shape) {
     const auto is_full = [&](ValueId value) { return graph_.shape(value) == shape; };
     const auto full_operand = std::ranges::find_if(fused.operands, is_full);
@@ -163,6 +166,7 @@ class Fuser {
   /// For each value, the groups that read it.
   std::vector<std::set<Place>> readers_;
   std::vector<std::optional<double>> constants_;
+  std::set<ValueId> due_at_yield_;
   /// For each place, the nodes that run there.
   std::vector<std::set<Place>> groups_;
 };

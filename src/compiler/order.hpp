@@ -4,8 +4,8 @@
 
 namespace tilewise {
 
-/// Moves each view to just before its first reader, so that looking at a value in another shape
-/// does not count as needing it.
+/// Moves each view to just before its first consumer, so that a view does not count as a use for
+/// activation checkpointing.
 void sink_views(Graph& graph);
 
 }  // namespace tilewise

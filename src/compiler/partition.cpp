@@ -8,15 +8,15 @@
 namespace tilewise {
 namespace {
 
-/// A tensor at a node, and the split that would suit it.
-struct Wish {
+/// One of a node's tensors, and its preferred sharding.
+struct ShardingPreference {
   Split split;
-  /// It follows from the names of the mesh's axes, and not from where the tensor happens to be.
+  /// It follows from the names of the mesh's axes, and not from the tensor's current sharding.
   bool is_by_name = false;
   Index size = 0;
   const Accesses* accesses = nullptr;
 
-  /// The loop to cut so that `mesh_axis` cuts the wished-for axis.
+  /// The loop to shard so that `mesh_axis` shards the preferred axis.
   int loop(int mesh_axis) const {
     const int axis = split.axes[mesh_axis];
     return axis == Split::uncut ? Access::no_loop : (*accesses)[axis].loop;
@@ -24,23 +24,29 @@ struct Wish {
 };
 
 /// The largest tensor decides. Others fill in the mesh axes that it leaves free.
-Split choose_loops(std::vector<Wish> wishes, const Shape& loops, const Mesh& mesh) {
-  std::erase_if(wishes, [](const Wish& wish) { return wish.split.axes == Split::no_cuts; });
-  if (wishes.empty()) return {mesh.flat()};
-  std::ranges::stable_sort(wishes, std::greater<>(),
-                           [](const Wish& wish) { return std::pair(wish.size, wish.is_by_name); });
-  const Split leader = wishes.front().split;
+Split choose_loops(std::vector<ShardingPreference> preferences, const Shape& loops,
+                   const Mesh& mesh) {
+  std::erase_if(preferences, [](const ShardingPreference& preference) {
+    return preference.split.axes == Split::no_cuts;
+  });
+  if (preferences.empty()) return {mesh.flat()};
+  std::ranges::stable_sort(preferences, std::greater<>(), [](const ShardingPreference& preference) {
+    return std::pair(preference.size, preference.is_by_name);
+  });
+  const Split leader = preferences.front().split;
   Split chosen{leader.mesh};
-  for (const Wish& wish : wishes) {
-    for (int mesh_axis = 0; mesh_axis < mesh_rank && wish.split.mesh == leader.mesh; ++mesh_axis) {
-      const int loop = wish.loop(mesh_axis);
+  for (const ShardingPreference& preference : preferences) {
+    for (int mesh_axis = 0; mesh_axis < mesh_rank && preference.split.mesh == leader.mesh;
+         ++mesh_axis) {
+      const int loop = preference.loop(mesh_axis);
       if (loop == Access::no_loop || (loops[loop] == 1 && mesh_axis != sample_axis)) continue;
       if (chosen.axes[mesh_axis] == Split::uncut && chosen.cutter(loop) == Split::uncut) {
         chosen.axes[mesh_axis] = loop;
       }
     }
   }
-  // Where the node cannot keep a cut, its ranks take samples rather than repeat each other's work.
+  // Where the node cannot keep a sharding, its ranks go data parallel rather than replicate the
+  // work.
   for (int mesh_axis = 1; mesh_axis < mesh_rank; ++mesh_axis) {
     const bool is_lost =
         leader.axes[mesh_axis] != Split::uncut && chosen.axes[mesh_axis] == Split::uncut;
@@ -72,9 +78,9 @@ Distribution touched(const Distribution& loops, const Accesses& accesses, const 
 
 class Partitioner {
  public:
-  Partitioner(const Graph& graph, const Homes& homes)
+  Partitioner(const Graph& graph, const VariableShardings& variable_shardings)
       : graph_(graph),
-        homes_(homes),
+        variable_shardings_(variable_shardings),
         everyone_(graph.origins[0].mesh.flat()),
         producers_(graph.value_count(), nullptr),
         replaced_(graph.value_count(), no_value) {
@@ -88,25 +94,26 @@ class Partitioner {
   }
 
  private:
-  std::optional<Wish> preferred(ValueId value, const Mesh& mesh) const {
+  std::optional<ShardingPreference> preferred(ValueId value, const Mesh& mesh) const {
     const Hint& hint = graph_.hints[value];
-    if (hint.is_batch) return Wish{split_by_name(mesh, graph_.shape(value), hint.features), true};
+    if (hint.is_batch)
+      return ShardingPreference{split_by_name(mesh, graph_.shape(value), hint.features), true};
     if (hint.like != no_value) {
-      if (auto wish = preferred(hint.like, mesh)) return wish;
+      if (auto preference = preferred(hint.like, mesh)) return preference;
     }
     const Split& present = partition_.owned[value].split;
     if (producers_[value] == nullptr || present.mesh.flat() != mesh.flat()) return std::nullopt;
-    return Wish{present};
+    return ShardingPreference{present};
   }
 
-  std::vector<Wish> wishes(const Node& node, const Signature& signature) const {
-    std::vector<Wish> all;
+  std::vector<ShardingPreference> preferences(const Node& node, const Signature& signature) const {
+    std::vector<ShardingPreference> all;
     const auto add = [&](const std::vector<ValueId>& values,
                          const std::vector<Accesses>& accesses) {
       for (int i = 0; i < count_of(values); ++i) {
-        if (const auto wish = preferred(values[i], graph_.mesh(node))) {
-          all.push_back(
-              {wish->split, wish->is_by_name, entries(graph_.shape(values[i])), &accesses[i]});
+        if (const auto preference = preferred(values[i], graph_.mesh(node))) {
+          all.push_back({preference->split, preference->is_by_name,
+                         entries(graph_.shape(values[i])), &accesses[i]});
         }
       }
     };
@@ -115,14 +122,14 @@ class Partitioner {
     return all;
   }
 
-  /// A view stays where its operand is, and a new value of a variable is computed where that is.
+  /// A view keeps its operand's sharding, and a variable's new value takes the variable's.
   std::optional<Split> in_place(const Node& node, const Signature& signature) const {
     const auto keeping = [&](ValueId value, const Accesses& accesses) {
       return loops_keeping(partition_.owned[value].split, graph_.shape(value), accesses,
                            signature.loops);
     };
     if (op_as<ViewOp>(node) != nullptr) {
-      const bool is_fed = op_as<Input>(*producers_[node.operands[0]]) != nullptr;
+      const bool is_fed = is_fed_on_demand(*producers_[node.operands[0]]);
       return is_fed ? std::nullopt : keeping(node.operands[0], signature.operands[0]);
     }
     for (int i = 0; i < count_of(node.results); ++i) {
@@ -137,19 +144,18 @@ class Partitioner {
 
   Split split_of_loops(const Node& node, const Signature& signature) const {
     if (graph_.shape(node.results[0]).empty()) return {everyone_};
-    if (const auto* variable = op_as<Variable>(node)) {
-      const std::string& like = variable->storage.like;
-      const auto home = homes_.find(like.empty() ? variable->name : like);
-      return home == homes_.end() ? Split{everyone_} : home->second;
-    }
+    if (const auto* variable = op_as<Variable>(node))
+      return sharding_of(*variable, variable_shardings_, everyone_);
+    if (const auto* source = op_as<Input>(node); source != nullptr && source->sharding)
+      return *source->sharding;
     if (signature.named) return split_along(graph_.mesh(node), signature.loops, *signature.named);
     if (const auto kept = in_place(node, signature)) return *kept;
     if (is_cheaper_everywhere(node, signature)) return {graph_.mesh(node).flat()};
-    return choose_loops(wishes(node, signature), signature.loops, graph_.mesh(node));
+    return choose_loops(preferences(node, signature), signature.loops, graph_.mesh(node));
   }
 
-  /// A node with fewer iterations than ranks costs less to repeat than its result does to send, if
-  /// all have its operands.
+  /// A node with fewer iterations than ranks is cheaper to replicate than to communicate, if its
+  /// operands are replicated.
   bool is_cheaper_everywhere(const Node& node, const Signature& signature) const {
     const int ranks = graph_.mesh(node).ranks();
     return op_as<Input>(node) == nullptr && entries(signature.loops) < ranks &&
@@ -184,10 +190,10 @@ class Partitioner {
   }
 
   static Distribution owners(Distribution computed, Reduction reduction,
-                             const std::optional<Wish>& wish) {
-    if (computed.is_partial() && reduction == Reduction::sum && wish) {
-      // Sums that are wanted in tiles go straight to their owners, unless a few would get them all.
-      Distribution scattered = Distribution::even(computed.shape, wish->split);
+                             const std::optional<ShardingPreference>& preference) {
+    if (computed.is_partial() && reduction == Reduction::sum && preference) {
+      // Partial sums that should be sharded are reduce-scattered, unless the shards are unbalanced.
+      Distribution scattered = Distribution::even(computed.shape, preference->split);
       const Index size = entries(computed.largest_tile());
       const bool is_balanced = entries(scattered.largest_tile()) <= 2 * size / computed.terms();
       if (scattered.copies() == 1 && is_balanced && !is_latency_bound(size, computed.terms()))
@@ -199,10 +205,10 @@ class Partitioner {
   }
 
   const Graph& graph_;
-  const Homes& homes_;
+  const VariableShardings& variable_shardings_;
   Mesh everyone_;
   Partition partition_;
-  /// Of the values so far.
+  /// By value, for the nodes so far.
   std::vector<const Node*> producers_;
   /// For each value, the variable that it updates.
   std::vector<ValueId> replaced_;
@@ -210,8 +216,15 @@ class Partitioner {
 
 }  // namespace
 
-Partition partition(const Graph& graph, const Homes& homes) {
-  return Partitioner(graph, homes).run();
+Partition partition(const Graph& graph, const VariableShardings& variable_shardings) {
+  return Partitioner(graph, variable_shardings).run();
+}
+
+Split sharding_of(const Variable& variable, const VariableShardings& shardings,
+                  const Mesh& everyone) {
+  const std::string& like = variable.storage.like;
+  const auto found = shardings.find(like.empty() ? variable.name : like);
+  return found == shardings.end() ? Split{everyone} : found->second;
 }
 
 std::optional<Split> loops_keeping(const Split& tensor, const Shape& shape,

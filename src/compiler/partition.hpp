@@ -6,10 +6,11 @@
 #include "geometry/distribution.hpp"
 #include "ir/graph.hpp"
 #include "ir/signature.hpp"
+#include "ops/parameter.hpp"
 
 namespace tilewise {
 
-/// How one node's work is shared out.
+/// How one node is sharded.
 struct Tiling {
   Signature signature;
   Distribution loops;
@@ -21,27 +22,31 @@ struct Tiling {
 
 /// The same on every rank.
 struct Partition {
-  /// For each node.
+  /// By node.
   std::vector<Tiling> tilings;
   /// For each value, the boxes that ranks own once it is complete. They are never partial, so no
   /// operation ever sees a partial sum.
   std::vector<Distribution> owned;
 };
 
-/// How each variable is stored, by name. Every rank has all of one that is not listed.
-using Homes = std::map<std::string, Split>;
+/// Each variable's sharding, by name. One that is not listed is replicated.
+using VariableShardings = std::map<std::string, Split>;
 
-/// Cuts each node's loops by their names, or as its largest split tensor suggests. It reads only
-/// signatures, hints and homes.
-Partition partition(const Graph& graph, const Homes& homes);
+/// For a variable that is not a scalar. `everyone` has all of the job's ranks.
+Split sharding_of(const Variable& variable, const VariableShardings& shardings,
+                  const Mesh& everyone);
 
-/// True if a message between each pair of so many ranks would be too short to be worth its latency,
-/// so that all-reducing a whole tile is quicker.
+/// Sharding propagation: shards each node's loops by their names, or like its largest sharded
+/// tensor. It reads only signatures, hints and the variables' shardings.
+Partition partition(const Graph& graph, const VariableShardings& variable_shardings);
+
+/// True if pairwise messages among so many ranks would be latency-bound, so that all-reducing a
+/// whole tile is quicker.
 inline bool is_latency_bound(Index tile_entries, int ranks) {
   return ranks > 4 && tile_entries < Index{256} * ranks;
 }
 
-/// The split of a node's loops that leaves one of its tensors as it is, if there is one.
+/// The sharding of a node's loops that needs no resharding of one of its tensors, if there is one.
 std::optional<Split> loops_keeping(const Split& tensor, const Shape& shape,
                                    const Accesses& accesses, const Shape& loops);
 

@@ -1,6 +1,6 @@
 #include "base/error.hpp"
 #include "comm/mpi.hpp"
-#include "layers/registry.hpp"
+#include "lbann/layers/registry.hpp"
 #include "ops/conv.hpp"
 #include "ops/map.hpp"
 #include "ops/parameter.hpp"

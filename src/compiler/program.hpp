@@ -17,10 +17,10 @@ struct Declaration {
   Type type;
   double initial = 0;
   /// The box that each rank stores, densely and in row-major order.
-  Distribution home;
+  Distribution sharding;
   Device device = Device::cpu;
 
-  Index bytes(int rank) const { return volume(home.box(rank)) * size_of(type.dtype); }
+  Index bytes(int rank) const { return volume(sharding.box(rank)) * size_of(type.dtype); }
 };
 
 struct Buffer {
@@ -28,12 +28,14 @@ struct Buffer {
   Device device = Device::cpu;
   /// A variable's buffer outlasts the run. The others lie in their device's arena.
   std::shared_ptr<const Declaration> variable;
+  /// Offsets below the size of the program's frame lie in the frame, and the others in the arena
+  /// that all programs share.
   Index arena_offset = 0;
   /// The steps from the first that touches it to the last.
   Interval lifetime;
 };
 
-/// A box of a tensor, somewhere in a buffer.
+/// A box of a tensor, at an offset in a buffer.
 struct Tile {
   int buffer = 0;
   /// In bytes.
@@ -53,7 +55,7 @@ inline Index bytes_of(const std::vector<Tile>& tiles) {
   return bytes;
 }
 
-/// The layer that a step serves, as an index into the graph's origins, and in which pass.
+/// The layer that a step belongs to, as an index into the graph's origins, and its phase.
 struct Cause {
   int origin = 0;
   Phase phase = Phase::forward;
@@ -66,7 +68,7 @@ struct Compute {
   Call call;
   std::shared_ptr<Kernel> kernel;
   int workspace = 0;
-  /// If set, the kernel runs all of this, of which `call` is the first link.
+  /// If set, the kernel runs this whole chain, of which `call` is the first link.
   std::shared_ptr<const Chain> chain;
   /// For each link.
   std::vector<Cause> causes;
@@ -84,7 +86,7 @@ struct Exchange {
   std::vector<int> send_peers;
   std::vector<int> receive_peers;
 };
-/// Starts combining the written tile in place.
+/// Starts an in-place all-reduce of the written tile.
 struct AllReduce {
   std::vector<int> group;
   Reduction reduction;
@@ -93,19 +95,21 @@ struct AllReduce {
 struct Wait {
   int start;
 };
+/// Pauses the run, with no message in flight. It reads the outputs that are complete.
+struct Yield {};
 
 }  // namespace steps
 
 struct Step {
   std::variant<steps::Compute, steps::Feed, steps::Move, steps::Exchange, steps::AllReduce,
-               steps::Wait>
+               steps::Wait, steps::Yield>
       action;
   std::vector<Tile> reads;
   std::vector<Tile> writes;
   Cause cause;
 };
 
-/// Why entries of one tensor travel between ranks.
+/// One collective on a tensor, for reports.
 struct Movement {
   enum class Kind : std::uint8_t {
     halo,
@@ -122,7 +126,7 @@ struct Movement {
   Shape shape;
   Split from;
   Split to;
-  /// What this rank sends. An all-reduce counts as a ring does.
+  /// What this rank sends. An all-reduce is counted as a ring.
   Index bytes;
 };
 
@@ -133,10 +137,27 @@ struct Program {
   /// Dense and row-major.
   std::vector<Tile> outputs;
   PerDevice<Index> arenas;
+  /// The memory that a run keeps across the yield.
+  PerDevice<Index> frame;
   /// All ranks list the same ones, with their own bytes.
   std::vector<Movement> movements;
   /// The names of the graph's origins.
   std::vector<std::string> origins;
+
+  /// The steps before the yield, and those after it. Without a yield the first has them all.
+  std::array<Interval, 2> stages() const {
+    const Index yield =
+        std::ranges::find_if(
+            steps,
+            [](const Step& step) { return std::holds_alternative<steps::Yield>(step.action); }) -
+        steps.begin();
+    return {Interval{0, yield}, {std::min(yield + 1, std::ssize(steps)), std::ssize(steps)}};
+  }
+  /// The number of leading outputs that the yield delivers.
+  int outputs_at_yield() const {
+    const Index yield = stages()[0].end;
+    return yield < std::ssize(steps) ? count_of(steps[yield].reads) : 0;
+  }
 
   Index arena_bytes() const { return arenas.cpu + arenas.gpu; }
   Device device(const Tile& tile) const { return buffers[tile.buffer].device; }
@@ -158,8 +179,8 @@ struct Program {
     return std::holds_alternative<steps::Feed>(step.action) && device(step) == Device::gpu;
   }
 
-  /// The GPU's inputs wait side by side for the run that takes them.
-  Index inbox_bytes() const {
+  /// The size of the staging buffer, which holds the GPU's inputs of one run.
+  Index staging_bytes() const {
     Index bytes = 0;
     for (const Step& step : steps) {
       if (feeds_gpu(step)) bytes += round_up(bytes_of(step.writes), memory_alignment);
@@ -167,7 +188,7 @@ struct Program {
     return bytes;
   }
 
-  /// What one run is fed of some inputs.
+  /// The bytes of the named inputs that one run reads.
   Index fed_bytes(const std::set<std::string>& names) const {
     Index bytes = 0;
     for (const Step& step : steps) {

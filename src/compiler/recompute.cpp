@@ -9,16 +9,16 @@
 namespace tilewise {
 namespace {
 
-/// A byte read or written takes as long as this many operations of a matrix product.
+/// A byte read or written takes as long as this many matmul FLOPs.
 constexpr double work_per_byte = 8;
 /// Values this many times smaller than the largest, such as statistics, are always kept.
 constexpr Index small_ratio = 256;
 
-/// Keeping a product is quicker than repeating it, so only those this many times as large as either
-/// operand are bulky.
+/// Storing a product is quicker than recomputing it, so only those this many times as large as
+/// either operand are bulky.
 constexpr Index bulky_ratio = 16;
 
-/// For each value.
+/// By value.
 std::vector<bool> bulky_values(const Graph& graph) {
   std::vector<bool> is_bulky(graph.value_count(), false);
   for (const Node& node : graph.nodes) {
@@ -47,7 +47,7 @@ struct Tracked {
   /// Computes just this value.
   Node recipe;
   double work = 0;
-  /// The value whose memory it lies in: its own, unless it is a view.
+  /// The value whose buffer it aliases: itself, unless it is a view.
   ValueId root = no_value;
   Index bytes = 0;
   bool is_kept = false;
@@ -58,11 +58,11 @@ struct Tracked {
   ValueId viewed = no_value;
   bool is_resident = false;
   int locks = 0;
-  /// The last search that came by.
+  /// The last search that visited it.
   Index search = 0;
 };
 
-/// Plays the graph through, and writes down the nodes that it has to run.
+/// Simulates the graph under the budget, and records the nodes that it has to run.
 class Recomputer {
  public:
   Recomputer(Graph& graph, const Partition& partition, Index budget)
@@ -120,7 +120,9 @@ class Recomputer {
         value.recipe.operands = select(node.operands, operands);
       }
       value.root = is_view ? values_[node.operands[0]].root : id;
-      value.is_kept = is_variable || node.phase != Phase::forward;
+      // After a yield, the caller's inputs cannot be read again.
+      const bool is_fed_once = graph_.yield && op_as<Input>(node) != nullptr;
+      value.is_kept = is_variable || is_fed_once || node.phase != Phase::forward;
       if (is_view || is_variable) continue;
       value.bytes = entries(partition.owned[id].largest_tile()) * size_of(graph_.type(id).dtype);
       Index traffic = value.bytes;
@@ -176,7 +178,7 @@ class Recomputer {
     resident_bytes_ -= values_[value].bytes;
   }
 
-  /// Drops what saves the most bytes, for the longest, at the least work.
+  /// Evicts the values that free the most bytes, for the longest, at the least recomputation.
   void make_room() {
     while (resident_bytes_ > budget_ && allowance_ > 0) {
       ValueId victim = no_value;
@@ -200,8 +202,7 @@ class Recomputer {
     return next == readers.end() ? never : *next;
   }
 
-  /// With whatever it is computed from that will be gone by node `when`. Counting stops past
-  /// `bound`.
+  /// Includes the operands that will have been freed by node `when`. Counting stops past `bound`.
   double work_to_repeat(ValueId id, int when, double bound) {
     double work = 0;
     ++searches_;
@@ -229,7 +230,7 @@ class Recomputer {
   std::vector<ValueId> touched_;
   Index searches_ = 0;
   Index resident_bytes_ = 0;
-  /// The work that may still be repeated.
+  /// The remaining budget for recomputation, in FLOPs.
   double allowance_ = 0;
   int now_ = 0;
   std::vector<Node> played_;

@@ -4,12 +4,12 @@
 
 namespace tilewise {
 
-/// Drops forward values while the tiles in memory would pass `budget` bytes, and computes them
-/// again where they are next read. The budget is an aim: nothing is
-/// dropped once the repeated work is twice that of the graph.
+/// Activation checkpointing: evicts forward values while live tensors would pass `budget` bytes,
+/// and recomputes them at their next use. The budget is a target: eviction stops once the
+/// recomputation is twice the graph's own work.
 ///
-/// Bulky values are dropped under any budget. They are the products of two far smaller activations,
-/// such as attention's scores, and what is computed from those entry by entry.
+/// Bulky values are evicted under any budget. They are the products of two far smaller activations,
+/// such as attention's scores, and elementwise functions of those.
 void recompute(Graph& graph, const Partition& partition, Index budget);
 
 bool has_bulky_values(const Graph& graph);

@@ -28,10 +28,10 @@ bool may_share(const Step& step, int source, int target) {
   return true;
 }
 
-/// Lets buffers live in others. Tiles learn of that when they are passed to `rename`.
-class Mergers {
+/// Aliases buffers to others. `rename` applies that to tiles.
+class BufferAliases {
  public:
-  explicit Mergers(Program& program)
+  explicit BufferAliases(Program& program)
       : buffers_(program.buffers), hosts_(axis_range(0, count_of(buffers_))) {}
 
   /// `to` has not been merged itself.
@@ -68,7 +68,8 @@ void update_in_place(Program& program) {
     for (const Tile& tile : program.steps[i].reads) last_read[tile.buffer] = i;
     if (is_update(program, program.steps[i])) updates.push_back(i);
   }
-  Mergers mergers(program);
+  BufferAliases aliases(program);
+  const Index yield = program.stages()[0].end;
   std::vector<int> needless;
   for (const int i : updates) {
     const Tile value = program.steps[i].reads[0];
@@ -77,27 +78,29 @@ void update_in_place(Program& program) {
     if (fresh.variable || fresh.bytes != variable.layout.bytes() || !same_bytes(value, variable)) {
       continue;
     }
+    // Another forward pass may update the variable again before this one's backward pass.
+    if (fresh.lifetime.end > yield + 1) continue;
     const Index born = fresh.lifetime.begin;
     if (last_read[variable.buffer] <= born &&
         may_share(program.steps[born], variable.buffer, value.buffer)) {
-      mergers.merge(value.buffer, variable.buffer);
+      aliases.merge(value.buffer, variable.buffer);
       needless.push_back(i);
     }
   }
 
-  for (Step& step : program.steps) mergers.rename(step);
+  for (Step& step : program.steps) aliases.rename(step);
   std::vector<int> kept;
   std::ranges::set_difference(axis_range(0, count_of(program.steps)), needless,
                               std::back_inserter(kept));
   program.select_steps(kept);
-  mergers.rename(program.outputs);
+  aliases.rename(program.outputs);
 }
 
 void overwrite_dying_operands(Program& program) {
-  Mergers mergers(program);
+  BufferAliases aliases(program);
   for (Index i = 0; i < std::ssize(program.steps); ++i) {
     Step& step = program.steps[i];
-    mergers.rename(step);
+    aliases.rename(step);
     if (!std::holds_alternative<steps::Compute>(step.action)) continue;
     for (const Tile& result : step.writes) {
       const Buffer& fresh = program.buffers[result.buffer];
@@ -108,11 +111,11 @@ void overwrite_dying_operands(Program& program) {
                may_share(step, operand.buffer, result.buffer);
       });
       if (dying == step.reads.end()) continue;
-      mergers.merge(result.buffer, dying->buffer);
-      mergers.rename(step);
+      aliases.merge(result.buffer, dying->buffer);
+      aliases.rename(step);
     }
   }
-  mergers.rename(program.outputs);
+  aliases.rename(program.outputs);
 }
 
 }  // namespace
@@ -129,7 +132,8 @@ void measure_lifetimes(Program& program) {
     touch(program.steps[i].reads, i);
     touch(program.steps[i].writes, i);
   }
-  touch(program.outputs, std::ssize(program.steps));
+  touch({program.outputs.begin() + program.outputs_at_yield(), program.outputs.end()},
+        std::ssize(program.steps));
 }
 
 void reuse_buffers(Program& program) {

@@ -15,22 +15,22 @@ struct Fetched {
 };
 
 /// A value on this rank.
-struct Holding {
-  /// Has the owned box, and perhaps room for halos around it.
+struct ValueState {
+  /// Holds the owned box, and perhaps space for halos around it.
   Tile stored;
   /// Set instead if the value is fed on demand.
   const Input* input = nullptr;
   /// What has been fetched already, so that the filter gradient reuses the forward pass's halos.
   std::vector<Fetched> fetched;
-  /// Likewise for copies in another order, type or place: the original and the copy.
+  /// Likewise for copies in another order, type or device: the original and the copy.
   std::vector<std::pair<Tile, Tile>> copies;
   /// The boxes that windows over this value need.
   std::vector<const Distribution*> windowed_needs;
   /// The concatenations that read it, as nodes and operands.
   std::vector<std::pair<int, int>> concatenations;
-  /// It was computed in its place within the one that does.
+  /// It was computed directly into that concatenation.
   bool is_in_place = false;
-  /// For a concatenation: `stored` is there already, since a part has been.
+  /// For a concatenation: `stored` is allocated already, since a part was computed into it.
   bool has_begun = false;
 };
 
@@ -41,6 +41,16 @@ bool has_rows_in(const AxisOrder& order, const Layout& layout) {
          (axes.empty() || layout.strides[axes.back()] == 1);
 }
 
+/// Moves the feeds of all but the late inputs to before the yield.
+void feed_before_yield(Program& program, const Yield& yield) {
+  Axes order = axis_range(0, count_of(program.steps));
+  std::stable_partition(order.begin() + program.stages()[0].end, order.end(), [&](int step) {
+    const auto* feed = std::get_if<steps::Feed>(&program.steps[step].action);
+    return feed != nullptr && !yield.late_inputs.contains(feed->name);
+  });
+  program.select_steps(order);
+}
+
 class Scheduler {
  public:
   Scheduler(const Graph& graph, const Partition& partition, const FormatPlan& formats, int rank)
@@ -49,36 +59,24 @@ class Scheduler {
         formats_(formats),
         emitter_(rank),
         traffic_(graph, partition, emitter_),
-        holdings_(graph.value_count()) {}
+        values_(graph.value_count()) {}
 
   Program run() && {
     note_readers();
-    for (int n = 0; n < count_of(graph_.nodes); ++n) {
-      set_cause(graph_.nodes[n].origin, graph_.nodes[n].phase);
-      schedule_node(n);
+    const int end = count_of(graph_.nodes);
+    if (graph_.yield) {
+      schedule_nodes(0, graph_.yield_position());
+      schedule_yield(*graph_.yield);
+      schedule_nodes(graph_.yield_position(), end);
+    } else {
+      schedule_nodes(0, end);
     }
     set_cause(0, Phase::update);
-    std::deque<Distribution> wholes;
-    std::vector<Tile> outputs;
-    for (const ValueId value : graph_.outputs) {
-      const Distribution& need = wholes.emplace_back(
-          graph_.gathers_outputs ? Distribution::replicated(graph_.shape(value), graph_.ranks())
-                                 : partition_.owned[value]);
-      Tile& tile = outputs.emplace_back(
-          snapshot(value, need, {graph_.type(value).dtype, formats_.media[value].device}));
-      if (!graph_.gathers_outputs && !need.has_first_copy(rank()))
-        tile = tile.part(Box(need.shape.size()));
-    }
-    std::vector<Tile> replacements;
-    for (const auto [variable, value] : graph_.updates) {
-      replacements.push_back(snapshot(value, partition_.owned[variable], formats_.media[variable]));
-    }
-    for (int i = 0; i < count_of(replacements); ++i) {
-      emitter_.copy(replacements[i], holdings_[graph_.updates[i].variable].stored);
-    }
-    // Results that nothing reads have messages too.
-    for (ValueId value = 0; value < graph_.value_count(); ++value) traffic_.total(value);
-    Program program = std::move(emitter_).finish(std::move(outputs));
+    schedule_outputs(count_of(graph_.outputs));
+    if (!graph_.yield) schedule_updates();
+    finish_reductions();
+    Program program = std::move(emitter_).finish(std::move(outputs_));
+    if (graph_.yield) feed_before_yield(program, *graph_.yield);
     program.movements = std::move(traffic_.movements);
     for (const Origin& origin : graph_.origins) program.origins.push_back(origin.name);
     return program;
@@ -92,6 +90,63 @@ class Scheduler {
     traffic_.set_cause(origin, phase);
   }
 
+  void schedule_nodes(int begin, int end) {
+    for (int n = begin; n < end; ++n) {
+      set_cause(graph_.nodes[n].origin, graph_.nodes[n].phase);
+      schedule_node(n);
+    }
+  }
+
+  /// Schedules the outputs before number `end` that have not been scheduled.
+  void schedule_outputs(int end) {
+    for (int i = count_of(outputs_); i < end; ++i) {
+      const ValueId value = graph_.outputs[i];
+      const Shape& shape = graph_.shape(value);
+      const auto sharding = graph_.output_shardings.find(i);
+      const bool is_sharded = sharding != graph_.output_shardings.end();
+      const bool stays = !is_sharded && !graph_.gathers_outputs;
+      const Distribution& need = output_needs_.emplace_back(
+          stays ? partition_.owned[value]
+                : Distribution::even(
+                      shape, is_sharded ? sharding->second : Split{{.sample = graph_.ranks()}}));
+      Tile& tile = outputs_.emplace_back(
+          snapshot(value, need, {graph_.type(value).dtype, formats_.media[value].device}));
+      if (stays && !need.has_first_copy(rank())) tile = tile.part(Box(shape.size()));
+    }
+  }
+
+  void schedule_updates() {
+    std::vector<Tile> replacements;
+    for (const auto [variable, value] : graph_.updates) {
+      replacements.push_back(snapshot(value, partition_.owned[variable], formats_.media[variable]));
+    }
+    for (int i = 0; i < count_of(replacements); ++i) {
+      emitter_.copy(replacements[i], values_[graph_.updates[i].variable].stored);
+    }
+  }
+
+  /// Completes the sums that are in flight, including those that nothing reads.
+  void finish_reductions() {
+    for (ValueId value = 0; value < graph_.value_count(); ++value) {
+      if (const auto total = traffic_.total(value)) values_[value].stored = *total;
+    }
+  }
+
+  void schedule_yield(const Yield& yield) {
+    set_cause(0, Phase::forward);
+    schedule_outputs(yield.outputs);
+    // The backward pass must see the variables as the forward pass did.
+    std::map<int, int> saved;
+    for (const Update& update : graph_.updates) {
+      const ValueId variable = update.variable;
+      saved[values_[variable].stored.buffer] =
+          snapshot(variable, partition_.owned[variable], formats_.media[variable]).buffer;
+    }
+    schedule_updates();
+    finish_reductions();
+    emitter_.yield(outputs_, std::move(saved));
+  }
+
   void note_readers() {
     const auto overlaps = [](const Access& access) {
       return access.window.span() > access.window.stride || access.reach;
@@ -99,11 +154,11 @@ class Scheduler {
     for (int n = 0; n < count_of(graph_.nodes); ++n) {
       const Tiling& tiling = partition_.tilings[n];
       for (int i = 0; i < count_of(tiling.operands); ++i) {
-        Holding& holding = holdings_[graph_.nodes[n].operands[i]];
+        ValueState& held = values_[graph_.nodes[n].operands[i]];
         if (std::ranges::any_of(tiling.signature.operands[i], overlaps)) {
-          holding.windowed_needs.push_back(&tiling.operands[i]);
+          held.windowed_needs.push_back(&tiling.operands[i]);
         }
-        if (op_as<Concat>(graph_.nodes[n]) != nullptr) holding.concatenations.emplace_back(n, i);
+        if (op_as<Concat>(graph_.nodes[n]) != nullptr) held.concatenations.emplace_back(n, i);
       }
     }
   }
@@ -112,9 +167,15 @@ class Scheduler {
     const Node& node = graph_.nodes[n];
     const Tiling& tiling = partition_.tilings[n];
     const Formats& formats = formats_.nodes[n];
-    Holding& first_result = holdings_[node.results[0]];
-    first_result.input = op_as<Input>(node);
-    if (first_result.input != nullptr) return;
+    ValueState& first_result = values_[node.results[0]];
+    if (const auto* source = op_as<Input>(node)) {
+      const ValueId value = node.results[0];
+      first_result.input = source;
+      if (!source->sharding) return;
+      first_result.stored = fetch(value, partition_.owned[value], graph_.device(node));
+      first_result.input = nullptr;
+      return;
+    }
     if (const auto* state = op_as<Variable>(node)) {
       first_result.stored =
           emitter_.declare({state->name, graph_.type(node.results[0]), state->initial,
@@ -171,11 +232,11 @@ class Scheduler {
       const bool allows_gaps = is_final && !formats_.nodes[n].is_dense(count_of(operands) + i);
       std::optional<Tile> place = traffic_.place_in_bucket({n, i}, order);
       if (!place && allows_gaps) place = place_in_concatenation(value, box);
-      holdings_[value].stored =
+      values_[value].stored =
           place ? *place
                 : emitter_.allocate(formats_.media[value],
                                     allows_gaps ? with_halos(value, box) : box, order);
-      results.push_back(holdings_[value].stored.part(box));
+      results.push_back(values_[value].stored.part(box));
       if (is_idle) emitter_.fill(results[i], identity_of(tiling.signature.reduction(i)));
     }
     if (!is_idle) emitter_.compute(node.op, {graph_, node}, loops, operands, results);
@@ -190,16 +251,16 @@ class Scheduler {
     Box shifted = box;
     shifted[concat.axis] = {box[concat.axis].begin + concat.starts[part],
                             box[concat.axis].end + concat.starts[part]};
-    Tile slot = holdings_[graph_.nodes[n].results[0]].stored.part(shifted);
+    Tile slot = values_[graph_.nodes[n].results[0]].stored.part(shifted);
     slot.layout.box = box;
     return slot;
   }
 
   /// Lets a value be computed straight into the concatenation that it is a part of.
   std::optional<Tile> place_in_concatenation(ValueId value, const Box& box) {
-    Holding& holding = holdings_[value];
-    if (holding.concatenations.size() != 1 || with_halos(value, box) != box) return std::nullopt;
-    const auto [n, part] = holding.concatenations[0];
+    ValueState& held = values_[value];
+    if (held.concatenations.size() != 1 || with_halos(value, box) != box) return std::nullopt;
+    const auto [n, part] = held.concatenations[0];
     const Node& node = graph_.nodes[n];
     const Tiling& tiling = partition_.tilings[n];
     const ValueId whole = node.results[0];
@@ -210,25 +271,25 @@ class Scheduler {
         tiling.operands[part].box(rank()) != box) {
       return std::nullopt;
     }
-    if (!std::exchange(holdings_[whole].has_begun, true)) {
-      holdings_[whole].stored =
+    if (!std::exchange(values_[whole].has_begun, true)) {
+      values_[whole].stored =
           emitter_.allocate(formats_.media[whole], with_halos(whole, tiling.results[0].box(rank())),
                             formats_.orders[whole]);
     }
-    holding.is_in_place = true;
+    held.is_in_place = true;
     return slot_of(n, part, box);
   }
 
   void complete_concatenation(int n, const std::vector<Tile>& parts) {
     for (int i = 0; i < count_of(parts); ++i) {
-      if (!holdings_[graph_.nodes[n].operands[i]].is_in_place)
+      if (!values_[graph_.nodes[n].operands[i]].is_in_place)
         emitter_.copy(parts[i], slot_of(n, i, parts[i].layout.box));
     }
   }
 
-  /// A result is stored inside the boxes that its readers need, so that only faces move.
+  /// A result is allocated with the halos that its consumers need, so that only those move.
   Box with_halos(ValueId value, Box box) const {
-    for (const Distribution* need : holdings_[value].windowed_needs) {
+    for (const Distribution* need : values_[value].windowed_needs) {
       const Box needed = need->box(rank());
       if (need->is_cut_like(partition_.owned[value]) && volume(intersect(box, needed)) > 0) {
         box = hull(box, needed);
@@ -239,22 +300,22 @@ class Scheduler {
 
   /// `need` must outlive the run. An input is fed to the device that first asks for it.
   Tile fetch(ValueId value, const Distribution& need, Device device) {
-    Holding& holding = holdings_[value];
-    if (const auto total = traffic_.total(value)) holding.stored = *total;
-    // To keep what was gathered until the backward pass would undo the split.
+    ValueState& held = values_[value];
+    if (const auto total = traffic_.total(value)) held.stored = *total;
+    // Keeping an all-gathered tensor until the backward pass would undo the sharding's saving.
     const bool is_gathered = need.copies() > partition_.owned[value].copies();
-    for (const auto& [known, phase, tile] : holding.fetched) {
+    for (const auto& [known, phase, tile] : held.fetched) {
       if (*known == need && (!is_gathered || phase == phase_)) return tile;
     }
     const AxisOrder& order = formats_.orders[value];
     Tile tile;
-    if (holding.input != nullptr) {
+    if (held.input != nullptr) {
       tile = emitter_.allocate({graph_.type(value).dtype, device}, need.box(rank()), order);
-      emitter_.feed(holding.input->name, need.shape, tile);
+      emitter_.feed(held.input->name, need.shape, tile);
     } else {
-      tile = traffic_.fetch(value, holding.stored, need, order);
+      tile = traffic_.fetch(value, held.stored, need, order);
     }
-    holding.fetched.push_back({&need, phase_, tile});
+    held.fetched.push_back({&need, phase_, tile});
     return tile;
   }
 
@@ -265,7 +326,7 @@ class Scheduler {
     const bool is_in_order =
         tile.layout.is_dense(order) || (!dense && has_rows_in(order, tile.layout));
     if (is_in_order && emitter_.medium_of(tile) == medium) return tile;
-    auto& copies = holdings_[value].copies;
+    auto& copies = values_[value].copies;
     for (const auto& [original, copy] : copies) {
       if (original == tile && copy.layout.is_dense(order) && emitter_.medium_of(copy) == medium)
         return copy;
@@ -289,7 +350,9 @@ class Scheduler {
   Emitter emitter_;
   Traffic traffic_;
   Phase phase_ = Phase::forward;
-  std::vector<Holding> holdings_;
+  std::vector<ValueState> values_;
+  std::deque<Distribution> output_needs_;
+  std::vector<Tile> outputs_;
 };
 
 }  // namespace

@@ -6,9 +6,9 @@
 
 namespace tilewise {
 
-/// Writes out one rank's steps: its share of each node, and the copies and messages between them.
-/// Every rank walks the same graph in the same order, so messages match even where tiles are empty.
-/// Each buffer is still its own, and updates are copies at the end.
+/// Emits one rank's steps: its shard of each node, and the copies and messages between them. Every
+/// rank walks the same graph in the same order, so messages match even where tiles are empty. No
+/// buffer is reused yet, and updates are copies at the end or at the yield.
 Program schedule(const Graph& graph, const Partition& partition, const FormatPlan& formats,
                  int rank);
 

@@ -1,11 +1,32 @@
 #include "compiler/simplify.hpp"
 
 #include "ops/composite.hpp"
+#include "ops/convert.hpp"
+#include "ops/map.hpp"
 #include "ops/parameter.hpp"
 #include "ops/reshape.hpp"
 
 namespace tilewise {
 namespace {
+
+/// Every type holds 0 and 1, so a mask that is converted again is converted from its source. A
+/// comparison that becomes a boolean and then a float can then fuse with its readers.
+void shorten_mask_conversions(Graph& graph) {
+  std::vector<ValueId> sources(graph.value_count(), no_value);
+  for (Node& node : graph.nodes) {
+    const ValueId result = node.results[0];
+    const auto* map = op_as<Map>(node);
+    const auto* copy = op_as<Copy>(node);
+    if (copy != nullptr && !copy->rounding && sources[node.operands[0]] != no_value) {
+      sources[result] = node.operands[0] = sources[node.operands[0]];
+      if (graph.type(result) == graph.type(sources[result]))
+        node.op = std::make_shared<Composite>(nullptr);
+    } else if (graph.type(result).dtype == DType::boolean ||
+               (map != nullptr && map->formula.is_predicate())) {
+      sources[result] = result;
+    }
+  }
+}
 
 void remove_composites(Graph& graph) {
   std::vector<ValueId> stand_in = axis_range(0, graph.value_count());
@@ -33,7 +54,7 @@ void fold_reshapes(Graph& graph) {
     producers[node.results[0]] = &node;
     if (op_as<Reshape>(node) == nullptr) continue;
     const Node& producer = *producers[node.operands[0]];
-    if (op_as<Reshape>(producer) != nullptr || op_as<Input>(producer) != nullptr) {
+    if (op_as<Reshape>(producer) != nullptr || is_fed_on_demand(producer)) {
       node.op = producer.op;
       node.operands = producer.operands;
     }
@@ -57,6 +78,7 @@ void remove_dead_nodes(Graph& graph) {
 }
 
 void simplify(Graph& graph) {
+  shorten_mask_conversions(graph);
   remove_composites(graph);
   fold_reshapes(graph);
   remove_dead_nodes(graph);

@@ -4,10 +4,11 @@
 
 namespace tilewise {
 
-/// Removes composites' markers, reshapes of reshapes and of inputs, and nodes that nothing needs.
+/// Removes composites' markers, needless conversions of masks, reshapes of reshapes and of inputs,
+/// and dead nodes.
 void simplify(Graph& graph);
 
-/// Just the last of those, which also suits a fused graph.
+/// Dead code elimination alone, which also suits a fused graph.
 void remove_dead_nodes(Graph& graph);
 
 }  // namespace tilewise

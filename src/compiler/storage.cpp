@@ -9,6 +9,7 @@
 #include "ops/fused.hpp"
 #include "ops/generate.hpp"
 #include "ops/parameter.hpp"
+#include "ops/scan.hpp"
 
 namespace tilewise {
 namespace {
@@ -16,7 +17,8 @@ namespace {
 /// True for a node that selects, blends or repeats entries, and so keeps them within their range.
 bool rearranges(const Graph& graph, const Node& node) {
   return !factor_type(graph, node) && op_as<Fused>(node) == nullptr &&
-         op_as<Generator>(node) == nullptr && !node.operands.empty();
+         op_as<Generator>(node) == nullptr && op_as<Scan>(node) == nullptr &&
+         !node.operands.empty();
 }
 
 /// True for a result such as a product plus its bias.
@@ -33,14 +35,15 @@ std::vector<std::optional<DType>> wanted_types(const Graph& graph) {
   for (const Node& node : std::views::reverse(graph.nodes)) {
     const std::optional<DType> type =
         rearranges(graph, node) ? wanted[node.results[0]] : factor_type(graph, node);
-    // What becomes a double, such as an index, must stay exact on the way.
+    // What becomes a double or an integer, such as an index, must stay exact on the way.
     if (!type || !is_narrow(*type) || graph.type(node.results[0]).dtype != DType::f32) continue;
     for (const ValueId operand : node.operands) wanted[operand] = type;
   }
   return wanted;
 }
 
-/// A pass takes the maximum of a value before that is rounded, so the two would no longer match.
+/// A pass takes the maximum of a value before that is rounded, so a rounded copy would not equal
+/// it.
 void keep_maxima_attained(const Node& node, const Fused::Code& code, std::vector<bool>& is_exact) {
   for (const auto& [formula, arguments] : code.instructions) {
     for (const int source : arguments) {
@@ -55,8 +58,8 @@ void keep_maxima_attained(const Node& node, const Fused::Code& code, std::vector
   }
 }
 
-/// For each value, true if it is made of variables alone, is the gradient of such a value, meets
-/// its own maximum or leaves the graph.
+/// For each value, true if it depends on variables alone, is the gradient of such a value, is
+/// compared with its own maximum or is an output.
 std::vector<bool> exact_values(const Graph& graph) {
   std::vector<bool> is_weights(graph.value_count(), false);
   for (const Node& node : graph.nodes) {
@@ -103,7 +106,7 @@ std::vector<Medium> choose_media(const Graph& graph, const Partition& partition)
   std::vector<bool> is_input(graph.value_count(), false);
   for (int n = 0; n < count_of(graph.nodes); ++n) {
     const Node& node = graph.nodes[n];
-    is_input[node.results[0]] = op_as<Input>(node) != nullptr;
+    is_input[node.results[0]] = is_fed_on_demand(node);
     if (op_as<ViewOp>(node) != nullptr && !is_input[node.operands[0]]) {
       media[node.results[0]] = media[node.operands[0]];
       continue;

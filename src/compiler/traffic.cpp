@@ -32,8 +32,8 @@ Tile Traffic::fetch(ValueId value, const Tile& stored, const Distribution& need,
   const Distribution& owned = partition_.owned[value];
   const Mesh& mesh = owned.split.mesh;
   const bool all_need_all = need.split.mesh.flat() == mesh.flat() && need.copies() == mesh.ranks();
-  if (all_need_all && !is_narrow(stored.layout.dtype) && !is_local(owned, need) &&
-      is_latency_bound(entries(need.shape), mesh.ranks())) {
+  if (all_need_all && widened(stored.layout.dtype) == stored.layout.dtype &&
+      !is_local(owned, need) && is_latency_bound(entries(need.shape), mesh.ranks())) {
     Tile whole = gather_by_sum(stored, owned, order);
     note(gather, owned, need, ring_bytes(whole.layout.bytes(), mesh.ranks()));
     return whole;
@@ -104,22 +104,23 @@ void Traffic::combine(Produced result, const Tile& terms, const AxisOrder& order
     totals_[value] = emitter_.accumulate(started);
     return;
   }
-  // Each holds on to a whole gradient, so only about a bucket's worth may travel behind the oldest.
-  travelling_.emplace_back(value, std::move(started));
+  // Each keeps a whole gradient alive, so only about a bucket's worth may be in flight behind the
+  // oldest.
+  in_flight_.emplace_back(value, std::move(started));
   Index behind = 0;
-  for (const auto& [unused, each] : travelling_) behind += each.terms.layout.bytes();
-  while ((behind -= travelling_.front().second.terms.layout.bytes()) >= bucket_bytes)
+  for (const auto& [unused, each] : in_flight_) behind += each.terms.layout.bytes();
+  while ((behind -= in_flight_.front().second.terms.layout.bytes()) >= bucket_bytes)
     finish_oldest();
 }
 
 void Traffic::finish_oldest() {
-  totals_[travelling_.front().first] = emitter_.accumulate(travelling_.front().second);
-  travelling_.pop_front();
+  totals_[in_flight_.front().first] = emitter_.accumulate(in_flight_.front().second);
+  in_flight_.pop_front();
 }
 
 std::optional<Tile> Traffic::total(ValueId value) {
   const auto is_it = [&](const auto& each) { return each.first == value; };
-  while (std::ranges::any_of(travelling_, is_it)) finish_oldest();
+  while (std::ranges::any_of(in_flight_, is_it)) finish_oldest();
   const auto found = totals_.extract(value);
   return found ? std::optional(found.mapped()) : std::nullopt;
 }

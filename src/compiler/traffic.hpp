@@ -7,21 +7,21 @@
 
 namespace tilewise {
 
-/// Moves tiles between ranks for the scheduler, and lists why.
+/// Emits the scheduler's collectives, and records them for reports.
 class Traffic {
  public:
   Traffic(const Graph& graph, const Partition& partition, Emitter& emitter);
 
-  /// What moves from now on is on behalf of this layer.
+  /// Attributes later collectives to this layer.
   void set_cause(int origin, Phase phase);
 
   /// This rank's box of `need`, given its own box of the value.
   Tile fetch(ValueId value, const Tile& stored, const Distribution& need, const AxisOrder& order);
-  /// Where to compute a result that travels in a bucket.
+  /// Where to compute a result that is all-reduced in a bucket.
   std::optional<Tile> place_in_bucket(Produced result, const AxisOrder& order);
-  /// Starts to combine the ranks' contributions to a result.
+  /// Starts to reduce the ranks' partial results.
   void combine(Produced result, const Tile& terms, const AxisOrder& order);
-  /// Finishes that, and returns this rank's own box if that is now somewhere else.
+  /// Finishes that, and returns this rank's shard if it is now in another buffer.
   std::optional<Tile> total(ValueId value);
 
   std::vector<Movement> movements;
@@ -46,8 +46,8 @@ class Traffic {
   Phase phase_ = Phase::forward;
   /// For the members of the buckets that have begun to fill.
   std::map<ValueId, Tile> places_;
-  /// Gradients on their way to their shards, oldest first.
-  std::deque<std::pair<ValueId, Accumulation>> travelling_;
+  /// Gradients whose reduce-scatter is in flight, oldest first.
+  std::deque<std::pair<ValueId, Accumulation>> in_flight_;
   std::map<ValueId, Tile> totals_;
 };
 

@@ -13,7 +13,7 @@ class Streams {
     check(cudaDeviceGetStreamPriorityRange(&lowest, &highest));
     for (const Stream which : {Stream::compute, Stream::input, Stream::messages}) {
       cudaStream_t stream = nullptr;
-      // Other ranks wait for messages, so those should not wait for a kernel's last block.
+      // Other ranks wait for messages, so messages must not queue behind a kernel's blocks.
       check(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking,
                                          which == Stream::messages ? highest : lowest));
       streams_[static_cast<int>(which)] = own(stream, cudaStreamDestroy);
@@ -45,7 +45,7 @@ class CudaEvent final : public gpu::Event {
   Owned<cudaEvent_t> event_;
 };
 
-/// Work that is still queued may use what is about to be destroyed.
+/// Synchronizes first, since queued work may still use the handle.
 template <class Handle> auto when_idle(cudaError_t (*destroy)(Handle)) {
   return [destroy](Handle handle) {
     check(cudaDeviceSynchronize());
@@ -55,7 +55,7 @@ template <class Handle> auto when_idle(cudaError_t (*destroy)(Handle)) {
 
 Memory as_memory(cudaError_t status, void* address, cudaError_t (*release)(void*)) {
   if (status == cudaErrorMemoryAllocation) {
-    // The libraries would find this error again if it were left.
+    // Clear the error, or the libraries would report it again.
     static_cast<void>(cudaGetLastError());
     return nullptr;
   }
@@ -65,7 +65,7 @@ Memory as_memory(cudaError_t status, void* address, cudaError_t (*release)(void*
 
 class CudaCard final : public gpu::Driver {
  public:
-  /// The card is the thread's current one.
+  /// `card` must be the thread's current CUDA device.
   explicit CudaCard(gpu::Card card) : card_(std::move(card)) {}
 
   gpu::Card card() const override { return card_; }
@@ -129,13 +129,13 @@ class CudaCard final : public gpu::Driver {
   }
 
   std::function<void()> record(const std::function<void()>& start) override {
-    // NCCL's own threads go on calling CUDA meanwhile.
+    // Thread-local mode, since NCCL's threads keep calling CUDA during the capture.
     check(cudaStreamBeginCapture(compute(), cudaStreamCaptureModeThreadLocal));
     cudaGraph_t graph = nullptr;
     try {
       start();
     } catch (...) {
-      // This only lets the stream go. The first failure is the one to report.
+      // Only ends the capture. The first failure is the one to report.
       static_cast<void>(cudaStreamEndCapture(compute(), &graph));
       throw;
     }
@@ -159,7 +159,7 @@ class CudaCard final : public gpu::Driver {
 
   gpu::Card card_;
   Streams streams_;
-  /// Each takes time and memory to start, and many models need only one.
+  /// Created lazily: each takes time and memory to start, and many models need only one.
   std::optional<Products> products_;
   std::optional<Convolutions> convolutions_;
 };

@@ -3,10 +3,10 @@
 namespace tilewise::cuda {
 namespace {
 
-/// What cuBLAS's manual asks for on Hopper, and more than older cards need.
+/// The size that cuBLAS's manual recommends for Hopper, and more than older GPUs need.
 constexpr std::size_t workspace_bytes = std::size_t{32} << 20;
 
-cudaDataType type_of(DType dtype) {
+cudaDataType cublas_type_of(DType dtype) {
   if (is_narrow(dtype)) return dtype == DType::f16 ? CUDA_R_16F : CUDA_R_16BF;
   return dtype == DType::f32 ? CUDA_R_32F : CUDA_R_64F;
 }
@@ -26,9 +26,9 @@ void multiply(cublasHandle_t handle, const gpu::Product& product, std::span<std:
   check(cublasGemmStridedBatchedEx_64(
       handle, a.is_transposed ? CUBLAS_OP_T : CUBLAS_OP_N,
       b.is_transposed ? CUBLAS_OP_T : CUBLAS_OP_N, product.rows, product.columns, product.depth,
-      &one, at[0], type_of(a.dtype), a.leading, a.batch_stride, at[1], type_of(b.dtype), b.leading,
-      b.batch_stride, &zero, at[2], type_of(c.dtype), c.leading, c.batch_stride, product.batch,
-      arithmetic_of(product), CUBLAS_GEMM_DEFAULT));
+      &one, at[0], cublas_type_of(a.dtype), a.leading, a.batch_stride, at[1],
+      cublas_type_of(b.dtype), b.leading, b.batch_stride, &zero, at[2], cublas_type_of(c.dtype),
+      c.leading, c.batch_stride, product.batch, arithmetic_of(product), CUBLAS_GEMM_DEFAULT));
 }
 
 }  // namespace

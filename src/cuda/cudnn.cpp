@@ -8,13 +8,13 @@ namespace {
 
 using Name = cudnnBackendAttributeName_t;
 
-/// How many of the heuristics' suggestions are looked at.
+/// How many of the heuristics' engine configurations are tried.
 constexpr int most_candidates = 64;
 constexpr std::int64_t alignment = 16;
-/// Of the image, the filter and the output.
+/// The IDs of the image, the filter and the output.
 constexpr std::array<std::int64_t, 3> tensor_ids = {1, 2, 3};
 
-/// An object of cuDNN's graph interface. It keeps those that it refers to alive.
+/// A descriptor of cuDNN's graph API. Keeps the descriptors that it refers to alive.
 class Descriptor {
  public:
   explicit Descriptor(cudnnBackendDescriptorType_t kind) {
@@ -40,7 +40,7 @@ class Descriptor {
     parts_.push_back(other.handle_);
   }
 
-  /// Returns how many values there are, up to the room for them.
+  /// Returns the number of values read, at most `room.size()`.
   template <class T>
   std::int64_t read(Name name, cudnnBackendAttributeType_t type, std::span<T> room) const {
     std::int64_t count = 0;
@@ -53,7 +53,7 @@ class Descriptor {
     check(cudnnBackendFinalize(get()), where);
   }
 
-  /// Returns false if cuDNN cannot do what this describes.
+  /// Finalizes the descriptor. Returns false if cuDNN does not support it.
   bool is_supported() const {
     const cudnnStatus_t status = cudnnBackendFinalize(get());
     if (CUDNN_STATUS_CATEGORY(status) == CUDNN_STATUS_NOT_SUPPORTED) return false;
@@ -113,7 +113,7 @@ struct Pass {
   Name beta;
 };
 
-/// By the tensor that is computed.
+/// Indexed by the tensor that is computed.
 constexpr std::array<Pass, 3> passes = {{
     {CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR,
      {CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DX, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_W,
@@ -135,7 +135,7 @@ constexpr std::array<Pass, 3> passes = {{
      CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA},
 }};
 
-/// It has yet to be finalized.
+/// The caller finalizes the descriptor.
 Descriptor operation_of(const gpu::Convolution& convolution) {
   const Pass& pass = passes[convolution.result];
   Descriptor operation(pass.kind);
@@ -151,7 +151,7 @@ Descriptor operation_of(const gpu::Convolution& convolution) {
   return operation;
 }
 
-/// Engines with their settings, from the best on.
+/// Engine configurations, best first.
 std::vector<Descriptor> candidates_for(const Descriptor& graph, cudnnBackendHeurMode_t mode) {
   Descriptor heuristics(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR);
   heuristics.set(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph);
@@ -167,7 +167,7 @@ std::vector<Descriptor> candidates_for(const Descriptor& graph, cudnnBackendHeur
   return candidates;
 }
 
-/// Ranks with copies of a tensor must get the same bits, and the precision is the user's choice.
+/// Replicas must be bitwise equal, and only the user may choose a lower precision.
 bool is_allowed(const Descriptor& candidate, const gpu::Convolution& convolution) {
   const Descriptor engine(CUDNN_BACKEND_ENGINE_DESCRIPTOR);
   cudnnBackendDescriptor_t handle = engine.get();
@@ -217,7 +217,7 @@ std::optional<gpu::Launch> Convolutions::plan(const gpu::Convolution& convolutio
   graph.set(CUDNN_ATTR_OPERATIONGRAPH_OPS, operation);
   graph.set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, static_cast<const void*>(&handle));
   if (!graph.is_supported()) return std::nullopt;
-  // Timing the candidates would let the choice, and so the rounding, change from run to run.
+  // No autotuning: the choice, and so the rounding, could change from run to run.
   for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
     for (const Descriptor& candidate : candidates_for(graph, mode)) {
       if (!is_allowed(candidate, convolution)) continue;
@@ -225,7 +225,7 @@ std::optional<gpu::Launch> Convolutions::plan(const gpu::Convolution& convolutio
       plan.set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE,
                static_cast<const void*>(&handle));
       plan.set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, candidate);
-      // A suggestion can fail in many ways, none of which says anything about the next.
+      // A candidate can fail with many statuses, none of which rules out the next candidate.
       if (cudnnBackendFinalize(plan.get()) != CUDNN_STATUS_SUCCESS) continue;
       std::int64_t bytes = 0;
       plan.read(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, std::span(&bytes, 1));

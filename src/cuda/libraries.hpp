@@ -5,14 +5,14 @@
 
 namespace tilewise::cuda {
 
-/// The libraries work on one stream, which must outlive them and their launches.
+/// Each library uses one stream, which must outlive the library and its launches.
 class Products {
  public:
   explicit Products(cudaStream_t stream);
   gpu::Launch plan(const gpu::Product& product) const;
 
  private:
-  /// Its own workspace lets cuBLAS be recorded.
+  /// A dedicated workspace lets cuBLAS calls be captured in a CUDA graph.
   Owned<void*> workspace_;
   Owned<cublasHandle_t> handle_;
 };

@@ -30,8 +30,9 @@ class NcclGroup final : public gpu::Group {
   }
 
   void all_reduce(std::span<std::byte> bytes, DType dtype, Reduction reduction) override {
+    const ncclDataType_t floats = dtype == DType::f64 ? ncclFloat64 : ncclFloat32;
     check(ncclAllReduce(bytes.data(), bytes.data(), bytes.size() / size_of(dtype),
-                        dtype == DType::f64 ? ncclFloat64 : ncclFloat32,
+                        dtype == DType::i64 ? ncclInt64 : floats,
                         reduction == Reduction::sum ? ncclSum : ncclMax, ranks_.get(), stream_));
   }
 

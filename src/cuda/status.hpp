@@ -11,7 +11,7 @@
 
 namespace tilewise::cuda {
 
-// Every call into CUDA or its libraries goes through one of these, which throw unless it succeeded.
+// Throws unless the call succeeded. Every call into CUDA or its libraries goes through `check`.
 
 void check(cudaError_t status, std::source_location where = std::source_location::current());
 void check(cublasStatus_t status, std::source_location where = std::source_location::current());
@@ -19,10 +19,10 @@ void check(cudnnStatus_t status, std::source_location where = std::source_locati
 void check(ncclResult_t status, std::source_location where = std::source_location::current());
 void check(nvrtcResult status, std::source_location where = std::source_location::current());
 
-/// Tells the user of a failure in a destructor, unless an earlier one is on its way to them.
+/// Prints a failure in a destructor, unless an earlier exception is propagating.
 void report_late(const std::exception& failure) noexcept;
 
-/// Shares a handle, which is a pointer. The last owner calls `destroy`.
+/// Wraps a pointer handle in a `shared_ptr` that calls `destroy`.
 template <class Handle, class Destroy> auto own(Handle handle, Destroy destroy) {
   return std::shared_ptr<std::remove_pointer_t<Handle>>(handle, [destroy](Handle owned) {
     try {

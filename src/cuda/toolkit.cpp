@@ -8,7 +8,7 @@
 namespace tilewise::cuda {
 namespace {
 
-/// Generated code declares more than it uses, so warnings say nothing.
+/// Generated code has unused declarations, so warnings are noise.
 constexpr std::array options = {"--std=c++20", "--device-as-default-execution-space",
                                 "--disable-warnings"};
 

@@ -12,16 +12,16 @@
 
 namespace tilewise::gpu {
 
-/// Work on one stream runs in order, and later than the call that asks for it.
+/// Work on one stream runs in order, asynchronously to the host.
 enum class Stream : std::uint8_t { compute, input, messages };
 
 /// Every generated kernel runs in blocks of this many threads.
 inline constexpr int block_threads = 256;
 
-/// The size of the key that ranks join a group with.
+/// The size of the unique ID that ranks use to join a group.
 inline constexpr int key_bytes = 128;
 
-/// Starts work on the compute stream, given the addresses of its tensors.
+/// Enqueues work on the compute stream, given the addresses of its tensors.
 using Launch = std::function<void(std::span<std::byte* const>)>;
 
 /// A kernel in a compiled module. Its one parameter is an array of addresses.
@@ -35,7 +35,7 @@ struct Product {
   struct Matrix {
     DType dtype;
     bool is_transposed;
-    /// The entries from one stored column to the next, and from one matrix to the next.
+    /// The leading dimension and the batch stride, in entries.
     Index leading;
     Index batch_stride;
   };
@@ -52,7 +52,7 @@ struct Product {
 /// image, the filter, the output and a workspace. The tensors are dense, with channels last, and
 /// start at multiples of 16 bytes.
 struct Convolution {
-  /// The tensor that is computed.
+  /// The index of the tensor that is computed.
   int result;
   DType dtype;
   /// With the channels on axis 1.
@@ -61,10 +61,10 @@ struct Convolution {
   Shape dilations;
   Shape low_pads;
   Shape high_pads;
-  /// It adds to the result, and does not replace it.
+  /// If true, adds to the result instead of overwriting it.
   bool accumulates;
   bool allows_tf32;
-  /// Winograd's algorithm and FFTs.
+  /// Allows Winograd and FFT algorithms.
   bool allows_transforms;
   Index workspace_bytes;
 };
@@ -77,17 +77,17 @@ class Interface {
   virtual ~Interface() = default;
 };
 
-/// A point in a stream's work. One that has never been marked has been reached.
+/// A point in a stream's work. An event that has never been marked counts as complete.
 class Event : public Interface {
  public:
   virtual void mark(Stream stream) = 0;
   /// Later work on `stream` waits for the latest mark.
   virtual void hold(Stream stream) = 0;
-  /// The host waits for it.
+  /// Blocks the host until the latest mark completes.
   virtual void wait() = 0;
 };
 
-/// Some ranks' GPUs, which pass messages on their streams for them. Peers count within the group.
+/// GPUs that communicate on their `messages` streams. Peers are numbered within the group.
 class Group : public Interface {
  public:
   struct Letter {
@@ -103,21 +103,21 @@ struct Card {
   std::string name;
   /// As in 90 for sm_90.
   int architecture;
-  /// The same for all ranks that use this card, and for no others.
+  /// Identifies the physical GPU: equal exactly for ranks that share it.
   std::string identity;
 };
 
-/// One GPU, for the thread that opened it. It must outlive everything that it makes.
+/// One GPU, for the thread that opened it. The driver must outlive everything that it creates.
 class Driver : public Interface {
  public:
   virtual Card card() const = 0;
   virtual Index free_bytes() const = 0;
-  /// Null if there is no room.
+  /// Returns null if out of memory.
   virtual Memory allocate(Index bytes) = 0;
-  /// Host memory that copies need not wait for. Null if there is no room.
+  /// Page-locked host memory, for asynchronous copies. Returns null if out of memory.
   virtual Memory allocate_pinned(Index bytes) = 0;
 
-  /// Either address may be the host's or the GPU's.
+  /// Either address may be on the host or the GPU.
   virtual void copy(Stream stream, std::byte* target, const std::byte* source, Index bytes) = 0;
   virtual void fill(std::byte* target, std::byte value, Index bytes) = 0;
   /// Waits for the compute stream.
@@ -126,18 +126,18 @@ class Driver : public Interface {
 
   virtual std::vector<Launch> load(const std::string& module, std::span<const Entry> entries) = 0;
   virtual Launch product(const Product& product) = 0;
-  /// None if the library has no deterministic algorithm for it within the limits.
+  /// Returns nullopt if the library has no deterministic algorithm within the given limits.
   virtual std::optional<Launch> convolution(const Convolution& convolution) = 0;
 
-  /// Notes the work that `start` puts on the compute stream, and on streams that it waits for, and
-  /// runs none of it. The result starts all of it at once, any number of times.
+  /// Captures, without running it, the work that `start` enqueues on the compute stream and on
+  /// streams that the compute stream waits for. The returned function replays the captured graph.
   virtual std::function<void()> record(const std::function<void()>& start) = 0;
 
-  /// One member makes the key, and then all join with it together.
+  /// One member creates the key, and then all members call `join` with it collectively.
   virtual std::string group_key() = 0;
   virtual std::unique_ptr<Group> join(const std::string& key, int members, int place) = 0;
 
-  /// A copy on the compute stream that is complete when it returns.
+  /// A synchronous copy on the compute stream.
   void copy_now(std::byte* target, const std::byte* source, Index bytes) {
     copy(Stream::compute, target, source, bytes);
     finish();
@@ -147,11 +147,11 @@ class Driver : public Interface {
 /// A vendor's compiler and libraries.
 class Toolkit : public Interface {
  public:
-  /// The compiler's version and settings. Equal ones give equal modules.
+  /// The compiler's version and options. Equal strings give equal modules.
   virtual std::string compiler() const = 0;
-  /// It needs no GPU, and several threads may call it at once.
+  /// Needs no GPU, and is thread-safe.
   virtual std::string compile(const std::string& source, int architecture) const = 0;
-  /// Ranks on one host take its GPUs in turn. It rejects a host that has none.
+  /// Assigns a host's GPUs to its ranks round-robin. Throws if the host has no GPU.
   virtual std::unique_ptr<Driver> open(int place_on_host) const = 0;
 };
 

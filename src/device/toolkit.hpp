@@ -4,11 +4,11 @@
 
 namespace tilewise::gpu {
 
-/// Loads the CUDA plug-in, so that the program itself needs no CUDA library to start. It rejects a
-/// build or a host that lacks one.
+/// Loads the CUDA plug-in, so that the program itself needs no CUDA library to start. Throws if the
+/// build lacks the plug-in or the host lacks its libraries.
 const Toolkit& load_toolkit();
 
-/// These reject a request that there is no room for.
+/// These throw `InputError` if out of memory.
 Memory allocate(Driver& driver, Index bytes);
 Memory allocate_pinned(Driver& driver, Index bytes);
 

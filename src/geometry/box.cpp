@@ -60,7 +60,7 @@ Box within(Box box, const Box& frame) {
 
 void for_each_run(const Shape& shape, const Box& box, const std::function<void(Interval)>& visit) {
   if (volume(box) == 0) return;
-  // A run covers the whole axes at the end, and the box's part of the axis before them.
+  // A run spans the trailing axes that the box covers fully, and its part of the axis before them.
   Shape runs = shape_of(box);
   Index length = 1;
   for (int axis = count_of(box) - 1; axis >= 0; --axis) {

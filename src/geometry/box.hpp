@@ -28,7 +28,7 @@ constexpr Interval even_piece(Index extent, Index parts, Index part) {
   return {bound(part), bound(part + 1)};
 }
 
-/// A block of a tensor, in the whole tensor's coordinates.
+/// A rectangular region of a tensor, in global coordinates.
 using Box = std::vector<Interval>;
 
 Box whole_box(const Shape& shape);
@@ -36,22 +36,22 @@ Shape shape_of(const Box& box);
 Position corner_of(const Box& box);
 Index volume(const Box& box);
 Box intersect(const Box& a, const Box& b);
-/// The smallest box around two that are not empty.
+/// The bounding box of two non-empty boxes.
 Box hull(const Box& a, const Box& b);
 bool contains(const Box& outer, const Box& inner);
 
-/// The same box, counted from the corner of `frame`.
+/// `box` relative to the corner of `frame`.
 Box within(Box box, const Box& frame);
 
-/// Visits the runs of a box in row-major order, as ranges of the whole tensor's entries.
+/// Visits a box's contiguous runs in row-major order, as ranges of flat indices into the tensor.
 void for_each_run(const Shape& shape, const Box& box, const std::function<void(Interval)>& visit);
 
-/// Visits a box in slabs of at most `limit` entries. `order` has the axes from the one that is cut
-/// first to the one that is cut last.
+/// Visits a box in slabs of at most `limit` entries. `order` lists the axes, outermost first. Outer
+/// axes are split first.
 void for_each_slab(const Box& box, const Axes& order, Index limit,
                    const std::function<void(const Box&)>& visit);
 
-/// Visits the cells of a regular grid that a box touches, with each cell's place and its whole box.
+/// Visits the cells of a regular grid that overlap a box, with each cell's index and unclipped box.
 void for_each_cell(const Box& box, const Shape& cell,
                    const std::function<void(const Position&, const Box&)>& visit);
 

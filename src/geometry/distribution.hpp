@@ -8,14 +8,14 @@
 
 namespace tilewise {
 
-/// Which box of a tensor each rank has. Along a mesh axis that cuts nothing, ranks hold copies of
-/// one box or, if `partial`, terms that have yet to be combined. Ranks outside the mesh have an
-/// empty box, so a scalar's mesh is always the whole job.
+/// A tensor's sharding: the box that each rank holds. Along a mesh axis that shards nothing, ranks
+/// hold replicas of one box or, if `partial`, partial results that are not yet reduced. Ranks
+/// outside the mesh have an empty box, so a scalar's mesh is always the whole job.
 struct Distribution {
   Shape shape;
   Split split;
-  /// For each mesh axis that cuts. They may overlap or leave gaps where the boxes are needed ones
-  /// rather than owned ones.
+  /// The intervals of each sharding mesh axis. They may overlap or leave gaps if they describe the
+  /// boxes that ranks read, not those that ranks own.
   std::array<Pieces, mesh_rank> pieces;
   std::array<bool, mesh_rank> partial = {};
 
@@ -30,18 +30,18 @@ struct Distribution {
   bool has_boxes_of(const Distribution& other) const {
     return split == other.split && pieces == other.pieces;
   }
-  /// True if both cut the same axes into as many pieces, on the same ranks.
+  /// True if both shard the same axes into as many pieces, on the same ranks.
   bool is_cut_like(const Distribution& other) const;
-  /// True if the pieces of every cut axis cover it exactly once.
+  /// True if the pieces of every sharded axis cover it exactly once.
   bool is_partition() const;
   bool holds_copies(int mesh_axis) const { return !cuts(mesh_axis) && !partial[mesh_axis]; }
-  /// How many ranks hold each box.
+  /// The number of replicas of each box.
   int copies() const;
-  /// True for just one of the ranks that hold each box.
+  /// True for exactly one replica of each box.
   bool has_first_copy(int rank) const;
-  /// How many ranks' terms combine.
+  /// The number of partial results per box.
   int terms() const;
-  /// The ranks whose terms combine with those of `rank`, itself included, in ascending order.
+  /// The ranks whose partial results are reduced with that of `rank`, itself included, ascending.
   std::vector<int> partners(int rank) const;
 
   bool operator==(const Distribution&) const = default;

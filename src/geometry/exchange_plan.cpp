@@ -5,26 +5,25 @@
 namespace tilewise {
 namespace {
 
-/// The ranks whose boxes meet `box`, in ascending order. With a `reader`, only the copies that it
-/// reads. Each mesh axis is searched on its own, so the cost follows
-/// the number of peers.
+/// The ranks whose boxes overlap `box`, in ascending order. With a `reader`, only the replicas that
+/// it reads. Each mesh axis is searched separately, so the cost scales with the number of peers.
 std::vector<int> ranks_meeting(const Distribution& distribution, const Box& box,
                                std::optional<int> reader = std::nullopt) {
   if (volume(box) == 0) return {};
   const Split& split = distribution.split;
   std::vector<int> ranks = {0};
   for (int mesh_axis = 0; mesh_axis < mesh_rank; ++mesh_axis) {
-    std::vector<int> meeting;
+    std::vector<int> overlapping;
     if (distribution.cuts(mesh_axis)) {
-      meeting = distribution.pieces[mesh_axis].meeting(box[split.axes[mesh_axis]]);
+      overlapping = distribution.pieces[mesh_axis].overlapping(box[split.axes[mesh_axis]]);
     } else if (reader && distribution.holds_copies(mesh_axis)) {
-      meeting = {split.mesh.coordinates(*reader)[mesh_axis]};
+      overlapping = {split.mesh.coordinates(*reader)[mesh_axis]};
     } else {
-      meeting = axis_range(0, split.mesh[mesh_axis]);
+      overlapping = axis_range(0, split.mesh[mesh_axis]);
     }
     std::vector<int> extended;
     for (const int rank : ranks) {
-      for (const int part : meeting) extended.push_back(rank * split.mesh[mesh_axis] + part);
+      for (const int part : overlapping) extended.push_back(rank * split.mesh[mesh_axis] + part);
     }
     ranks = std::move(extended);
   }

@@ -47,7 +47,7 @@ TEST_CASE("mesh axes do not push each other out") {
 TEST_CASE("even pieces do not overflow at the limits") {
   const Pieces pieces(max_entries, 1 << 20);
   CHECK(pieces[(1 << 20) - 1] == Interval{max_entries - (1 << 28), max_entries});
-  CHECK(pieces.meeting({max_entries - (1 << 28) - 1, max_entries}) ==
+  CHECK(pieces.overlapping({max_entries - (1 << 28) - 1, max_entries}) ==
         std::vector{(1 << 20) - 2, (1 << 20) - 1});
 }
 

@@ -13,10 +13,10 @@ using AxisOrder = Axes;
 AxisOrder row_major_order(int rank);
 /// Samples, space, channels.
 AxisOrder channels_last_order(int rank);
-/// `order` without the axes of extent 1, whose place makes no difference.
+/// `order` without the axes of extent 1, which do not affect the layout.
 AxisOrder significant(AxisOrder order, const Shape& shape);
 
-/// How the entries of a box lie in memory, counted from its first.
+/// The strided memory layout of a box. Offsets are relative to its first entry.
 struct Layout {
   DType dtype = DType::f32;
   Box box;
@@ -28,9 +28,9 @@ struct Layout {
   int rank() const { return count_of(box); }
   /// The size of the entries themselves, without gaps.
   Index bytes() const { return volume(box) * size_of(dtype); }
-  /// The distance in entries to the corner of a box inside this one.
+  /// The offset, in entries, of the corner of a box inside this one.
   Index offset_of(const Box& inner) const;
-  /// The axes by falling stride, those of extent 1 first.
+  /// The axes by decreasing stride, those of extent 1 first.
   AxisOrder order() const;
   bool is_dense(const AxisOrder& wanted) const;
 
@@ -46,7 +46,7 @@ struct ReshapeGroup {
 /// The smallest such groups. Axes of extent 1 belong to none, unless both shapes begin with one.
 std::vector<ReshapeGroup> reshape_groups(const Shape& from, const Shape& to);
 
-/// The order of a reshaped view of a tensor that lies in `order`, if such a view exists.
+/// The axis order of a reshaped view of a tensor stored in `order`, or nullopt if it needs a copy.
 std::optional<AxisOrder> reshaped_order(const Shape& from, const AxisOrder& order, const Shape& to);
 
 }  // namespace tilewise

@@ -109,7 +109,7 @@ Split shard(const Mesh& mesh, const Shape& shape) {
   Shape piece(shape.begin(), shape.begin() + std::min(count_of(shape), mesh_rank));
   Split split{{.first = mesh.first}};
   for (const int factor : prime_factors(mesh.ranks())) {
-    // Short axes cut unevenly.
+    // Short axes shard unevenly.
     const int axis = axis_with_room(piece, 0, 8 * factor);
     piece[axis] /= factor;
     split.mesh[axis] *= factor;

@@ -26,16 +26,16 @@ struct Mesh {
   int depth = 1;
   int height = 1;
   int width = 1;
-  /// The lowest rank. A sub-grid leaves out some of the job's.
+  /// The lowest rank. A sub-grid covers only some of the job's ranks.
   int first = 0;
 
   int operator[](int axis) const;
   int& operator[](int axis);
   int ranks() const { return sample * channel * filter * depth * height * width; }
   bool has(int rank) const { return first <= rank && rank < first + ranks(); }
-  /// The same ranks, all along the samples.
+  /// The same ranks, all on the sample axis.
   Mesh flat() const { return {.sample = ranks(), .first = first}; }
-  /// A rank outside the mesh gets the coordinates of the member that it is paired with.
+  /// For a rank outside the mesh, the coordinates wrap around modulo the mesh's size.
   PerMeshAxis coordinates(int rank) const;
   int rank_at(const PerMeshAxis& coordinates) const;
   auto operator<=>(const Mesh&) const = default;
@@ -47,7 +47,7 @@ std::string format_mesh(const Mesh& mesh);
 /// In descending order.
 std::vector<int> prime_factors(int number);
 
-/// Which axis of a tensor, or which loop of a node, each mesh axis cuts.
+/// Which tensor axis, or which loop of a node, each mesh axis shards.
 struct Split {
   static constexpr int uncut = -1;
   static constexpr PerMeshAxis no_cuts = {uncut, uncut, uncut, uncut, uncut, uncut};
@@ -55,27 +55,27 @@ struct Split {
   Mesh mesh;
   PerMeshAxis axes = no_cuts;
 
-  /// The mesh axis that cuts `axis`, or `uncut`.
+  /// The mesh axis that shards `axis`, or `uncut`.
   int cutter(int axis) const;
-  /// How many pieces `axis` is cut into.
+  /// The number of shards along `axis`.
   int parts(int axis) const { return cutter(axis) == uncut ? 1 : mesh[cutter(axis)]; }
-  /// Hands the ranks of one mesh axis to another.
+  /// Merges mesh axis `from` into mesh axis `into`.
   void fold(int from, int into);
   bool operator==(const Split&) const = default;
 };
 
-/// The axis of a batch of this rank that each mesh axis is named for. `filter` has none.
+/// Maps each mesh axis to the matching axis of a batch with `rank` axes. `filter` has none.
 PerMeshAxis batch_axes(int rank);
 
-/// Cuts the axes that the mesh's are named for, and two that name the same one share it. Where an
-/// axis is missing or has one entry, `channel` and `filter` stand in for each other, and any other
-/// ranks take samples.
+/// Shards tensor axis `named[i]` over mesh axis i, merging mesh axes that name the same tensor
+/// axis. Where an axis is missing or has extent 1, `channel` and `filter` fall back to each other,
+/// and any other ranks go to the sample axis.
 Split split_along(const Mesh& mesh, const Shape& shape, const PerMeshAxis& named);
 
-/// The same for a batch. `filter` cuts `features`, or else the first free axis that is long enough.
+/// `split_along` for a batch. `filter` shards `features`, or else the first long-enough free axis.
 Split split_by_name(const Mesh& mesh, const Shape& batch, int features = Split::uncut);
 
-/// Cuts a tensor into a piece for each of the mesh's ranks, along the outermost axes that will do.
+/// Splits a tensor into one shard per rank of the mesh, along the outermost long-enough axes.
 Split shard(const Mesh& mesh, const Shape& shape);
 
 }  // namespace tilewise

@@ -29,7 +29,7 @@ bool Pieces::is_partition() const {
   return listed_.empty() || covered == extent_;
 }
 
-std::vector<int> Pieces::meeting(Interval range) const {
+std::vector<int> Pieces::overlapping(Interval range) const {
   const auto holder = [&](Index entry) {
     const auto ends_before = [&](int part) {
       return even_piece(extent_, parts_, part).end <= entry;

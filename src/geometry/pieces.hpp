@@ -4,8 +4,8 @@
 
 namespace tilewise {
 
-/// The interval of one tensor axis at each coordinate of a mesh axis. Even cuts take no room, so a
-/// mesh of many ranks costs no more than a small one.
+/// The interval of one tensor axis at each coordinate of a mesh axis. Even splits store no list, so
+/// their size does not grow with the number of ranks.
 class Pieces {
  public:
   Pieces() = default;
@@ -15,17 +15,17 @@ class Pieces {
 
   Interval operator[](int part) const;
   Index longest() const;
-  /// True if they cover the axis exactly once.
+  /// True if the intervals cover the axis exactly once.
   bool is_partition() const;
-  /// The parts that meet `range`, in ascending order.
-  std::vector<int> meeting(Interval range) const;
+  /// The parts that overlap `range`, in ascending order.
+  std::vector<int> overlapping(Interval range) const;
 
   bool operator==(const Pieces&) const = default;
 
  private:
   Index extent_ = 0;
   int parts_ = 0;
-  /// Empty for even cuts.
+  /// Empty for an even split.
   std::vector<Interval> listed_;
 };
 

@@ -6,7 +6,7 @@ namespace tilewise {
 
 #include "geometry/resampling.inc"
 
-/// The least range around the inputs that some outputs read.
+/// The smallest interval that contains all inputs that `outputs` read.
 Interval inputs_read(const Resampling& resampling, Interval outputs);
 
 }  // namespace tilewise

@@ -16,7 +16,7 @@ struct Window {
   Index span() const { return dilation * (size - 1) + 1; }
   Index input(Index output, Index tap) const { return output * stride - pad + tap * dilation; }
 
-  /// With `pad` on both sides. It is 0 if the window does not fit.
+  /// The output extent with `pad` on both sides, or 0 if the window does not fit.
   Index output_extent(Index input_extent) const {
     const Index slack = input_extent + 2 * pad - span();
     return slack < 0 ? 0 : slack / stride + 1;
@@ -31,7 +31,7 @@ struct Window {
   /// For a stride of 1: the outputs that read each input, as a window over the outputs.
   Window mirrored() const { return {size, 1, span() - 1 - pad, dilation}; }
 
-  /// The same window in coordinates that start at the given tiles. Its `pad` is the low side's.
+  /// The window in coordinates local to the given tiles. The result's `pad` is the leading padding.
   Window within(Interval inputs, Interval outputs) const {
     return {size, stride, inputs.begin - input(outputs.begin, 0), dilation};
   }

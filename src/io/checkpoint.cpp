@@ -18,7 +18,7 @@ namespace fs = std::filesystem;
 
 constexpr int format_version = 1;
 
-/// The CRC-32 of each of some files, from pieces that any rank sees in any order.
+/// Computes the CRC-32 of several files from pieces, which any rank may add in any order.
 class Checksums {
  public:
   explicit Checksums(Index files) : sums_(files) {}
@@ -29,7 +29,7 @@ class Checksums {
         crc32_z(0, reinterpret_cast<const Bytef*>(piece.data()), piece.size()), 0, after);
   }
 
-  /// Ranks add each bit, and keep the parity.
+  /// An XOR all-reduce: sums each bit over the ranks and keeps the parity.
   void combine(Communicator& ranks) {
     std::vector<double> bits(32 * sums_.size());
     for (std::size_t i = 0; i < bits.size(); ++i)
@@ -52,7 +52,7 @@ std::string checksum_of(std::string_view text) {
   return sums.of(0);
 }
 
-/// A file that is missing is damage. Any other fault may pass.
+/// A missing file counts as corruption (`InputError`). Any other error may be transient.
 Index size_of_file(const fs::path& path) {
   std::error_code problem;
   const std::uintmax_t size = fs::file_size(path, problem);
@@ -62,7 +62,7 @@ Index size_of_file(const fs::path& path) {
   return static_cast<Index>(size);
 }
 
-/// Hands over a range of a file piece by piece, with each one's offset. No fault counts as damage.
+/// Calls `take(offset, piece)` over a byte range of a file. Read errors do not count as corruption.
 void read_pieces(const fs::path& path, Interval range,
                  const std::function<void(Index, std::string_view)>& take) {
   if (range.empty()) return;
@@ -82,13 +82,13 @@ std::string contents_of(const fs::path& path) {
   return text;
 }
 
-/// The number keeps names apart, whatever their letters.
+/// The number keeps file names unique after sanitizing and truncation.
 std::string file_name(int number, const std::string& array) {
   static const std::regex unsafe("[^A-Za-z0-9_.-]");
   return fmt::format("{:04}-{}.npy", number, std::regex_replace(array.substr(0, 100), unsafe, "_"));
 }
 
-/// Calls `use` once, with no box on a rank that has no part or whose `lend` fails.
+/// Calls `use` exactly once, with an empty box on a rank that has no shard or whose `lend` throws.
 void with_own_part(Communicator& ranks, const SharedArray& array, const SharedArray::Use& use) {
   bool is_used = false;
   std::exception_ptr fault;
@@ -166,7 +166,7 @@ Json write_arrays(Communicator& ranks, const fs::path& draft, const Snapshot& sn
   return manifest;
 }
 
-/// Rank 0's list of the checkpoints that `path` stands for, from the latest.
+/// Lists the checkpoints at or in `path` on rank 0, newest first, and broadcasts the list.
 std::vector<std::string> list_candidates(Communicator& ranks, const std::string& path,
                                          Index last_step) {
   std::vector<std::string> found;

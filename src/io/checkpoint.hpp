@@ -7,19 +7,19 @@
 
 namespace tilewise {
 
-// docs/checkpoints.md describes the format. All ranks make each call that takes them together, and
-// all throw if one does.
+// docs/checkpoints.md describes the format. Calls that take a `Communicator` are collective: if one
+// rank throws, all do.
 
 using Json = nlohmann::json;
 
-/// An array of which each rank has a box.
+/// An array sharded across ranks.
 struct SharedArray {
   using Use = std::function<void(const Box&, const std::byte* row_major)>;
 
   std::string name;
   DType dtype;
   Shape shape;
-  /// Between them, the ranks hand over each entry once.
+  /// Passes this rank's shard to the callback. Across all ranks, each entry is passed once.
   std::function<void(const Use&)> lend;
 };
 
@@ -30,28 +30,29 @@ struct Snapshot {
   std::vector<SharedArray> arrays;
 };
 
-/// Adds a checkpoint to a folder, whole or not at all, and returns its path. Then it removes all
-/// others but the latest `keep - 1` from before it, among which the one at `superseded` is not.
+/// Atomically adds a checkpoint to `folder` and returns its path. Then removes the checkpoint at
+/// `superseded` and all others except the newest `keep - 1` with earlier steps.
 std::string save_checkpoint(Communicator& ranks, const std::string& folder,
                             const Snapshot& snapshot, Index keep,
                             const std::string& superseded = "");
 
-/// Makes it the only checkpoint of a folder that is not a run's. It replaces just one of its own
-/// kind, and keeps other jobs out meanwhile.
+/// Saves `snapshot` as the only checkpoint of a folder that does not belong to a run. Replaces at
+/// most one checkpoint, of the same kind, and locks the folder while saving.
 void replace_checkpoint(Communicator& ranks, const std::string& folder, const Snapshot& snapshot);
 
-/// For one rank: fails now if that would. A snapshot of a run has `passes` in its state.
+/// Not collective. Throws if `replace_checkpoint` would refuse the folder. `has_passes` is true for
+/// a run's snapshot, which has `passes` in its state.
 void require_replaceable_checkpoint(const std::string& folder, bool has_passes);
 
-/// A stored checkpoint whose checksums hold.
+/// A stored checkpoint whose checksums have been verified.
 class Checkpoint {
  public:
-  /// What to do with damaged checkpoints that come after the one that is taken.
+  /// What to do with corrupt checkpoints that are newer than the selected one.
   enum class Damaged : std::uint8_t { leave, set_aside };
 
-  /// The one at `path`, or else the latest good one up to `last_step` in that folder. It rejects a
-  /// folder whose checkpoints are all damaged. One that cannot be read is an error, and not
-  /// damaged.
+  /// Returns the checkpoint at `path`, or else the newest valid one up to `last_step` in that
+  /// folder. Throws if all are corrupt. A read failure throws too, and does not count as
+  /// corruption.
   static std::optional<Checkpoint> find(Communicator& ranks, const std::string& path,
                                         Damaged damaged, Notices& notices,
                                         Index last_step = std::numeric_limits<Index>::max());
@@ -63,14 +64,14 @@ class Checkpoint {
 
   std::vector<std::string> names() const;
   bool has(const std::string& name) const;
-  /// A scalar has the shape 1.
+  /// A scalar has the shape {1}.
   Volume open(const std::string& name) const;
   std::pair<DType, Shape> type_of(const std::string& name) const;
 
  private:
-  /// Damage is an `InputError`, and a failure to read any other `runtime_error`.
+  /// Throws `InputError` for corruption, and another `runtime_error` for a read failure.
   Checkpoint(Communicator& ranks, std::string path);
-  /// Believes a fault only if it lasts.
+  /// Retries twice, since an error may be transient.
   static Checkpoint open_with_retries(Communicator& ranks, const std::string& path);
 
   std::string file_of(const std::string& array) const;

@@ -15,7 +15,7 @@ namespace {
 namespace fs = std::filesystem;
 using namespace std::chrono_literals;
 
-/// Ends the name of a checkpoint while another of the same step takes its place.
+/// The suffix of a checkpoint that is being replaced by another of the same step.
 constexpr const char* previous_suffix = ".previous";
 
 bool has_other_files(const std::string& checkpoint) {
@@ -66,7 +66,7 @@ void set_aside(const std::string& path, std::string_view suffix) {
 
 void discard_checkpoint(const std::string& path) {
   if (!fs::is_directory(path) || has_other_files(path)) return set_aside(path, ".kept");
-  // It loses its name before any of its files.
+  // Rename first, so that a partly deleted checkpoint is never found.
   fs::rename(path, draft_name(path));
 }
 
@@ -92,7 +92,7 @@ FolderLock::FolderLock(const std::string& folder, Holder holder) : holder_(holde
   const std::string path = fs::path(folder) / (holder == Holder::run ? run_lock_file : ".saving");
   make_folder(folder);
   require_writable(path);
-  // The ranks of a job that was killed take a moment to go.
+  // The ranks of a killed job take a moment to exit and release the lock.
   const auto limit = std::chrono::steady_clock::now() + 10s;
   while (!file_.emplace(path, OpenFile::Access::write).try_lock() || !file_->is_linked()) {
     if (std::chrono::steady_clock::now() > limit)

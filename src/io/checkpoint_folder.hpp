@@ -7,38 +7,38 @@
 #include "base/open_file.hpp"
 #include "base/output_files.hpp"
 
-// A folder of checkpoints. Just one rank looks into it or changes it, since a network file system
-// may show each host another state.
+// Operations on a folder of checkpoints. Only one rank lists or changes the folder, since a network
+// file system may show each host a different state.
 
 namespace tilewise {
 
 inline constexpr const char* manifest_file = "manifest.json";
 inline constexpr const char* seal_file = "manifest.crc32";
 inline constexpr const char* experiment_file = "experiment.prototext";
-/// The lock of a run's folder, which stays there.
+/// The lock file of a run's folder. It is not removed when the run ends.
 inline constexpr const char* run_lock_file = ".lock";
 
-/// The path of each checkpoint by its step, from the latest.
+/// The path of each checkpoint by step, newest first.
 std::map<Index, std::string, std::greater<>> checkpoints_in(const std::string& folder);
 
 std::string checkpoint_path(const std::string& folder, Index step);
 
-/// Gives a whole draft its name. A crash at any moment leaves it or the one that it replaces.
+/// Renames a complete draft into place. A crash leaves either the new checkpoint or the old one.
 void publish_checkpoint(const std::string& draft, const std::string& folder, Index step);
 
-/// Removes a checkpoint. One into which somebody has put other files is renamed to `.kept` instead.
+/// Removes a checkpoint, or renames it to `.kept` if it contains unrelated files.
 void discard_checkpoint(const std::string& path);
 
 /// Renames a checkpoint, so that it is no longer found.
 void set_aside(const std::string& path, std::string_view suffix);
 
-/// Removes what crashes and `discard_checkpoint` have left.
+/// Deletes the temporary folders left by crashes and by `discard_checkpoint`.
 void remove_drafts(const std::string& folder);
 
 /// Keeps outputs from replacing files of the checkpoint at `path`, or of those in that folder.
 void protect_checkpoints(OutputFiles& outputs, const std::string& path);
 
-/// Keeps other jobs from saving into a folder, which it makes. It waits 10 seconds for them.
+/// Creates a folder and locks it against saves by other jobs. Waits up to 10 seconds for the lock.
 class FolderLock {
  public:
   enum class Holder : std::uint8_t { run, one_save };

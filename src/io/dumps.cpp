@@ -18,7 +18,7 @@ std::string as_npz(const std::string& key, const Array& array, DType dtype) {
   const std::string member = as_npy(array, dtype);
   const std::unique_ptr<zip_source_t, void (*)(zip_source_t*)> memory(
       zip_source_buffer_create(nullptr, 0, 0, nullptr), zip_source_free);
-  // The archive frees it too.
+  // Take a second reference, since closing the archive releases one.
   zip_source_keep(memory.get());
   zip_t* archive = zip_open_from_source(memory.get(), ZIP_TRUNCATE, nullptr);
   zip_stat_t facts;

@@ -7,7 +7,7 @@
 
 namespace tilewise {
 
-// Each gives the contents of a file.
+// Each `as_` function returns the contents of a file.
 
 std::string as_npy(const Array& array, DType dtype);
 
@@ -19,7 +19,7 @@ std::string as_table(const Array& array, Index width, std::string_view separator
 
 /// LBANN's binary matrix: height and width as 64-bit integers, and then each column.
 std::string as_binary_matrix(const Array& array, Index width, DType dtype);
-/// The size of the file tells floats from doubles.
+/// Opens a binary matrix. The file size determines whether it holds floats or doubles.
 Volume open_matrix(const std::string& path);
 
 }  // namespace tilewise

@@ -8,7 +8,7 @@ namespace {
 /// A multiple of every page size, and Lustre's usual stripe.
 constexpr Index stripe_bytes = Index{1} << 20;
 
-/// Each rank's box. One that is empty or that a lower rank has too becomes one with no axes.
+/// All-gathers the ranks' boxes. A box that is empty or repeats a lower rank's becomes `Box()`.
 std::vector<Box> gather_boxes(Communicator& ranks, const Box& own, int axes) {
   const Index width = Index{2} * axes;
   std::vector<double> bounds(ranks.size() * width);
@@ -26,7 +26,7 @@ std::vector<Box> gather_boxes(Communicator& ranks, const Box& own, int axes) {
   return boxes;
 }
 
-/// The boxes that a range of row-major entries is made of, in order.
+/// Decomposes a range of row-major entries into boxes, in order.
 std::vector<Box> boxes_of(Interval range, const Shape& shape) {
   const Strides strides = row_major_strides(shape);
   std::vector<Box> boxes;
@@ -45,7 +45,7 @@ std::vector<Box> boxes_of(Interval range, const Shape& shape) {
   return boxes;
 }
 
-/// The parts of `box` within some others.
+/// The nonempty intersections of `box` with `others`.
 std::vector<Box> parts_of(const Box& box, const std::vector<Box>& others) {
   std::vector<Box> parts;
   for (const Box& other : others) {

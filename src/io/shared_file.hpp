@@ -10,21 +10,21 @@
 namespace tilewise {
 
 /// A row-major array in a file, which ranks write by two-phase I/O: the file is cut into stripes,
-/// and each stripe's entries are sent to the one rank that writes it. So no page has two writers,
-/// which on NFS would overwrite each other. All ranks make each call together.
+/// and each stripe's entries are sent to the one rank that writes it. No page has two writers,
+/// which on NFS would overwrite each other. All calls are collective.
 class SharedFile {
  public:
-  /// The row-major bytes of a part of this rank's box.
+  /// Returns the row-major bytes of a part of this rank's box.
   using Source = std::function<std::string(const Box& part)>;
 
   struct Array {
     Shape shape;
     Index entry_bytes;
-    /// Where the entries begin: a multiple of `entry_bytes`.
+    /// The byte offset of the data: a multiple of `entry_bytes`.
     Index offset;
   };
 
-  /// Rank `first_writer` has the first stripe, and so must be the one that writes any header.
+  /// Rank `first_writer` owns the first stripe, and therefore writes the header.
   SharedFile(Communicator& ranks, std::string path, Array array, int first_writer = 0)
       : ranks_(ranks),
         path_(std::move(path)),
@@ -36,16 +36,16 @@ class SharedFile {
   void put(const Box& box, const Source& source);
   /// Throws on all ranks if any has failed to write.
   void check();
-  /// Syncs and closes it, and checks.
+  /// Syncs and closes the file. Throws on all ranks if any has failed.
   void finish();
 
-  /// Sees what this rank writes, with its offset.
+  /// Called with the offset and bytes of each write by this rank.
   std::function<void(Index, std::string_view)> on_write = [](Index, std::string_view) {};
 
  private:
   void put_round(const std::vector<Interval>& stripes, const std::vector<Box>& boxes,
                  const Box& whole, const Source& source);
-  /// A fault waits for `check`, so that no rank is left waiting for this one.
+  /// Defers errors to `check`, so that other ranks do not deadlock waiting for this one.
   void write(Index offset, std::string_view bytes);
 
   Communicator& ranks_;

@@ -13,7 +13,7 @@
 namespace tilewise {
 namespace {
 
-/// Each entry holds its own number.
+/// Each entry holds its own row-major index.
 std::string numbers_in(const Shape& shape, const Box& box) {
   std::vector<std::int32_t> numbers;
   for_each_run(shape, box, [&](Interval run) {

@@ -18,7 +18,7 @@ Position position_of(Index entry, const Shape& shape) {
   return position;
 }
 
-/// The smallest box in which a range of entries is still a run.
+/// The smallest box in which a row-major range of entries is still contiguous.
 Box box_around(Interval run, const Shape& shape) {
   const Position first = position_of(run.begin, shape);
   const Position last = position_of(run.end - 1, shape);

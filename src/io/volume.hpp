@@ -8,20 +8,20 @@
 
 namespace tilewise {
 
-/// Somewhere to put entries, in either type.
+/// A destination buffer of floats or doubles.
 using Entries = std::variant<std::span<float>, std::span<double>>;
 
-/// Where the entries of a box go. Strides may be in any order and negative, so that turning,
-/// flipping and padding a volume copy nothing.
+/// A strided destination for the entries of a box. Strides may be in any order and negative, so
+/// transposing, flipping and padding a volume need no copy.
 struct Landing {
   std::variant<float*, double*> corner;
   Strides strides;
 
-  /// In row-major order.
+  /// A contiguous row-major destination.
   static Landing dense(Entries target, const Shape& shape);
-  /// For a part of the box that lands here.
+  /// The destination of `part`, given that this is the destination of `box`.
   Landing of(const Box& part, const Box& box) const;
-  /// The axis along which entries lie closest.
+  /// The axis with the smallest absolute stride, preferring axes longer than 1.
   int inner_axis(const Shape& shape) const;
 
   /// Calls `visit(position, first entry)` for each line along an axis.
@@ -50,17 +50,17 @@ struct Landing {
   }
 };
 
-/// An array with one or more axes, of which any box can be read. Threads may share a file's, but
-/// not a transform's.
+/// A lazily read array with one or more axes, of which any box can be read. A file's volume is
+/// thread-safe; a transform's volume is not.
 struct Volume {
-  /// For messages: the file, and the array in it.
+  /// The file and the array in it, for error messages.
   std::string name;
   Shape shape;
-  /// The box is not empty.
+  /// The box must not be empty.
   std::function<void(const Box&, const Landing&)> read;
-  /// The order in which it is quickest to go through.
+  /// The axis order that is fastest to traverse.
   AxisOrder order = row_major_order(count_of(shape));
-  /// What lies outside this is padding that a transform has added.
+  /// The region that excludes any padding added by transforms.
   Box unpadded = whole_box(shape);
 
   template <class T> std::vector<T> values(const Box& box) const {
@@ -73,7 +73,7 @@ struct Volume {
 /// As in "'image' in 'scan.h5'", or just the path if the key is empty.
 std::string name_in_file(const std::string& key, const std::string& path);
 
-/// Rejects what a header claims if it is empty, or has more than 2^40 entries or 8 axes.
+/// Throws if a header's shape has no entries, more than 2^40 entries or more than 8 axes.
 void require_sane_shape(const Shape& shape, const std::string& name);
 
 /// Each entry x becomes `rule(x)`.
@@ -87,18 +87,18 @@ template <class Rule> Volume changed(Volume source, const Rule& rule) {
 
 inline constexpr int new_axis = -1;
 
-/// Axis i is the source's `axes[i]`, or a `new_axis` of extent 1. Those left out have extent 1.
+/// Axis i is the source's `axes[i]`, or a `new_axis` of extent 1. Omitted axes must have extent 1.
 Volume rearranged(Volume source, const Axes& axes);
-/// With its axes in the opposite order.
+/// Reverses the order of the axes.
 Volume reversed(Volume source);
 Volume flipped(Volume source, int axis);
-/// What lies in a frame, which may reach outside the source and has `fill` there.
+/// Crops or pads `source` to `frame`. Entries outside the source are `fill`.
 Volume framed(Volume source, const Box& frame, double fill);
-/// Index `index` of the first axis, which it lacks unless that is the only one.
+/// Selects `index` along axis 0, and drops that axis unless it is the only one.
 Volume item_of(Volume source, Index index);
 Volume volume_of(std::string name, Shape shape, std::vector<double> values);
 
-/// Reads a box of the volume as if that had the shape `view`, into dense row-major memory.
+/// Reads a box of `source`, reshaped to `view`, into dense row-major memory.
 void read_reshaped(const Volume& source, const Shape& view, const Box& box, Entries target);
 
 }  // namespace tilewise

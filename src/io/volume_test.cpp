@@ -8,7 +8,7 @@ namespace tilewise {
 
 namespace {
 
-/// A file of doubles that hold their own numbers, and counts the bytes that are read.
+/// A mock file of doubles that hold their own indices. Reads add their size to `bytes_read`.
 Volume numbered(const Shape& shape, Index& bytes_read) {
   const auto read = [&bytes_read](Index offset, std::span<std::byte> target) {
     std::vector<double> values(target.size() / 8);

@@ -18,7 +18,7 @@ std::string without_final_slash(const std::string& path) {
   return path.substr(0, path.find_last_not_of('/') + 1);
 }
 
-/// By its name alone, since what is there will be replaced.
+/// Uses only the name, since any existing file will be replaced.
 Format format_to_write(const std::string& path) {
   static const std::map<std::string_view, Format> formats = {
       {".npy", Format::npy},   {".h5", Format::hdf5},        {".hdf5", Format::hdf5},
@@ -64,7 +64,7 @@ VolumeWriter::VolumeWriter(Communicator& ranks, const OutputFiles& outputs, cons
 }
 
 VolumeWriter::~VolumeWriter() {
-  // A rank that fails alone ends the others without their tidying up.
+  // A failure on one rank aborts the others before they can clean up.
   if (std::uncaught_exceptions() == 0) return;
   std::error_code ignored;
   for (const std::string& path : drafts_) fs::remove_all(path, ignored);

@@ -9,15 +9,15 @@ namespace tilewise {
 
 bool writes_nifti(const std::string& path);
 
-/// For rank 0. It makes the folder, and rejects a format that cannot be written and a path that a
-/// volume must not replace. `use` names the volume in messages.
+/// Call on rank 0. Creates the parent folder. Throws if the format cannot be written or the path
+/// must not be replaced. `use` names the volume in error messages.
 void reserve_volume(OutputFiles& outputs, const std::string& path, const std::string& use);
 
-/// Writes one volume from the boxes that the ranks hold, of which none gathers it. All ranks make
-/// every call together. What was at the path stays there until the volume is whole.
+/// Writes a sharded volume without gathering it on any rank. All calls are collective. An existing
+/// file at the path is replaced only when the volume is complete.
 class VolumeWriter {
  public:
-  /// A NIfTI file gets the geometry of the one at `like`, unless that is empty.
+  /// A NIfTI file copies its geometry from the file at `like`, unless `like` is empty.
   VolumeWriter(Communicator& ranks, const OutputFiles& outputs, const std::string& path,
                Shape shape, Encoding encoding, const std::string& like);
   VolumeWriter(const VolumeWriter&) = delete;
@@ -29,7 +29,7 @@ class VolumeWriter {
   void finish();
 
  private:
-  /// Returns where the entries begin.
+  /// Returns the byte offset of the data.
   Index begin(const std::string& path, const std::string& like);
 
   Communicator& ranks_;
@@ -40,7 +40,7 @@ class VolumeWriter {
   /// On rank 0. The entries go into `plain_` first, and for some formats are then compressed.
   std::unique_ptr<Draft> plain_;
   std::unique_ptr<Draft> packed_;
-  /// Their paths, on all ranks.
+  /// The paths of `plain_` and `packed_`, on all ranks.
   std::vector<std::string> drafts_;
   std::unique_ptr<SharedFile> file_;
 };

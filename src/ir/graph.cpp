@@ -1,5 +1,7 @@
 #include "ir/graph.hpp"
 
+#include <algorithm>
+
 #include "base/error.hpp"
 
 namespace tilewise {
@@ -12,7 +14,9 @@ Graph::Graph(const Graph& other)
       current_phase(other.current_phase),
       outputs(other.outputs),
       gathers_outputs(other.gathers_outputs),
+      output_shardings(other.output_shardings),
       updates(other.updates),
+      yield(other.yield),
       types_(other.types_) {}
 
 Graph::Graph(Graph&& other) noexcept
@@ -23,16 +27,22 @@ Graph::Graph(Graph&& other) noexcept
       current_phase(other.current_phase),
       outputs(std::move(other.outputs)),
       gathers_outputs(other.gathers_outputs),
+      output_shardings(std::move(other.output_shardings)),
       updates(std::move(other.updates)),
+      yield(std::move(other.yield)),
       types_(std::move(other.types_)),
       address_(std::move(other.address_)) {
   *address_ = this;
 }
 
 Value Graph::add(std::shared_ptr<const Op> op, const Values& operands, Type type) {
+  if (std::ranges::any_of(type.shape, [](Index extent) { return extent < 0; }))
+    reject("the shape {} has a negative extent.", type.shape);
   if (!is_within_limits(type.shape)) {
     reject("a tensor of shape {} passes the limit of 2^48 entries", format_shape(type.shape));
   }
+  if (is_narrow(type.dtype))
+    reject("{} only stores floats, and is not the type of a tensor.", name_of(type.dtype));
   const ValueId result = value_count();
   Node node{std::move(op), {}, {result}, current_origin, current_phase};
   for (const Value operand : operands) {
@@ -49,6 +59,18 @@ ValueId Graph::add_twin(ValueId original) {
   types_.push_back(types_[original]);
   hints.push_back(hints[original].empty() ? Hint{.like = original} : hints[original]);
   return value_count() - 1;
+}
+
+std::vector<ValueId> Graph::due_at_yield() const {
+  if (!yield) return {};
+  std::vector<ValueId> due(outputs.begin(), outputs.begin() + yield->outputs);
+  for (const Update& update : updates) due.push_back(update.value);
+  return due;
+}
+
+int Graph::yield_position() const {
+  const auto is_forward = [](const Node& node) { return node.phase == Phase::forward; };
+  return static_cast<int>(std::ranges::find_if_not(nodes, is_forward) - nodes.begin());
 }
 
 void Graph::begin_origin(Origin origin) {

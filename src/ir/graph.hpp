@@ -1,6 +1,9 @@
 #pragma once
 
+#include <map>
 #include <memory>
+#include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -53,11 +56,11 @@ class Value {
 
 using Values = std::vector<Value>;
 
-/// Where a value would rather be. It steers the split and never changes a result.
+/// A sharding hint. It never changes a result.
 struct Hint {
   /// The value is a batch of samples, which the mesh's axis names apply to.
   bool is_batch = false;
-  /// Otherwise, a value of the same shape to imitate.
+  /// Otherwise, a value of the same shape whose sharding it should follow.
   ValueId like = no_value;
   /// The axis that counts the output features of an earlier layer with weights, if one does.
   int features = Split::uncut;
@@ -94,13 +97,21 @@ struct Update {
   ValueId value;
 };
 
+/// A pause in a run, between the forward nodes and the others. All updates come before it.
+struct Yield {
+  /// The number of leading outputs that are complete at the pause.
+  int outputs = 0;
+  /// The inputs that arrive after the pause. All others are read before it.
+  std::set<std::string> late_inputs;
+};
+
 /// A computation on whole tensors. It defines the answer: ranks and devices change only rounding.
 /// Passes rewrite `nodes`, and values keep their ids.
 class Graph {
  public:
   /// `mesh` serves the nodes that belong to no layer.
   explicit Graph(const Mesh& mesh = {}) : origins{{"", mesh}} {}
-  /// Values go with the original, and so do the gradient rules that hold some.
+  /// Existing `Value`s, and the gradient rules that hold them, still refer to the original.
   Graph(const Graph& other);
   Graph(Graph&& other) noexcept;
   Graph& operator=(const Graph&) = delete;
@@ -108,13 +119,18 @@ class Graph {
 
   /// Appends a node with one result.
   Value add(std::shared_ptr<const Op> op, const Values& operands, Type type);
-  /// A new value with the type of `original`, which would rather be where that is.
+  /// A new value with the type and the sharding hint of `original`.
   ValueId add_twin(ValueId original);
   /// Nodes added from here on belong to `origin`.
   void begin_origin(Origin origin);
 
   void output(Value value) { outputs.push_back(value.id()); }
   void update(Value variable, Value value) { updates.push_back({variable.id(), value.id()}); }
+
+  /// The values that must be complete at the yield. Empty if there is no yield.
+  std::vector<ValueId> due_at_yield() const;
+  /// The index of the first node after the yield.
+  int yield_position() const;
 
   int value_count() const { return count_of(hints); }
   int ranks() const { return origins[0].mesh.ranks(); }
@@ -132,7 +148,10 @@ class Graph {
   std::vector<ValueId> outputs;
   /// Every rank gets all of each output. Otherwise each entry is on one rank, where it was made.
   bool gathers_outputs = true;
+  /// By output number: the outputs of which each rank gets just its shard.
+  std::map<int, Split> output_shardings;
   std::vector<Update> updates;
+  std::optional<Yield> yield;
 
  private:
   /// On the heap, so that references to shapes outlive the addition of nodes.

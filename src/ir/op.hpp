@@ -12,7 +12,7 @@
 
 namespace tilewise {
 
-/// The types around one node.
+/// The types of a node's operands and results.
 struct NodeTypes {
   std::vector<Type> operands;
   std::vector<Type> results;
@@ -32,7 +32,8 @@ struct Backward {
   Value dy;
 };
 
-/// A primitive. Its own file also has the function that adds it to a graph and gives its shape.
+/// A primitive operation. Each primitive's file also has the builder that infers its shape and adds
+/// it to a graph.
 class Op {
  public:
   Op() = default;
@@ -44,37 +45,37 @@ class Op {
   virtual std::string describe() const = 0;
   virtual Signature signature(const NodeTypes& types) const = 0;
 
-  /// The gradient of each operand, or none for it. Unused ones are dropped later, so a rule builds
-  /// them all.
+  /// The gradient of each operand, or an empty value. Unused gradients are pruned later, so a rule
+  /// builds them all.
   virtual Values gradients(const Backward& node) const;
 
-  /// The slow, plain definition on whole tensors. `results` arrive shaped and filled with zeros.
+  /// The slow reference implementation on whole tensors. `results` arrive shaped and zero-filled.
   virtual void evaluate(const NodeTypes& types, std::span<const Array> operands,
                         std::span<Array> results) const = 0;
 
-  /// True if the result may take the operand's memory, given the same layout.
+  /// True if the result may be computed in place over the operand, given the same layout.
   virtual bool may_overwrite(int /*result*/, int /*operand*/) const { return false; }
 };
 
-/// A primitive that only looks at its operand's memory in another way, and so has no kernel.
+/// A primitive whose result is a view of its operand's buffer, and so has no kernel.
 class ViewOp : public Op {
  public:
-  /// The order in which the operand must lie, given its present one, and the result's.
+  /// The axis order that the operand must have, given its current order, and the result's order.
   struct Orders {
     AxisOrder operand;
     AxisOrder result;
   };
   virtual Orders orders(const NodeTypes& types, const AxisOrder& operand) const = 0;
 
-  /// The strides of the result's box within the operand's, unless that must be made dense first.
+  /// The strides of the view into the operand, or nullopt if the operand must be made dense first.
   virtual std::optional<Strides> strides(const NodeTypes& types, const Layout& operand,
                                          const Box& result) const = 0;
 
-  /// The box of the operand that the view shows, out of the one that the signature asks for.
+  /// The part of the operand that the view aliases, within the box that the signature requires.
   virtual Box shown(const Box& operand, const Box& /*result*/) const { return operand; }
 };
 
-/// The node's primitive, if it is a `Kind`.
+/// The node's primitive, or null if it is not a `Kind`.
 template <class Kind> const Kind* op_as(const Node& node) {
   return dynamic_cast<const Kind*>(node.op.get());
 }

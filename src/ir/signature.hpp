@@ -10,7 +10,7 @@
 
 namespace tilewise {
 
-/// How one axis of an operand or result follows a node's loops.
+/// How a node's loops index one axis of an operand or result.
 struct Access {
   static constexpr int no_loop = -1;
 
@@ -19,7 +19,7 @@ struct Access {
   Window window;
   /// Iteration i touches entry i modulo the axis's extent.
   bool cyclic = false;
-  /// If set, it gives the entries that some iterations touch, and the rest does not count.
+  /// If set, maps a range of iterations to the entries touched, and overrides the other fields.
   std::function<Interval(Interval)> reach;
 
   static Access whole() { return {}; }
@@ -30,26 +30,27 @@ struct Access {
   static Access shifted(int loop, Index offset) { return {loop, {.pad = -offset}}; }
   static Access wrapping(int loop) { return {loop, {}, true}; }
 
-  /// The part of an axis of `extent` entries that some of the loop's `trips` iterations touch.
+  /// The part of an axis of `extent` entries that `iterations` touch, in a loop of `trips`.
   Interval touched(Interval iterations, Index trips, Index extent) const;
 };
 
 using Accesses = std::vector<Access>;
 
-/// A step of a pointwise loop takes as long as this many operations of a matrix product.
+/// The cost of one elementwise iteration, in matmul FLOPs.
 inline constexpr double entrywise_work = 8;
 
-/// A node as a nest of loops that may be cut anywhere. Partitioning knows nothing else about it.
-/// Where several iterations touch one entry of a result, their contributions combine.
+/// A node's sharding rule: a loop nest that may be split anywhere. The partitioner knows nothing
+/// else about the node. Where several iterations touch one entry of a result, their contributions
+/// are reduced.
 struct Signature {
   Shape loops;
   std::vector<Accesses> operands;
   std::vector<Accesses> results;
-  /// For each result, how contributions combine. Empty means that all add.
+  /// The reduction of each result. Empty means sum for all.
   std::vector<Reduction> reductions;
-  /// The loop that each mesh axis is named for. Without them, the node's tensors decide.
+  /// The loop that each mesh axis shards. If unset, the shardings of the node's tensors decide.
   std::optional<PerMeshAxis> named;
-  /// What one iteration costs, in operations of a matrix product.
+  /// The cost of one iteration, in matmul FLOPs.
   double work = entrywise_work;
 
   Reduction reduction(int result) const {
@@ -57,10 +58,10 @@ struct Signature {
   }
 };
 
-/// The axis that follows `loop`, or `Split::uncut`.
+/// The axis that `loop` indexes, or `Split::uncut`.
 int follower(const Accesses& accesses, int loop);
 
-/// Axis i follows loop i, unless it broadcasts.
+/// Loop i indexes axis i, unless the axis broadcasts.
 Accesses entrywise(const Shape& shape, const Shape& loops);
 
 }  // namespace tilewise

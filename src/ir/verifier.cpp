@@ -7,7 +7,7 @@
 namespace tilewise {
 namespace {
 
-/// Each tensor has an access per axis, and follows each loop with at most one axis.
+/// True if each tensor has an access per axis, and each loop indexes at most one of its axes.
 bool fits(const std::vector<Accesses>& tensors, const std::vector<Type>& types, int loops) {
   if (tensors.size() != types.size()) return false;
   for (int i = 0; i < count_of(tensors); ++i) {

@@ -10,7 +10,7 @@
 namespace tilewise {
 namespace {
 
-/// None counts as 0.
+/// An empty value counts as 0.
 Value total(Value a, Value b) { return a && b ? a + b : (a ? a : b); }
 
 }  // namespace
@@ -50,7 +50,7 @@ Value squared_magnitude(Complex z) {
 Value magnitude(Complex z) {
   const Value re = map("Abs", {z.re});
   if (!z.im) return re;
-  // The squares themselves could leave the type's range.
+  // Scale first: the plain squares could overflow or underflow.
   const Value im = map("Abs", {z.im});
   const Value greater = map("Max", {re, im});
   const Value y =

@@ -4,8 +4,8 @@
 
 namespace tilewise {
 
-/// A complex tensor is two real ones, so every pass and kernel serves it, and gradients follow
-/// PyTorch's convention. Without `im` it is real.
+/// A complex tensor as two real tensors, so every pass and kernel handles it, and gradients follow
+/// PyTorch's convention. Without `im`, the tensor is real.
 struct Complex {
   Value re;
   Value im;
@@ -29,14 +29,14 @@ Complex conjugate(Complex z);
 /// Zeros for a real tensor.
 Value imaginary_part(Complex z);
 Value squared_magnitude(Complex z);
-/// It has no gradient at 0.
+/// The gradient at 0 is 0.
 Value magnitude(Complex z);
 /// In [-pi, pi].
 Value angle(Complex z);
 Complex exponential(Complex z);
 Complex logarithm(Complex z);
 
-/// The parts along a further, last axis. A real tensor stays as it is.
+/// Stacks the real and imaginary parts along a new last axis. A real tensor is returned unchanged.
 Value interleaved(Complex z);
 Complex parts_of(Value pairs);
 

@@ -6,11 +6,11 @@
 
 namespace tilewise {
 
-/// The gradient of each of a composite's inputs, given that of its result.
+/// Returns the gradient of each of a composite's inputs, given the gradient of its result.
 using GradientRule = std::function<Values(Value dy)>;
 
-/// Passes its first operand on. The gradient goes by a rule to the others, which that operand was
-/// computed from. The compiler removes the node once gradients are taken.
+/// An identity on the first operand, with a custom gradient for the other operands, from which the
+/// first was computed. The compiler removes the node after differentiation.
 class Composite final : public Op {
  public:
   explicit Composite(GradientRule rule) : rule_(std::move(rule)) {}
@@ -24,7 +24,7 @@ class Composite final : public Op {
   GradientRule rule_;
 };
 
-/// `y`, with a gradient that is cheaper or more stable than the one its computation would give.
+/// Returns `y` with a custom gradient, for when that is cheaper or more stable than autodiff's.
 Value with_gradient(Value y, const Values& inputs, GradientRule rule);
 
 Value stop_gradient(Value x);

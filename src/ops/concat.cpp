@@ -1,6 +1,8 @@
 #include "ops/concat.hpp"
 
 #include "base/error.hpp"
+#include "ops/checks.hpp"
+#include "ops/convert.hpp"
 #include "ops/slice.hpp"
 
 namespace tilewise {
@@ -44,21 +46,32 @@ void Concat::evaluate(const NodeTypes& types, std::span<const Array> operands,
 }
 
 Value concat(const Values& parts, int axis) {
+  if (parts.empty()) reject("a concatenation needs a tensor.");
   const Value first = parts.front();
+  check_axis(first.shape(), axis);
   if (parts.size() == 1) return first;
+  Values operands;
   std::vector<Index> starts;
   Index extent = 0;
   for (const Value part : parts) {
-    ensure(with_extent(part.type(), axis, 0) == with_extent(first.type(), axis, 0),
-           "the parts of a concatenation do not match");
+    check_same_dtype(first, part, "a concatenation");
+    if (part.rank() != first.rank() ||
+        with_extent(part.type(), axis, 0) != with_extent(first.type(), axis, 0))
+      reject("the shapes {} and {} cannot be concatenated along axis {}.", first.shape(),
+             part.shape(), axis);
+    operands.push_back(widen(part));
     starts.push_back(std::exchange(extent, extent + part.extent(axis)));
   }
-  return first.graph().add(std::make_shared<Concat>(axis, starts), parts,
-                           with_extent(first.type(), axis, extent));
+  return convert(first.graph().add(std::make_shared<Concat>(axis, starts), operands,
+                                   with_extent(operands[0].type(), axis, extent)),
+                 first.dtype());
 }
 
 Value pad(Value x, int axis, Index before, Index extent) {
-  ensure(before >= 0 && before + x.extent(axis) <= extent, "padding cannot be negative");
+  check_axis(x.shape(), axis);
+  if (before < 0 || before + x.extent(axis) > extent)
+    reject("{} entries after {} zeros do not fit an extent of {}.", x.extent(axis), before, extent);
+  if (is_small_integer(x.dtype())) return convert(pad(widen(x), axis, before, extent), x.dtype());
   return x.graph().add(std::make_shared<Concat>(axis, std::vector{before}), {x},
                        with_extent(x.type(), axis, extent));
 }

@@ -4,7 +4,7 @@
 
 namespace tilewise {
 
-/// Lays its operands side by side along an axis, with zeros in any gaps.
+/// Concatenates its operands along an axis, with zeros in any gaps.
 class Concat final : public Op {
  public:
   Concat(int along, std::vector<Index> offsets) : axis(along), starts(std::move(offsets)) {}

@@ -1,6 +1,7 @@
 #include "ops/contract.hpp"
 
 #include "base/error.hpp"
+#include "ops/checks.hpp"
 
 namespace tilewise {
 namespace {
@@ -8,13 +9,28 @@ namespace {
 Shape label_extents(const Axes& a_labels, const Shape& a, const Axes& b_labels, const Shape& b) {
   const Axes labels = joined(a_labels, b_labels);
   const Shape extents = joined(a, b);
-  ensure(labels.size() == extents.size(), "a contraction needs a label for each axis");
-  Shape by_label(std::ranges::max(labels) + 1, 0);
+  Shape by_label(labels.empty() ? 0 : std::ranges::max(labels) + 1, 0);
   for (int i = 0; i < count_of(labels); ++i) {
     const Index known = std::exchange(by_label[labels[i]], extents[i]);
-    ensure(known == 0 || known == extents[i], "axes with one label differ in extent");
+    if (known != 0 && known != extents[i])
+      reject("label {} has the extents {} and {}.", labels[i], known, extents[i]);
   }
   return by_label;
+}
+
+void check_labels(const Contract::Labels& labels, Value a, Value b) {
+  if (count_of(labels[0]) != a.rank() || count_of(labels[1]) != b.rank())
+    reject("the shapes {} and {} need a label for each axis, but have {} and {}.", a.shape(),
+           b.shape(), labels[0], labels[1]);
+  const Axes all = joined(joined(labels[0], labels[1]), labels[2]);
+  for (const Axes& own : labels) {
+    for (const int label : own) {
+      if (label < 0 || (label > 0 && std::ranges::count(all, label - 1) == 0))
+        reject("label {} leaves a gap. Number the labels from 0.", label);
+      if (std::ranges::count(own, label) > 1) reject("one tensor has label {} twice.", label);
+      if (std::ranges::count(all, label) < 2) reject("only one tensor has label {}.", label);
+    }
+  }
 }
 
 }  // namespace
@@ -35,7 +51,7 @@ Signature Contract::signature(const NodeTypes& types) const {
 
 Values Contract::gradients(const Backward& node) const {
   const auto& [a, b, y] = labels;
-  // The weights' gradient comes first: it can start to travel, and the input may then be freed.
+  // The weight gradient comes first, so its all-reduce can start and the input can be freed early.
   const Value db = contract(node.operands[0], a, node.dy, y, b, named);
   return {contract(node.dy, y, node.operands[1], b, a, named), db};
 }
@@ -50,12 +66,10 @@ void Contract::evaluate(const NodeTypes& types, std::span<const Array> operands,
 
 Value contract(Value a, const Axes& a_labels, Value b, const Axes& b_labels,
                const Axes& result_labels, std::optional<PerMeshAxis> named) {
-  ensure(a.dtype() == b.dtype(), "operands of a contraction differ in type");
+  check_floating(a, "a contraction");
+  check_same_dtype(a, b, "a contraction");
+  check_labels({a_labels, b_labels, result_labels}, a, b);
   const Shape extents = label_extents(a_labels, a.shape(), b_labels, b.shape());
-  const Axes all = joined(joined(a_labels, b_labels), result_labels);
-  for (const int label : axis_range(0, count_of(extents))) {
-    ensure(std::ranges::count(all, label) >= 2, "a label appears in one tensor only");
-  }
   return a.graph().add(
       std::make_shared<Contract>(Contract::Labels{a_labels, b_labels, result_labels}, named),
       {a, b}, {a.dtype(), select(extents, result_labels)});

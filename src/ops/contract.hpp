@@ -6,8 +6,8 @@
 
 namespace tilewise {
 
-/// A sum of products, as in Einstein notation. Each axis has a label, numbered from 0 without gaps,
-/// and each label appears in at least two of the three tensors. Those the result lacks are summed.
+/// A two-operand einsum. Each axis has a label, numbered from 0 without gaps, and each label
+/// appears in at least two of the three tensors. Labels that the result lacks are summed over.
 class Contract final : public Op {
  public:
   /// For the two operands and the result.
@@ -21,7 +21,7 @@ class Contract final : public Op {
                 std::span<Array> results) const override;
 
   const Labels labels;
-  /// The label that each mesh axis is named for. The gradients keep them.
+  /// The label that each mesh axis shards. The gradients use the same mapping.
   const std::optional<PerMeshAxis> named;
 };
 

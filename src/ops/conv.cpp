@@ -1,11 +1,12 @@
 #include "ops/conv.hpp"
 
 #include "base/error.hpp"
+#include "ops/checks.hpp"
 
 namespace tilewise {
 namespace {
 
-/// The two of `items` that are not the result's.
+/// `items` without the result's item.
 template <class T> std::vector<T> operands_of(Conv::Role result, const std::array<T, 3>& items) {
   std::vector<T> operands(items.begin(), items.end());
   operands.erase(operands.begin() + result);
@@ -13,10 +14,13 @@ template <class T> std::vector<T> operands_of(Conv::Role result, const std::arra
 }
 
 Shape output_shape(const Shape& image, const Shape& filter, const Windows& windows, Index groups) {
-  ensure(image[1] == filter[1] * groups && filter[0] % groups == 0 &&
-             drop_front(filter, first_spatial_axis) == window_sizes(windows),
-         "a filter does not match its convolution");
   Shape shape = windowed_shape(image, windows);
+  const bool fits = filter.size() == image.size() && groups > 0 && image[1] % groups == 0 &&
+                    image[1] / groups == filter[1] && filter[0] % groups == 0 &&
+                    drop_front(filter, first_spatial_axis) == window_sizes(windows);
+  if (!fits)
+    reject("a filter of shape {} in {} group(s) does not match an image of shape {}.", filter,
+           groups, image);
   shape[1] = filter[0];
   return shape;
 }
@@ -30,15 +34,15 @@ std::string Conv::describe() const {
 
 Signature Conv::signature(const NodeTypes& types) const {
   const auto shapes = by_role(types.operand(0), types.operand(1), types.result());
-  // The loops are those of the output, and one more over the image's channels. With groups, the
-  // loop over filters counts groups instead, and the other has nothing to cut.
+  // The loops are the output's axes, plus one over the image's channels. With groups, the filter
+  // loop runs over groups instead, and there is no channel loop to shard.
   Shape loops = shapes[y];
   const int channels = count_of(loops);
   std::array<Accesses, 3> accesses = {entrywise(loops, loops), Accesses(loops.size()),
                                       entrywise(loops, loops)};
   for (int i = 0; i < count_of(windows); ++i) {
     const int axis = first_spatial_axis + i;
-    // Where it can, an image gathers from a halo, so that no rank computes entries of another's.
+    // At stride 1, the input gradient reads a halo of `y`, so each rank computes only its own tile.
     if (computes == x && windows[i].stride == 1) {
       loops[axis] = shapes[x][axis];
       accesses[y][axis].window = windows[i].mirrored();
@@ -68,7 +72,7 @@ Signature Conv::signature(const NodeTypes& types) const {
 
 Values Conv::gradients(const Backward& node) const {
   const auto values = by_role(node.operands[0], node.operands[1], node.dy);
-  // The filter's gradient comes first: it can start to travel, and the input may then be freed.
+  // The filter gradient comes first, so its all-reduce can start and the input can be freed early.
   std::array<Value, 3> gradients;
   for (const Role role : {w, x, y}) {
     if (role == computes) continue;
@@ -101,13 +105,18 @@ void Conv::evaluate(const NodeTypes&, std::span<const Array> operands,
 }
 
 Value conv(Value x, Value w, const Windows& windows, Index groups) {
+  check_floating(x, "a convolution");
+  check_same_dtype(x, w, "a convolution");
   return x.graph().add(std::make_shared<Conv>(Conv::y, Conv::x, windows, groups), {x, w},
                        {x.dtype(), output_shape(x.shape(), w.shape(), windows, groups)});
 }
 
 Value conv_transpose(Value y, Value w, const Shape& image, const Windows& windows, Index groups) {
-  ensure(output_shape(image, w.shape(), windows, groups) == y.shape(),
-         "a deconvolution's output does not match its input");
+  check_floating(y, "a convolution");
+  check_same_dtype(y, w, "a convolution");
+  check_shape(image);
+  if (const Shape needed = output_shape(image, w.shape(), windows, groups); needed != y.shape())
+    reject("a result of shape {} needs an operand of shape {}, not {}.", image, needed, y.shape());
   return y.graph().add(std::make_shared<Conv>(Conv::x, Conv::y, windows, groups), {w, y},
                        {y.dtype(), image});
 }

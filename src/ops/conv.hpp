@@ -22,7 +22,7 @@ class Conv final : public Op {
   void evaluate(const NodeTypes& types, std::span<const Array> operands,
                 std::span<Array> results) const override;
 
-  /// Sorts things that go with the two operands and the result into the order x, w, y.
+  /// Reorders values for the two operands and the result into the order x, w, y.
   template <class T>
   std::array<T, 3> by_role(const T& first, const T& second, const T& result) const {
     if (computes == x) return {result, first, second};
@@ -31,7 +31,7 @@ class Conv final : public Op {
   }
 
   const Role computes;
-  /// `channel` is named for the channels of this one of `x` and `y`, and `filter` for the other's.
+  /// The layer's input, `x` or `y`. `channel` shards its channels, and `filter` the other's.
   const Role input;
   const Windows windows;
   const Index groups;
@@ -39,7 +39,7 @@ class Conv final : public Op {
 
 Value conv(Value x, Value w, const Windows& windows, Index groups = 1);
 
-/// The adjoint of a convolution whose image has the given shape: a deconvolution of `y`.
+/// Transposed convolution of `y`: the adjoint of a convolution whose image has the given shape.
 Value conv_transpose(Value y, Value w, const Shape& image, const Windows& windows,
                      Index groups = 1);
 

@@ -1,5 +1,8 @@
 #include "ops/convert.hpp"
+
 #include <cmath>
+
+#include "scalar/integers.hpp"
 
 namespace tilewise {
 
@@ -31,9 +34,14 @@ Values Copy::gradients(const Backward& node) const {
   return {convert(node.dy, node.operands[0].dtype())};
 }
 
-void Copy::evaluate(const NodeTypes&, std::span<const Array> operands,
+void Copy::evaluate(const NodeTypes& types, std::span<const Array> operands,
                     std::span<Array> results) const {
   results[0] = operands[0];
+  if (!is_floating(types.results[0].dtype)) {
+    with_any_type(types.results[0].dtype, [&]<class T>() {
+      for (double& value : results[0].values) value = static_cast<double>(converted<T>(value));
+    });
+  }
   if (!rounding) return;
   for (double& value : results[0].values) value = nearest(value, *rounding);
 }
@@ -44,6 +52,7 @@ Value convert(Value x, DType dtype) {
 }
 
 Value rounded(Value x, DType narrow) {
+  if (!is_narrow(narrow)) reject("{} is not a narrow type.", name_of(narrow));
   return x.graph().add(std::make_shared<Copy>(narrow), {convert(x, DType::f32)},
                        {DType::f32, x.shape()});
 }

@@ -4,7 +4,7 @@
 
 namespace tilewise {
 
-/// The same entries, in the result's type and layout.
+/// Copies a tensor into the result's type and layout.
 class Copy final : public Op {
  public:
   explicit Copy(std::optional<DType> narrow = std::nullopt) : rounding(narrow) {}
@@ -14,12 +14,18 @@ class Copy final : public Op {
   void evaluate(const NodeTypes&, std::span<const Array> operands,
                 std::span<Array> results) const override;
 
-  /// The narrow type that a result of floats must be stored in.
+  /// If set, the narrow type that the float result must be stored in.
   const std::optional<DType> rounding;
 };
 
+/// Converts as `converted` in scalar/integers.inc does.
 Value convert(Value x, DType dtype);
-/// The nearest numbers of a narrow type, as floats. The gradient takes no notice.
+/// Converts to the compute type. Only copies and views take small integers, so every other builder
+/// widens those first.
+inline Value widen(Value x) { return convert(x, widened(x.dtype())); }
+/// Converts integers and booleans to `i64`, in which their sums and products are taken.
+inline Value widen_for_sums(Value x) { return is_floating(x.dtype()) ? x : convert(x, DType::i64); }
+/// Rounds to a narrow type and returns floats. The gradient is straight-through.
 Value rounded(Value x, DType narrow);
 
 }  // namespace tilewise

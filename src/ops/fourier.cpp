@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 #include <numbers>
+
+#include "ops/checks.hpp"
 #include "ops/concat.hpp"
 #include "ops/contract.hpp"
 #include "ops/convert.hpp"
@@ -14,8 +16,8 @@
 namespace tilewise {
 namespace {
 
-/// Up to here a matrix product is about as quick as a transform in stages, and it splits and runs
-/// on any device with no kernel of its own.
+/// Up to this length a matrix product is about as fast as an FFT, and it can be sharded and run on
+/// any device without a dedicated kernel.
 constexpr Index longest_product = 128;
 constexpr Index largest_matrix = Index{1} << 22;
 
@@ -46,7 +48,7 @@ Complex by_product(Complex x, int axis, Index length, Index outputs, double sign
   Axes result = axis_range(0, rank);
   result[axis] = rank;
 
-  // Ranks that share the axis take the longest other one instead, and so hold whole lines.
+  // Shard the longest other axis in place of the transformed one, so that ranks hold whole lines.
   Shape others = x.re.shape();
   others[0] = others[axis] = 1;
   const int longest =
@@ -60,7 +62,7 @@ Complex by_product(Complex x, int axis, Index length, Index outputs, double sign
 
 Complex in_stages(Complex x, int axis, double sign);
 
-/// Cooley and Tukey: lines of `first` entries, a rotation, and the lines across those.
+/// Cooley-Tukey: transforms of length `first`, twiddle factors, then transforms across those.
 Complex by_factors(Complex x, int axis, Index first, double sign) {
   const Shape whole = x.re.shape();
   Shape folded = whole;
@@ -76,7 +78,7 @@ Complex by_factors(Complex x, int axis, Index first, double sign) {
                    [&](Value part) { return reshape(transpose(part, swapped), whole); });
 }
 
-/// Bluestein: a convolution with a chirp, at a length that has factors.
+/// Bluestein's algorithm: a convolution with a chirp, padded to a power of two.
 Complex by_chirp(Complex x, int axis, double sign) {
   Graph& graph = x.re.graph();
   const Index length = x.re.extent(axis);
@@ -116,6 +118,11 @@ Value with_bins(Value spectrum, int axis, Index bins) {
 }
 
 Complex transform(Complex x, int axis, Index length, Index outputs, double sign) {
+  check_floating(x.re, "a Fourier transform");
+  if (x.im && x.im.type() != x.re.type())
+    reject("the real and imaginary parts differ in type or in shape.");
+  if (const Index bins = sign < 0 ? outputs : x.re.extent(axis); bins < 1 || bins > length)
+    reject("a signal of {} entries has no spectrum of {} bins.", length, bins);
   // Beyond this, squares of indices are not exact in double.
   if (length > Index{1} << 25) reject("a transform of {} entries passes the limit of 2^25", length);
   const Index inputs = x.re.extent(axis);
@@ -130,10 +137,12 @@ Complex transform(Complex x, int axis, Index length, Index outputs, double sign)
 }  // namespace
 
 Complex fourier_transform(Complex signal, int axis, Index bins) {
+  check_axis(signal.re.shape(), axis);
   return transform(signal, axis, signal.re.extent(axis), bins, -1);
 }
 
 Complex inverse_fourier_transform(Complex spectrum, int axis, Index length) {
+  check_axis(spectrum.re.shape(), axis);
   return transform(spectrum, axis, length, length, 1);
 }
 

@@ -5,16 +5,16 @@
 
 namespace tilewise {
 
-/// A chain of maps over one shape, whose results are stored or reduced, in one pass over memory.
-/// The compiler turns every map, reduction and constant into one.
+/// Elementwise operations over one shape, whose results are stored or reduced, in one pass over
+/// memory. The compiler turns every map, reduction and constant into a `Fused` node.
 class Fused final : public Op {
  public:
-  /// Registers number the operands, then the constants, then the instructions.
+  /// Registers are numbered operands first, then constants, then instructions.
   struct Instruction {
     Formula formula;
     std::vector<int> arguments;
   };
-  /// It is reduced if its shape is smaller than the pass's.
+  /// A result is reduced if its shape is smaller than the node's `shape`.
   struct Result {
     int source;
     Reduction reduction = Reduction::sum;
@@ -36,7 +36,7 @@ class Fused final : public Op {
                 std::span<Array> results) const override;
   bool may_overwrite(int result, int operand) const override;
 
-  /// The same pass with just one of its results, and the operands that this still reads.
+  /// Returns the op pruned to one result, and the indices of the operands that it still reads.
   std::pair<std::shared_ptr<const Op>, Axes> only(int result) const;
 
   const Shape shape;

@@ -1,7 +1,8 @@
 #include "ops/gather.hpp"
 
-#include <fmt/format.h>
 #include <algorithm>
+
+#include "ops/checks.hpp"
 #include "ops/convert.hpp"
 #include "ops/map.hpp"
 #include "ops/reshape.hpp"
@@ -9,22 +10,40 @@
 namespace tilewise {
 namespace {
 
-/// The loops of a node multiply to this at most.
+/// The limit on the product of a node's loop extents.
 constexpr Index max_iterations = Index{1} << 62;
 
-Value add_node(int axis, Gather::Rows rows, bool is_adjoint, const Values& operands,
-               const Shape& result) {
+Value add_node(int axis, Gather::Rows rows, bool is_adjoint, Values operands, const Shape& result) {
   const Shape& picked = is_adjoint ? operands[0].shape() : result;
   const Index extent = is_adjoint ? result[axis] : operands[0].extent(axis);
   if (!is_within_limits(picked) || entries(picked) > max_iterations / extent) {
     reject("picking {} entries among {} passes the limit of 2^62 pairs", format_shape(picked),
            extent);
   }
-  return operands[0].graph().add(std::make_shared<Gather>(axis, rows, is_adjoint), operands,
-                                 {operands[0].dtype(), result});
+  const DType dtype = operands[0].dtype();
+  operands[0] = widen(operands[0]);
+  return convert(operands[0].graph().add(std::make_shared<Gather>(axis, rows, is_adjoint), operands,
+                                         {operands[0].dtype(), result}),
+                 dtype);
 }
 
-/// The node that computes a value, apart from reshapes.
+/// The shape of the entries that `indices` pick from a table.
+Shape gathered_shape(const Shape& table, const Shape& indices, int axis) {
+  check_axis(table, axis);
+  Shape picked = indices;
+  bool fits = table.size() == indices.size();
+  for (int other = 0; fits && other < count_of(table); ++other) {
+    if (other == axis) continue;
+    fits = picked[other] == table[other] || picked[other] == 1 || table[other] == 1;
+    picked[other] = std::max(picked[other], table[other]);
+  }
+  if (!fits)
+    reject("a table of shape {} and indices of shape {} do not broadcast outside axis {}.", table,
+           indices, axis);
+  return picked;
+}
+
+/// The node that computes a value, skipping reshapes.
 const Node& source_of(const Graph& graph, ValueId value) {
   const Node& node =
       *std::ranges::find(graph.nodes, value, [](const Node& each) { return each.results[0]; });
@@ -74,15 +93,17 @@ void Gather::evaluate(const NodeTypes& types, std::span<const Array> operands,
 }
 
 Value gather(Value table, Value indices, int axis, Gather::Rows rows) {
-  ensure(table.rank() == indices.rank(), "a table and its indices differ in rank");
-  Shape picked = indices.shape();
-  for (int other = 0; other < table.rank(); ++other) {
-    if (other != axis) picked[other] = std::max(picked[other], table.extent(other));
-  }
+  const Shape picked = gathered_shape(table.shape(), indices.shape(), axis);
   return add_node(axis, rows, false, {table, convert(indices, DType::f64)}, picked);
 }
 
 Value scatter(Value picked, Value indices, int axis, const Shape& table, Gather::Rows rows) {
+  check_shape(table);
+  const Shape reached = gathered_shape(table, indices.shape(), axis);
+  const auto broadcasts = [](Index from, Index to) { return from == 1 || from == to; };
+  if (!std::ranges::equal(reached, picked.shape(), broadcasts))
+    reject("indices of shape {} do not scatter entries of shape {} into a table of shape {}.",
+           indices.shape(), picked.shape(), table);
   return add_node(axis, rows, true, {picked, convert(indices, DType::f64)}, table);
 }
 
@@ -90,7 +111,7 @@ Value add_sparsely(Value base, Value terms, double factor, Value is_allowed) {
   Graph& graph = base.graph();
   const Node node = source_of(graph, terms.id());
   const auto* op = op_as<Gather>(node);
-  // Where ranks' terms add, each would add the base too.
+  // Dense fallback. If the scatter gave partial sums, each rank would add the base again.
   if (op == nullptr || !op->adjoint || op->rows != Gather::Rows::spread) {
     return where(convert(is_allowed, base.dtype()), multiply_add(terms, factor, base), base);
   }

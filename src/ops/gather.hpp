@@ -4,14 +4,16 @@
 
 namespace tilewise {
 
-/// Picks entries of a table along one axis, or adds them back. Its operands are the table and the
-/// indices. Those of the adjoint are the picked entries, the indices and perhaps a table to add to.
+/// A gather from a table along one axis, or its adjoint, a scatter-add. The gather's operands are
+/// the table and the indices. The adjoint's are the gathered entries, the indices and an optional
+/// table to add to.
 ///
 /// The table and the indices broadcast along their other axes. Indices are doubles and round down,
-/// and one outside the table picks 0. So any rank may hold any rows, and the ranks' results add.
+/// and an out-of-range index gathers 0. So the rows can be sharded freely, which gives partial
+/// sums.
 class Gather final : public Op {
  public:
-  /// With `spread`, all of a layer's ranks take rows of the table, and none takes samples.
+  /// With `spread`, the table's rows are sharded over all of a layer's ranks, and samples are not.
   enum class Rows : std::uint8_t { anywhere, spread };
 
   Gather(int along, Rows where, bool is_adjoint) : axis(along), rows(where), adjoint(is_adjoint) {}
@@ -28,12 +30,12 @@ class Gather final : public Op {
 };
 
 Value gather(Value table, Value indices, int axis, Gather::Rows rows = Gather::Rows::anywhere);
-/// The adjoint, into a table of zeros.
+/// Scatter-add into a table of zeros: the adjoint of `gather`.
 Value scatter(Value picked, Value indices, int axis, const Shape& table,
               Gather::Rows rows = Gather::Rows::anywhere);
 
-/// `base + factor * terms` if the scalar double `is_allowed` holds, and else `base`. Where `terms`
-/// is one scatter into spread rows, it touches those rows alone.
+/// `base + factor * terms` if the scalar double `is_allowed` is true, and else `base`. If `terms`
+/// is a single scatter with `Rows::spread`, only the scattered rows are touched.
 Value add_sparsely(Value base, Value terms, double factor, Value is_allowed);
 
 }  // namespace tilewise

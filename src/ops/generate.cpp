@@ -1,6 +1,9 @@
 #include "ops/generate.hpp"
 
-#include "base/error.hpp"
+#include <cmath>
+
+#include "ops/checks.hpp"
+#include "ops/convert.hpp"
 
 namespace tilewise {
 
@@ -35,8 +38,11 @@ void Random::evaluate(const NodeTypes&, std::span<const Array> operands,
               entries(shape), results[0].values.data());
 }
 
-Value constant(Graph& graph, double value, Type type) {
-  return graph.add(std::make_shared<Constant>(value), {}, std::move(type));
+Value constant(Graph& graph, double value, const Type& type) {
+  if (!is_floating(type.dtype) && (value != std::trunc(value) || std::abs(value) > 0x1p53))
+    reject("the type {} cannot hold the number {}.", name_of(type.dtype), value);
+  const Type wide{widened(type.dtype), type.shape};
+  return convert(graph.add(std::make_shared<Constant>(value), {}, wide), type.dtype);
 }
 
 Value constant_for(Value other, double value) {
@@ -44,14 +50,18 @@ Value constant_for(Value other, double value) {
 }
 
 Value iota(Graph& graph, const Type& type, int axis) {
+  check_axis(type.shape, axis);
   Shape shape(type.shape.size(), 1);
   shape[axis] = type.shape[axis];
-  return graph.add(std::make_shared<Iota>(axis), {}, {type.dtype, shape});
+  return convert(graph.add(std::make_shared<Iota>(axis), {}, {widened(type.dtype), shape}),
+                 type.dtype);
 }
 
 Value random(Value like, RandomStream stream, Variate variate, Value step, Value first_sample) {
-  ensure(step.type() == Type{DType::f64, {}} && first_sample.type() == step.type(),
-         "a counter is not a scalar double");
+  check_floating(like, "drawing random numbers");
+  check_axis(like.shape(), 0);
+  if (step.type() != Type{DType::f64, {}} || first_sample.type() != step.type())
+    reject("the counters of random numbers must be scalars of type double.");
   const Value numbers = like.graph().add(std::make_shared<Random>(stream, variate),
                                          {step, first_sample}, like.type());
   like.graph().hints[numbers.id()].like = like.id();

@@ -31,8 +31,8 @@ class Iota final : public Generator {
   const int axis;
 };
 
-/// Consecutive numbers of a stream, in row-major order. The operands are the step, and how many
-/// samples' numbers to skip.
+/// Consecutive numbers of a random stream, in row-major order. The operands are the step and the
+/// index of the first sample.
 class Random final : public Generator {
  public:
   Random(RandomStream source, Variate kind) : stream(source), variate(kind) {}
@@ -44,14 +44,15 @@ class Random final : public Generator {
   const Variate variate;
 };
 
-Value constant(Graph& graph, double value, Type type);
+/// For an integer type, `value` is a whole number of at most 2^53, and wraps as `convert` does.
+Value constant(Graph& graph, double value, const Type& type);
 /// A constant that broadcasts against `other`.
 Value constant_for(Value other, double value);
 
 /// The coordinates along `axis` of a tensor of this type. The other axes have extent 1.
 Value iota(Graph& graph, const Type& type, int axis);
 
-/// Numbers of the type of `like`, and split like it. `step` and `first_sample` are scalar doubles.
+/// Random numbers typed and sharded as `like`. `step` and `first_sample` are scalar doubles.
 Value random(Value like, RandomStream stream, Variate variate, Value step, Value first_sample);
 
 }  // namespace tilewise

@@ -1,6 +1,9 @@
 #include "ops/map.hpp"
 
-#include "base/error.hpp"
+#include <cmath>
+
+#include "ops/checks.hpp"
+#include "ops/convert.hpp"
 #include "ops/generate.hpp"
 #include "ops/reduce.hpp"
 #include "ops/reshape.hpp"
@@ -8,13 +11,20 @@
 namespace tilewise {
 namespace {
 
-Shape broadcast_shape(Shape a, const Shape& b) {
-  ensure(a.size() == b.size(), "operands of a map differ in rank");
+/// The shapes have the same rank.
+Shape broadcast_shape(const Shape& a, const Shape& b) {
+  Shape both = a;
   for (int axis = 0; axis < count_of(a); ++axis) {
-    ensure(a[axis] == b[axis] || a[axis] == 1 || b[axis] == 1, "operands of a map differ in shape");
-    a[axis] = std::max(a[axis], b[axis]);
+    if (a[axis] != b[axis] && a[axis] != 1 && b[axis] != 1)
+      reject("the shapes {} and {} do not broadcast.", a, b);
+    both[axis] = std::max(a[axis], b[axis]);
   }
-  return a;
+  return both;
+}
+
+/// Adds leading axes of extent 1.
+Value with_rank(Value x, int rank) {
+  return reshape(x, joined(Shape(rank - x.rank(), 1), x.shape()));
 }
 
 }  // namespace
@@ -58,21 +68,37 @@ void Map::evaluate(const NodeTypes& types, std::span<const Array> operands,
   });
 }
 
+Value full(Graph& graph, const Term& term, const Type& type) {
+  if (!term.integer || is_floating(type.dtype) || std::abs(term.number) < 0x1p53)
+    return constant(graph, term.number, type);
+  const Value high =
+      constant(graph, static_cast<double>(*term.integer >> 32), {DType::i64, type.shape});
+  return convert(multiply_add(high, 0x1p32, static_cast<double>(*term.integer & 0xFFFFFFFF)),
+                 type.dtype);
+}
+
 Value map(Formula formula, const std::vector<Term>& terms) {
-  ensure(count_of(terms) == formula.arity(), "a formula got the wrong number of arguments");
+  const std::string name = formula.name();
+  if (count_of(terms) != formula.arity())
+    reject("{} takes {} argument(s), not {}.", name, formula.arity(), terms.size());
   const Value leader =
       std::ranges::max(terms, {}, [](Term t) { return t.value ? t.value.rank() : -1; }).value;
-  ensure(static_cast<bool>(leader), "a map needs a tensor");
-  Type type = leader.type();
+  if (!leader) reject("{} needs a tensor among its arguments.", name);
+  const bool keeps_type = formula.takes(leader.dtype());
+  if (!keeps_type && !formula.takes(DType::f32))
+    reject("{} needs integers, not {}.", name, name_of(leader.dtype()));
+  const DType result = keeps_type ? leader.dtype() : DType::f32;
+  const Type number{widened(result), Shape(leader.rank(), 1)};
+  Type type = number;
   Values operands;
   for (const Term& term : terms) {
-    Value operand = term.value ? term.value : constant_for(leader, term.number);
-    if (operand.rank() == 0) operand = reshape(operand, Shape(leader.rank(), 1));
-    ensure(operand.dtype() == type.dtype, "operands of a map differ in type");
+    if (term.value) check_same_dtype(leader, term.value, name);
+    const Value operand = term.value ? with_rank(convert(term.value, type.dtype), leader.rank())
+                                     : full(leader.graph(), term, number);
     type.shape = broadcast_shape(type.shape, operand.shape());
     operands.push_back(operand);
   }
-  return leader.graph().add(std::make_shared<Map>(formula), operands, type);
+  return convert(leader.graph().add(std::make_shared<Map>(formula), operands, type), result);
 }
 
 Value map(std::string_view name, const std::vector<Term>& terms) {
@@ -81,8 +107,12 @@ Value map(std::string_view name, const std::vector<Term>& terms) {
 
 Value broadcast(Value x, const Shape& shape) {
   if (x.shape() == shape) return x;
-  ensure(broadcast_shape(x.shape(), shape) == shape, "a broadcast cannot shrink a tensor");
-  return x.graph().add(std::make_shared<Map>(Formula::named("Identity")), {x}, {x.dtype(), shape});
+  const Value wide = with_rank(widen(x), std::max(x.rank(), count_of(shape)));
+  if (x.rank() > count_of(shape) || broadcast_shape(wide.shape(), shape) != shape)
+    reject("the shape {} does not broadcast to {}.", x.shape(), shape);
+  return convert(x.graph().add(std::make_shared<Map>(Formula::named("Identity")), {wide},
+                               {wide.dtype(), shape}),
+                 x.dtype());
 }
 
 }  // namespace tilewise

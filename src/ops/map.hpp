@@ -5,7 +5,7 @@
 
 namespace tilewise {
 
-/// One formula, applied entry by entry. Operands' axes of extent 1 broadcast.
+/// Applies one formula elementwise. Operand axes of extent 1 broadcast.
 class Map final : public Op {
  public:
   explicit Map(Formula applied) : formula(applied) {}
@@ -20,14 +20,26 @@ class Map final : public Op {
 
 /// An argument of `map`: a tensor or a number.
 struct Term {
+  Term() = default;
   Term(Value tensor) : value(tensor) {}        // NOLINT(google-explicit-constructor)
   Term(double constant) : number(constant) {}  // NOLINT(google-explicit-constructor)
+  /// A number that keeps all its 64 bits in an integer operation.
+  static Term exact(Index whole) {
+    Term term(static_cast<double>(whole));
+    term.integer = whole;
+    return term;
+  }
 
   Value value;
   double number = 0;
+  std::optional<Index> integer;
 };
 
-/// The tensors have one type. They have one rank too, except that scalars go with any.
+/// A tensor of the given type that is filled with a term's number.
+Value full(Graph& graph, const Term& term, const Type& type);
+
+/// The tensors broadcast as in NumPy, and must have one type, which is also the result's. But an
+/// operator that takes no integers, such as "Divide", converts those to `f32`.
 Value map(Formula formula, const std::vector<Term>& terms);
 /// Applies the operator of scalar/operators.inc that has this name.
 Value map(std::string_view name, const std::vector<Term>& terms);

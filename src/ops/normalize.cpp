@@ -1,5 +1,6 @@
 #include "ops/normalize.hpp"
 
+#include "ops/checks.hpp"
 #include "ops/composite.hpp"
 #include "ops/generate.hpp"
 #include "ops/reduce.hpp"
@@ -7,16 +8,18 @@
 namespace tilewise {
 
 Population population_along(Value x, const Axes& axes, double epsilon) {
+  check_axes(x.shape(), axes);
   const double count = count_along(x, axes);
   return {axes, count, count, epsilon};
 }
 
 Normalized normalize(Value x, const Population& population, Value scale, Value bias) {
+  check_floating(x, "a normalization");
   if (!scale) scale = constant_for(x, 1);
   if (!bias) bias = constant_for(x, 0);
   const auto total = [&](Value v) { return population.pool(sum(v, population.axes)); };
-  // Center first: E[xx] - E[x]E[x] loses digits when the mean is large. `x - mean` is spelled out
-  // at each use, since computing it again inside a fused pass is cheaper than storing it.
+  // Center first: E[xx] - E[x]E[x] loses digits when the mean is large. `x - mean` is repeated at
+  // each use, since recomputing it inside a fused kernel is cheaper than storing it.
   const Value mean = total(x) / population.count;
   const Value variance =
       map("Max", {total(square(x - mean)) / population.divisor, population.floor});

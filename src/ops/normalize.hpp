@@ -6,22 +6,22 @@
 
 namespace tilewise {
 
-/// Which entries share their statistics, and how those are estimated.
+/// The groups of entries that are normalized together, and how their statistics are estimated.
 struct Population {
-  /// Entries that differ only along these axes belong together.
+  /// The axes that the statistics reduce over.
   Axes axes;
   /// The number of entries in each population.
   Term count;
-  /// What the sum of squared deviations is divided by.
+  /// The divisor of the sum of squared deviations.
   Term divisor;
   double epsilon = 0;
-  /// The least variance. The gradient takes no notice of it.
+  /// A lower bound on the variance. The gradient ignores the clamp.
   double floor = 0;
-  /// Where populations are wider still, turns each sum along `axes` into its population's total.
+  /// If a population spans more than `axes`, maps each sum along `axes` to its population's total.
   std::function<Value(Value)> pool = std::identity();
 };
 
-/// The entries that differ only along `axes`, with their count as the divisor.
+/// A population that reduces over `axes`, with the biased variance.
 Population population_along(Value x, const Axes& axes, double epsilon);
 
 struct Normalized {
@@ -31,7 +31,7 @@ struct Normalized {
 };
 
 /// `scale * (x - mean) / sqrt(variance + epsilon) + bias`, with gradients through the statistics.
-/// `scale` and `bias` are constant along the population's axes, and either may be none.
+/// `scale` and `bias` are optional, and constant along the population's axes.
 Normalized normalize(Value x, const Population& population, Value scale = {}, Value bias = {});
 
 }  // namespace tilewise

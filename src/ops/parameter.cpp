@@ -15,6 +15,11 @@ void Parameter::evaluate(const NodeTypes&, std::span<const Array>, std::span<Arr
 std::string Input::describe() const { return fmt::format("input '{}'", name); }
 std::string Variable::describe() const { return fmt::format("variable '{}'", name); }
 
+bool is_fed_on_demand(const Node& node) {
+  const auto* source = op_as<Input>(node);
+  return source != nullptr && !source->sharding;
+}
+
 Value input(Graph& graph, std::string name, Type type) {
   return graph.add(std::make_shared<Input>(std::move(name)), {}, std::move(type));
 }

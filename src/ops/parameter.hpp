@@ -14,16 +14,21 @@ class Parameter : public Op {
   const std::string name;
 };
 
-/// Data that is new in each run. A rank is fed just the boxes that it reads.
+/// Data that is new in each run.
 class Input final : public Parameter {
  public:
-  using Parameter::Parameter;
+  explicit Input(std::string key, std::optional<Split> split = {})
+      : Parameter(std::move(key)), sharding(split) {}
   std::string describe() const override;
+
+  /// If set, a rank is fed its shard and exchanges halos. Otherwise it is fed each box that it
+  /// reads.
+  const std::optional<Split> sharding;
 };
 
-/// How a variable is to be spread over the ranks.
+/// How a variable is to be sharded.
 struct Storage {
-  /// Another variable of the same shape, which it is stored like.
+  /// Another variable of the same shape, whose sharding it takes.
   std::string like;
   /// No two ranks keep the same entries, even if both use them.
   bool is_sharded = false;
@@ -40,6 +45,9 @@ class Variable final : public Parameter {
   const double initial;
   const Storage storage;
 };
+
+/// True for an input without a sharding, of which any rank can read any box.
+bool is_fed_on_demand(const Node& node);
 
 Value input(Graph& graph, std::string name, Type type);
 Value variable(Graph& graph, std::string name, Type type, double initial = 0, Storage storage = {});

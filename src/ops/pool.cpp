@@ -3,6 +3,7 @@
 #include <array>
 
 #include "base/error.hpp"
+#include "ops/checks.hpp"
 
 namespace tilewise {
 
@@ -49,8 +50,10 @@ void Pool::evaluate(const NodeTypes& types, std::span<const Array> operands,
 }
 
 Value pool(Value x, PoolMode mode, const Windows& windows) {
+  check_floating(x, "pooling");
   for (const Window& window : windows) {
-    ensure(window.dilation == 1 && window.pad < window.size, "a pooling window can be empty");
+    if (window.dilation != 1 || window.pad >= window.size)
+      reject("a pooling window needs a dilation of 1, and less padding than its size.");
   }
   return x.graph().add(std::make_shared<Pool>(mode, windows, false), {x},
                        {x.dtype(), windowed_shape(x.shape(), windows)});

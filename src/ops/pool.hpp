@@ -5,11 +5,11 @@
 
 namespace tilewise {
 
-/// Padding never wins a maximum. `average` counts it as zeros; `average_inside` leaves it out.
+/// `max` ignores padding. `average` counts padding as zeros; `average_inside` excludes it.
 enum class PoolMode : std::uint8_t { max, average, average_inside };
 
-/// Pooling of `x` to `y`, or its adjoint from `dy` to `dx`. A maximum's adjoint takes `x` as its
-/// second operand, and gives each gradient to the window's first greatest entry.
+/// Pooling of `x` to `y`, or its adjoint from `dy` to `dx`. The adjoint of max pooling takes `x` as
+/// its second operand, and routes each gradient to the window's first maximum.
 class Pool final : public Op {
  public:
   Pool(PoolMode kind, Windows spatial, bool is_adjoint)

@@ -10,7 +10,7 @@
 namespace tilewise {
 namespace {
 
-/// What the backward pass reads of one time.
+/// The activations of one time step that the backward pass reads.
 struct Gates {
   Value before;
   Value reset;
@@ -51,7 +51,7 @@ Recurrence gated_recurrence(Value driven, Value start, Value matrix, Value bias)
   const Value earlier = concat({states.begin(), states.end() - 1}, 1);
   const Value products = broadcast(offsets, driven.shape());
 
-  // The matrix gets one product for all times, and so its ranks exchange one sum.
+  // The matrix's gradient is one product over all time steps, so it needs only one all-reduce.
   const auto rule = [=](Value dy) {
     Values d_driven(history.size());
     Values d_products(history.size());

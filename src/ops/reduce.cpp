@@ -1,20 +1,25 @@
 #include "ops/reduce.hpp"
 
+#include "ops/checks.hpp"
 #include "ops/composite.hpp"
 #include "ops/convert.hpp"
 #include "ops/generate.hpp"
 #include "ops/map.hpp"
 #include "ops/reshape.hpp"
+#include "ops/slice.hpp"
 
 namespace tilewise {
 namespace {
 
 Value reduce_to(Value x, const Shape& shape, Reduction reduction) {
   if (shape == x.shape()) return x;
-  return x.graph().add(std::make_shared<Reduce>(reduction), {x}, {x.dtype(), shape});
+  const Value wide = widen(x);
+  return convert(x.graph().add(std::make_shared<Reduce>(reduction), {wide}, {wide.dtype(), shape}),
+                 x.dtype());
 }
 
 Shape collapsed(Shape shape, const Axes& axes) {
+  check_axes(shape, axes);
   for (const int axis : axes) shape[axis] = 1;
   return shape;
 }
@@ -41,7 +46,9 @@ void Reduce::evaluate(const NodeTypes& types, std::span<const Array> operands,
   });
 }
 
-Value sum_to(Value x, const Shape& shape) { return reduce_to(x, shape, Reduction::sum); }
+Value sum_to(Value x, const Shape& shape) {
+  return reduce_to(widen_for_sums(x), shape, Reduction::sum);
+}
 
 Value sum(Value x, const Axes& axes) { return sum_to(x, collapsed(x.shape(), axes)); }
 
@@ -53,10 +60,31 @@ double count_along(Value x, const Axes& axes) {
   return static_cast<double>(entries(select(x.shape(), axes)));
 }
 
-Value mean(Value x, const Axes& axes) { return sum(x, axes) / count_along(x, axes); }
+Value mean(Value x, const Axes& axes) {
+  const Value total = sum(x, axes);
+  return total / count_along(x, axes);
+}
 
 Value max(Value x, const Axes& axes) {
   return reduce_to(x, collapsed(x.shape(), axes), Reduction::max);
+}
+
+Value min(Value x, const Axes& axes) {
+  // The least integer has no negative.
+  const Formula mirror =
+      Formula::named(widened(x.dtype()) == DType::i64 ? "BitwiseNot" : "Negative");
+  return convert(map(mirror, {max(map(mirror, {widen(x)}), axes)}), x.dtype());
+}
+
+Value product(Value x, int axis) {
+  check_axis(x.shape(), axis);
+  x = widen_for_sums(x);
+  const Index extent = x.extent(axis);
+  if (extent == 1) return x;
+  const Index half = extent / 2;
+  const Value low = slice(x, axis, {0, half});
+  const Value pairs = product(low * slice(x, axis, {half, 2 * half}), axis);
+  return extent % 2 == 0 ? pairs : pairs * slice(x, axis, {extent - 1, extent});
 }
 
 Value argmax(Value x, const Axes& axes) {

@@ -4,7 +4,7 @@
 
 namespace tilewise {
 
-/// Combines entries along the axes where the result has extent 1.
+/// Reduces along the axes where the result has extent 1.
 class Reduce final : public Op {
  public:
   explicit Reduce(Reduction kind) : reduction(kind) {}
@@ -17,12 +17,14 @@ class Reduce final : public Op {
   const Reduction reduction;
 };
 
-// The reduced axes stay, with extent 1.
+// The reduced axes stay, with extent 1. Sums and products of integers and booleans are `i64`.
 Value sum(Value x, const Axes& axes);
+Value product(Value x, int axis);
 Value mean(Value x, const Axes& axes);
 /// Entries that tie share the gradient equally.
 Value max(Value x, const Axes& axes);
-/// The row-major index, within `axes`, of the first greatest entry. It is a double.
+Value min(Value x, const Axes& axes);
+/// The row-major index, within `axes`, of the first maximum, as a double.
 Value argmax(Value x, const Axes& axes);
 
 /// The sum of all entries, as a scalar double.
@@ -30,7 +32,7 @@ Value total_of(Value x);
 /// The adjoint of a broadcast from `shape`.
 Value sum_to(Value x, const Shape& shape);
 
-/// How many entries of `x` each sum along `axes` has.
+/// The number of entries of `x` in each sum along `axes`.
 double count_along(Value x, const Axes& axes);
 
 }  // namespace tilewise

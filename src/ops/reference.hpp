@@ -8,11 +8,11 @@
 
 namespace tilewise {
 
-/// The contents of inputs and variables, by name. Only the order of the entries matters.
+/// The contents of inputs and variables, by name. Their shapes are ignored.
 using Bindings = std::map<std::string, Array>;
 
-/// Runs a graph slowly, whole and in double precision: the answer that every back end and every
-/// split must match. Returns the outputs, and applies the updates to `bindings`.
+/// Interprets a graph slowly, unsharded and in double precision: the result that every back end and
+/// sharding must match. Returns the outputs, and applies the updates to `bindings`.
 std::vector<Array> run_reference(const Graph& graph, Bindings& bindings);
 
 }  // namespace tilewise

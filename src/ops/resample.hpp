@@ -5,7 +5,7 @@
 
 namespace tilewise {
 
-/// Interpolates or extends one axis. The adjoint hands each entry back to the inputs of its blend.
+/// Interpolates or extends one axis. The adjoint adds each entry to its taps, with their weights.
 class Resample final : public Op {
  public:
   Resample(int along, Resampling how, bool is_adjoint)
@@ -22,7 +22,15 @@ class Resample final : public Op {
   const bool adjoint;
 };
 
-/// `extent` is a multiple of the input's for `nearest`. A reflection is shorter than the input.
-Value resample(Value x, int axis, Resampling::Rule rule, Index extent, Index before = 0);
+/// By `Resampling::Rule`.
+inline constexpr std::array resampling_rule_names = {
+    "repeat",           "reflect", "replicate",          "nearest",
+    "nearest_exact",    "linear",  "linear_by_corners",  "cubic",
+    "cubic_by_corners", "area",    "antialiased_linear", "antialiased_cubic"};
+
+/// Gives `axis` a new extent. `before` and `factor` are those of `Resampling`. Integers and
+/// booleans take only the rules that select.
+Value resample(Value x, int axis, Resampling::Rule rule, Index extent, Index before = 0,
+               double factor = 0);
 
 }  // namespace tilewise

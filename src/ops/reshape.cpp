@@ -10,7 +10,7 @@ Signature Reshape::signature(const NodeTypes& types) const {
   const Shape& from = types.operand();
   const Shape& to = types.result();
   Signature signature{{}, {Accesses(from.size())}, {Accesses(to.size())}};
-  // A group can be cut wherever both of its leading axes have a boundary.
+  // A group can be sharded wherever both of its leading axes have a boundary.
   for (const ReshapeGroup& group : reshape_groups(from, to)) {
     const int old_axis = group.from[0];
     const int new_axis = group.to[0];
@@ -58,7 +58,8 @@ std::optional<Strides> Reshape::strides(const NodeTypes& types, const Layout& op
 
 Value reshape(Value x, const Shape& shape) {
   if (x.shape() == shape) return x;
-  ensure(entries(shape) == entries(x.shape()), "a reshape changes the number of entries");
+  if (!is_within_limits(shape) || entries(shape) != entries(x.shape()))
+    reject("the shape {} does not have as many entries as {}.", shape, x.shape());
   return x.graph().add(std::make_shared<Reshape>(), {x}, {x.dtype(), shape});
 }
 

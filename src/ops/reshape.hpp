@@ -18,7 +18,7 @@ class Reshape final : public ViewOp {
 };
 
 Value reshape(Value x, const Shape& shape);
-/// A vector in the shape that broadcasts along axis 1 of `batch`.
+/// Reshapes a vector to broadcast along axis 1 of `batch`.
 Value per_channel(Value vector, Value batch);
 /// Keeps the sample axis.
 Value reshape_samples(Value x, const Shape& sample_shape);

@@ -1,14 +1,37 @@
 #pragma once
 
-#include "ir/graph.hpp"
+#include "ir/op.hpp"
+#include "scalar/integers.hpp"
 
 namespace tilewise {
 
-// Each takes as many steps as its axis can be halved.
+#include "scalar/scan.inc"
 
-/// Each entry, plus those before it.
-Value running_sum(Value x, int axis);
-/// The axis stays, with extent 1.
-Value product(Value x, int axis);
+/// An inclusive scan along one axis, which is never sharded. Floats accumulate in double.
+class Scan final : public Op {
+ public:
+  Scan(ScanKind how, int along, bool from_the_end)
+      : kind(how), axis(along), reverses(from_the_end) {}
+  std::string describe() const override;
+  Signature signature(const NodeTypes& types) const override;
+  Values gradients(const Backward& node) const override;
+  void evaluate(const NodeTypes& types, std::span<const Array> operands,
+                std::span<Array> results) const override;
+  bool may_overwrite(int /*result*/, int /*operand*/) const override { return true; }
+
+  const ScanKind kind;
+  const int axis;
+  const bool reverses;
+};
+
+// Sums and products of integers and booleans are `i64`.
+
+/// With `reverses`, each entry is added to those after it.
+Value cumsum(Value x, int axis, bool reverses = false);
+Value cumprod(Value x, int axis);
+/// The last of equal maxima takes the gradient.
+Value cummax(Value x, int axis);
+/// Where each entry of `cummax` came from, as `i64`.
+Value cummax_indices(Value x, int axis);
 
 }  // namespace tilewise

@@ -1,6 +1,6 @@
 #include "ops/slice.hpp"
 
-#include "base/error.hpp"
+#include "ops/checks.hpp"
 #include "ops/concat.hpp"
 
 namespace tilewise {
@@ -55,8 +55,10 @@ class Slice final : public ViewOp {
 }  // namespace
 
 Value slice(Value x, int axis, Interval range) {
-  ensure(0 <= range.begin && !range.empty() && range.end <= x.extent(axis),
-         "a slice lies outside its tensor");
+  check_axis(x.shape(), axis);
+  if (range.begin < 0 || range.empty() || range.end > x.extent(axis))
+    reject("the range [{}, {}) is empty, or lies outside the {} entries of axis {}.", range.begin,
+           range.end, x.extent(axis), axis);
   if (range.size() == x.extent(axis)) return x;
   Type type = x.type();
   type.shape[axis] = range.size();

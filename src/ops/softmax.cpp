@@ -1,5 +1,6 @@
 #include "ops/softmax.hpp"
 
+#include "ops/checks.hpp"
 #include "ops/composite.hpp"
 #include "ops/map.hpp"
 #include "ops/reduce.hpp"
@@ -7,6 +8,7 @@
 namespace tilewise {
 
 Value softmax(Value x, const Axes& axes, double floor) {
+  check_floating(x, "a softmax");
   const Value powers = map("Exp", {x - max(x, axes)});
   Value y = powers * (1 / sum(powers, axes));
   if (floor > 0) y = map("Max", {y, floor});
@@ -14,6 +16,7 @@ Value softmax(Value x, const Axes& axes, double floor) {
 }
 
 Value log_softmax(Value x, const Axes& axes) {
+  check_floating(x, "a softmax");
   const Value shifted = x - max(x, axes);
   const Value y = shifted - map("Log", {sum(map("Exp", {shifted}), axes)});
   return with_gradient(y, {x}, [=](Value dy) {

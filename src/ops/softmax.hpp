@@ -4,7 +4,7 @@
 
 namespace tilewise {
 
-/// No entry of the result is below `floor`. The gradient takes no notice of that.
+/// Clamps the result to at least `floor`. The gradient ignores the clamp.
 Value softmax(Value x, const Axes& axes, double floor = 0);
 
 Value log_softmax(Value x, const Axes& axes);

@@ -3,7 +3,11 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+
+#include "ops/checks.hpp"
 #include "ops/convert.hpp"
+#include "ops/gather.hpp"
+#include "ops/map.hpp"
 
 namespace tilewise {
 namespace {
@@ -36,6 +40,14 @@ void Sort::evaluate(const NodeTypes& types, std::span<const Array> operands,
 }
 
 Value sorting_order(Value x) {
+  const int last = x.rank() - 1;
+  check_axis(x.shape(), std::max(last, 0));
+  if (x.dtype() == DType::i64) {
+    // A double holds only 53 bits, so sort by the low half and then by the high half.
+    const Value by_low = sorting_order(convert(map("BitwiseAnd", {x, 0x1p32 - 1}), DType::f64));
+    const Value high = convert(map("ShiftRight", {x, 32}), DType::f64);
+    return gather(by_low, sorting_order(gather(high, by_low, last)), last);
+  }
   return x.graph().add(std::make_shared<Sort>(), {convert(x, DType::f64)}, {DType::f64, x.shape()});
 }
 

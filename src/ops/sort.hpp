@@ -4,8 +4,7 @@
 
 namespace tilewise {
 
-/// For each line along the last axis, the indices of its entries from the least to the greatest.
-/// Both tensors are doubles.
+/// Ascending argsort along the last axis. The operand and the result are doubles.
 class Sort final : public Op {
  public:
   std::string describe() const override;
@@ -15,9 +14,9 @@ class Sort final : public Op {
                 std::span<Array> results) const override;
 };
 
-/// NaN comes last, and equal entries keep their order.
+/// The sort is stable, and NaN comes last.
 Value sorting_order(Value x);
-/// The same for one line.
+/// `sorting_order` for one line.
 void find_sorting_order(std::span<const double> line, std::span<double> order);
 
 }  // namespace tilewise

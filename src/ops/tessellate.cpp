@@ -1,6 +1,6 @@
 #include "ops/tessellate.hpp"
 
-#include "base/error.hpp"
+#include "ops/convert.hpp"
 #include "ops/map.hpp"
 
 namespace tilewise {
@@ -31,8 +31,10 @@ void Tessellate::evaluate(const NodeTypes& types, std::span<const Array> operand
 }
 
 Value tessellate(Value x, const Shape& shape) {
-  ensure(count_of(shape) == x.rank(), "a tiling changes the rank");
-  // A plain broadcast fuses into whatever reads it.
+  if (count_of(shape) != x.rank())
+    reject("the shape {} cannot tile {}, which has another rank.", x.shape(), shape);
+  if (is_small_integer(x.dtype())) return convert(tessellate(widen(x), shape), x.dtype());
+  // A plain broadcast fuses into its consumers.
   if (std::ranges::equal(x.shape(), shape, [](Index a, Index b) { return a == 1 || a == b; })) {
     return broadcast(x, shape);
   }

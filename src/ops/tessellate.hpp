@@ -24,7 +24,7 @@ class Tessellate final : public Op {
   const bool adjoint;
 };
 
-/// `shape` has the rank of `x`. Its extents may be smaller than, or no multiple of, those of `x`.
+/// `shape` has the rank of `x`. Its extents may be smaller than, or not multiples of, those of `x`.
 Value tessellate(Value x, const Shape& shape);
 
 }  // namespace tilewise

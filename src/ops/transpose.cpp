@@ -42,7 +42,8 @@ class Transpose final : public ViewOp {
 }  // namespace
 
 Value transpose(Value x, const Axes& axes) {
-  ensure(count_of(axes) == x.rank() && is_permutation(axes), "a transpose needs a permutation");
+  if (count_of(axes) != x.rank() || !is_permutation(axes))
+    reject("{} is not a permutation of the axes of the shape {}.", axes, x.shape());
   if (std::ranges::is_sorted(axes)) return x;
   return x.graph().add(std::make_shared<Transpose>(axes), {x},
                        {x.dtype(), select(x.shape(), axes)});

@@ -12,7 +12,7 @@
 namespace tilewise {
 namespace {
 
-/// Along one axis: the coordinate of the nth neighbour of a place, or a negative number.
+/// Along one axis: the coordinate of the nth neighbour of a position, or a negative number.
 using Neighbour = std::function<Value(const Window&, Value place, Value nth)>;
 
 /// 1 x 1 x (places x neighbours): row-major indices into `targets`, or -1.
@@ -30,7 +30,7 @@ Value neighbours_of(Graph& graph, const Shape& places, const Shape& counts, cons
   return reshape(index, {1, 1, entries(table.shape)});
 }
 
-/// Samples x channels x places x neighbours, where a missing neighbour is the least of all numbers.
+/// Gathers samples x channels x places x neighbours, with -infinity for a missing neighbour.
 Value around(Value x, Value neighbours, Index places) {
   const Value picked =
       gather(reshape(x, {x.extent(0), x.extent(1), x.sample_size() / x.extent(1)}), neighbours, 2);

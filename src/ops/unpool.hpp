@@ -5,9 +5,8 @@
 
 namespace tilewise {
 
-/// Gives each of `values` to the place where its window of `image` has its first maximum, and 0 to
-/// the window's other places. A place takes the greatest of what it is given. `image` gets no
-/// gradient.
+/// Max unpooling. Each window writes its entry of `values` at the first maximum of `image`, and 0
+/// at its other positions. Overlapping windows combine by maximum. `image` gets no gradient.
 Value unpool(Value values, Value image, const Windows& windows);
 
 }  // namespace tilewise

@@ -16,13 +16,18 @@ Shape each(const Windows& windows, Index Window::* member) {
 Shape window_sizes(const Windows& windows) { return each(windows, &Window::size); }
 
 Shape windowed_shape(Shape input, const Windows& windows) {
-  ensure(count_of(input) == first_spatial_axis + count_of(windows) && !windows.empty() &&
-             count_of(windows) <= max_spatial_axes,
-         "there must be one window for each of 1 to 3 spatial axes");
+  if (count_of(input) != first_spatial_axis + count_of(windows) || windows.empty() ||
+      count_of(windows) > max_spatial_axes)
+    reject(
+        "the shape {} is not samples, channels and a spatial axis for each of {} window(s), "
+        "of which there may be 1 to 3.",
+        input, windows.size());
   for (int i = 0; i < count_of(windows); ++i) {
     Index& extent = input[first_spatial_axis + i];
+    if (windows[i].output_extent(extent) < 1)
+      reject("a window that spans {} does not fit {} entries with padding {}.", windows[i].span(),
+             extent, windows[i].pad);
     extent = windows[i].output_extent(extent);
-    ensure(extent > 0, "a window does not fit its input");
   }
   return input;
 }

@@ -5,7 +5,7 @@
 
 #include "geometry/window.hpp"
 
-/// What convolution and pooling share. Their tensors are samples x channels x spatial axes.
+/// Helpers for convolution and pooling, whose tensors are samples x channels x spatial axes.
 namespace tilewise {
 
 inline constexpr int first_spatial_axis = 2;
@@ -13,7 +13,7 @@ inline constexpr int max_spatial_axes = 3;
 
 Shape window_sizes(const Windows& windows);
 
-/// `input` with the spatial extents that the windows give.
+/// `input` with its spatial extents replaced by the windows' output extents.
 Shape windowed_shape(Shape input, const Windows& windows);
 
 /// For the output at `at`, visits each tap that falls inside `input`, in row-major order. The

@@ -5,22 +5,26 @@
 namespace tilewise {
 namespace {
 
-/// Each budget is this share of the one before.
+/// Each budget is this fraction of the one before.
 constexpr double budget_step = 0.75;
-/// The budgets end after this many in a row have saved nothing.
+/// The search ends after this many budgets in a row have saved nothing.
 constexpr int patience = 2;
 /// How often the gap between a budget that fits and one that does not is halved.
 constexpr int bisections = 2;
 
-/// Finds the largest budget for an arrangement that lets it fit.
-class Descent {
+/// Finds the largest activation budget with which a strategy fits.
+class BudgetSearch {
  public:
-  Descent(Index room, Arrangement arrangement, const Survey& survey, const Fullest& fullest)
-      : room_(room), arrangement_(std::move(arrangement)), survey_(survey), fullest_(fullest) {}
+  BudgetSearch(Index room, ExecutionStrategy strategy, const CostEstimator& estimator,
+               const PeakBytes& peak_bytes)
+      : room_(room),
+        strategy_(std::move(strategy)),
+        estimator_(estimator),
+        peak_bytes_(peak_bytes) {}
 
-  /// The falling budgets do not depend on the room, so more room never does worse.
+  /// The sequence of budgets does not depend on the limit, so a higher limit never does worse.
   Fit run() {
-    const Estimate plain = survey_.estimate(arrangement_);
+    const Estimate plain = estimator_.estimate(strategy_);
     Fit least = judge(plain);
     if (least.fits) return least;
     Index budget = plain.arena_bytes;
@@ -34,19 +38,19 @@ class Descent {
         idle = -1;
       }
     }
-    least.bytes = std::max(least.bytes, fullest_(least.arrangement));
+    least.bytes = std::max(least.bytes, peak_bytes_(least.strategy));
     return least;
   }
 
  private:
   Fit judge(const Estimate& estimate) const {
-    const Index exact = estimate.bytes <= room_ ? fullest_(arrangement_) : estimate.bytes;
-    return {arrangement_, estimate.time.total(), estimate.bytes, exact <= room_};
+    const Index exact = estimate.bytes <= room_ ? peak_bytes_(strategy_) : estimate.bytes;
+    return {strategy_, estimate.time.total(), estimate.bytes, exact <= room_};
   }
 
   Fit attempt(Index budget) {
-    arrangement_.options.budget = budget;
-    return judge(survey_.estimate(arrangement_));
+    strategy_.options.budget = budget;
+    return judge(estimator_.estimate(strategy_));
   }
 
   Fit loosen(Fit best, Index fitting, Index failing) {
@@ -60,9 +64,9 @@ class Descent {
   }
 
   Index room_;
-  Arrangement arrangement_;
-  const Survey& survey_;
-  const Fullest& fullest_;
+  ExecutionStrategy strategy_;
+  const CostEstimator& estimator_;
+  const PeakBytes& peak_bytes_;
 };
 
 /// Halves of halves, in whole samples for each sample rank, from the largest down.
@@ -77,24 +81,25 @@ std::vector<Index> micro_batch_sizes(Index batch, Index sample_ranks) {
 
 }  // namespace
 
-Fit fit_into(Index room, Arrangement arrangement, const Survey& survey, const Fullest& fullest) {
-  Fit best = Descent(room, arrangement, survey, fullest).run();
+Fit fit_into(Index room, ExecutionStrategy strategy, const CostEstimator& estimator,
+             const PeakBytes& peak_bytes) {
+  Fit best = BudgetSearch(room, strategy, estimator, peak_bytes).run();
   const std::vector<Index> sizes =
-      micro_batch_sizes(survey.main_request().batch, arrangement.placement.default_mesh().sample);
-  if ((best.fits && !best.arrangement.options.budget) || sizes.empty() ||
-      !survey.samples_are_independent()) {
+      micro_batch_sizes(estimator.main_request().batch, strategy.placement.default_mesh().sample);
+  if ((best.fits && !best.strategy.options.budget) || sizes.empty() ||
+      !estimator.samples_are_independent()) {
     return best;
   }
   const auto with = [&](Index size) {
-    arrangement.micro_batch = size;
-    return Descent(room, arrangement, survey, fullest).run();
+    strategy.micro_batch = size;
+    return BudgetSearch(room, strategy, estimator, peak_bytes).run();
   };
   const Fit smallest = with(sizes.back());
   if (!smallest.fits) return best.fits || best.bytes <= smallest.bytes ? best : smallest;
   for (const Index size : sizes) {
     const Fit next = size == sizes.back() ? smallest : with(size);
     if (next.fits && (!best.fits || next.seconds < best.seconds)) best = next;
-    if (next.fits && !next.arrangement.options.budget) break;
+    if (next.fits && !next.strategy.options.budget) break;
   }
   return best;
 }

@@ -1,22 +1,23 @@
 #pragma once
 
-#include "planner/survey.hpp"
+#include "planner/cost_estimator.hpp"
 
 namespace tilewise {
 
-/// The exact bytes of an arrangement's fullest rank.
-using Fullest = std::function<Index(const Arrangement&)>;
+/// The exact bytes of a strategy's fullest rank.
+using PeakBytes = std::function<Index(const ExecutionStrategy&)>;
 
 struct Fit {
-  Arrangement arrangement;
+  ExecutionStrategy strategy;
   double seconds;
-  /// If it does not fit, the room that it needs.
+  /// If it does not fit, the memory that it needs.
   Index bytes;
   bool fits;
 };
 
-/// The fastest way to run an arrangement in `room` bytes, by recomputing values and by
-/// micro-batches. If there is none, the way that needs the least; that much room would then do.
-Fit fit_into(Index room, Arrangement arrangement, const Survey& survey, const Fullest& fullest);
+/// The fastest way to run a strategy in `room` bytes, by activation checkpointing and gradient
+/// accumulation. If there is none, the way that needs the least memory.
+Fit fit_into(Index room, ExecutionStrategy strategy, const CostEstimator& estimator,
+             const PeakBytes& peak_bytes);
 
 }  // namespace tilewise

@@ -6,41 +6,44 @@
 namespace tilewise {
 namespace {
 
-Fit best_of(const std::vector<Candidate>& candidates, Index room, const Survey& survey,
-            const Fullest& fullest) {
+Fit best_of(const std::vector<Candidate>& candidates, Index room, const CostEstimator& estimator,
+            const PeakBytes& peak_bytes) {
   std::vector<Fit> fits;
   std::vector<Index> seen;
   for (const Candidate& candidate : candidates) {
     if (std::ranges::count(seen, candidate.bytes()) > 0) continue;
     seen.push_back(candidate.bytes());
-    fits.push_back(fit_into(room, candidate.arrangement, survey, fullest));
+    fits.push_back(fit_into(room, candidate.strategy, estimator, peak_bytes));
   }
   return std::ranges::min(fits, {}, [](const Fit& fit) {
     return std::pair(!fit.fits, fit.fits ? fit.seconds : static_cast<double>(fit.bytes));
   });
 }
 
-Fit search_within(Index room, const Placement& start, const Survey& survey,
-                  const Fullest& fullest) {
-  SplitSearch search(survey, start);
+Fit search_within(Index room, const Placement& start, const CostEstimator& estimator,
+                  const PeakBytes& peak_bytes) {
+  SplitSearch search(estimator, start);
   const Candidate plain = search.fastest();
   const Candidate refined = search.refine(plain);
   if (refined.bytes() <= room) {
-    if (const Index bytes = fullest(refined.arrangement); bytes <= room)
-      return {refined.arrangement, refined.seconds(), bytes, true};
+    if (const Index bytes = peak_bytes(refined.strategy); bytes <= room)
+      return {refined.strategy, refined.seconds(), bytes, true};
   }
   std::vector<Candidate> candidates = {search.smallest(), plain, refined};
   if (const auto modest = search.fastest_within(room)) candidates.push_back(*modest);
-  return best_of(candidates, room, survey, fullest);
+  return best_of(candidates, room, estimator, peak_bytes);
 }
 
-/// Doubles the ranks until a search finds room, or until more of them stop helping.
-std::optional<int> ranks_that_would_do(Index room, Placement placement, const Survey& survey) {
-  const Fullest fullest = [&](const Arrangement& some) { return survey.peak_bytes(some); };
+/// Doubles the ranks until the model fits, or until more of them stop helping.
+std::optional<int> ranks_that_would_do(Index room, Placement placement,
+                                       const CostEstimator& estimator) {
+  const PeakBytes peak_bytes = [&](const ExecutionStrategy& some) {
+    return estimator.peak_bytes(some);
+  };
   Index before = std::numeric_limits<Index>::max();
   for (int stalls = 0; placement.ranks <= max_ranks && stalls < 2; placement.ranks *= 2) {
-    const Fit fit =
-        fit_into(room, SplitSearch(survey, placement).smallest().arrangement, survey, fullest);
+    const Fit fit = fit_into(room, SplitSearch(estimator, placement).smallest().strategy, estimator,
+                             peak_bytes);
     if (fit.fits) return placement.ranks;
     stalls = 10 * fit.bytes / 9 > std::exchange(before, fit.bytes) ? stalls + 1 : 0;
     // Twice the ranks can at best halve the memory.
@@ -54,14 +57,14 @@ std::string in_whole_mebibytes(Index bytes) {
   return fmt::format("{}MiB", ceil_div(bytes, 1 << 20));
 }
 
-[[noreturn]] void reject_limit(Index limit, const Fit& least, const Survey& survey,
-                               const Brief& brief) {
-  const Index overhead = brief.overhead;
-  const Placement& placement = survey.model.placement();
+[[noreturn]] void reject_limit(Index limit, const Fit& least, const CostEstimator& estimator,
+                               const PlannerOptions& planning) {
+  const Index overhead = planning.overhead;
+  const Placement& placement = estimator.model.placement();
   Placement larger = placement;
-  if (brief.chooses_split) larger.ranks *= 2;
+  if (planning.chooses_split) larger.ranks *= 2;
   const std::optional<int> ranks =
-      limit > overhead ? ranks_that_would_do(limit - overhead, larger, survey) : std::nullopt;
+      limit > overhead ? ranks_that_would_do(limit - overhead, larger, estimator) : std::nullopt;
   reject(
       "the run needs {} per rank on {} rank(s), even with recomputation, but the limit is {}. Of "
       "that, {} is for the program and its data. Use --memory-limit={}{}.",
@@ -73,18 +76,20 @@ std::string in_whole_mebibytes(Index bytes) {
 
 }  // namespace
 
-Arrangement choose_arrangement(const Survey& survey, const Brief& brief, const Fullest& fullest) {
-  const Placement& placement = survey.model.placement();
-  if (!brief.memory_limit) {
-    if (!brief.chooses_split) return survey.arrange(placement);
-    SplitSearch search(survey, placement);
-    return search.refine(search.fastest()).arrangement;
+ExecutionStrategy choose_strategy(const CostEstimator& estimator, const PlannerOptions& planning,
+                                  const PeakBytes& peak_bytes) {
+  const Placement& placement = estimator.model.placement();
+  if (!planning.memory_limit) {
+    if (!planning.chooses_split) return estimator.strategy_for(placement);
+    SplitSearch search(estimator, placement);
+    return search.refine(search.fastest()).strategy;
   }
-  const Index room = *brief.memory_limit - brief.overhead;
-  const Fit fit = brief.chooses_split ? search_within(room, placement, survey, fullest)
-                                      : fit_into(room, survey.arrange(placement), survey, fullest);
-  if (!fit.fits) reject_limit(*brief.memory_limit, fit, survey, brief);
-  return fit.arrangement;
+  const Index room = *planning.memory_limit - planning.overhead;
+  const Fit fit = planning.chooses_split
+                      ? search_within(room, placement, estimator, peak_bytes)
+                      : fit_into(room, estimator.strategy_for(placement), estimator, peak_bytes);
+  if (!fit.fits) reject_limit(*planning.memory_limit, fit, estimator, planning);
+  return fit.strategy;
 }
 
 }  // namespace tilewise

@@ -5,7 +5,7 @@
 namespace tilewise {
 
 /// What the user leaves to the planner.
-struct Brief {
+struct PlannerOptions {
   bool chooses_split = false;
   /// For all of a rank's memory.
   std::optional<Index> memory_limit;
@@ -13,9 +13,10 @@ struct Brief {
   Index overhead = 0;
 };
 
-/// Arranges the survey's model, starting from its present placement. If nothing fits the limit, it
-/// rejects that with how much memory, or how many ranks, would do. Ranks that get the same answers
-/// from `fullest` make the same choice.
-Arrangement choose_arrangement(const Survey& survey, const Brief& brief, const Fullest& fullest);
+/// Chooses a strategy for the estimator's model, starting from its present placement. If nothing
+/// fits the limit, the error says how much memory, or how many ranks, would do. Ranks that get the
+/// same answers from `peak_bytes` make the same choice.
+ExecutionStrategy choose_strategy(const CostEstimator& estimator, const PlannerOptions& planning,
+                                  const PeakBytes& peak_bytes);
 
 }  // namespace tilewise

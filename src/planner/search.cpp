@@ -5,7 +5,7 @@
 namespace tilewise {
 namespace {
 
-/// The cost model is rough, so a change must gain this share to be worth a more intricate split.
+/// The cost model is rough, so a change must gain this fraction to be worth a more intricate split.
 constexpr double least_gain = 0.02;
 /// It bounds the time that the search for layers' own meshes takes.
 constexpr int max_groups = 16;
@@ -27,38 +27,34 @@ std::vector<Mesh> neighbours(const Mesh& mesh) {
   return all;
 }
 
-/// Each layer goes with the last convolution or fully connected layer before it, and those go
-/// together if their outputs have one shape. Groups are in the order in which they begin.
-std::vector<std::vector<int>> layer_groups(const Model& model) {
+/// Each layer joins the last convolution or fully connected layer before it, and those are grouped
+/// if their outputs have one shape. Groups are in the order in which they begin.
+std::vector<std::vector<int>> layer_groups(const GraphSource& model) {
   std::vector<std::vector<int>> groups(1);
   std::map<Shape, int> by_shape;
   int current = 0;
-  for (const int layer : model.wiring().order) {
-    const LayerFacts& facts = model.facts(layer);
-    if (!facts.weights.empty() && model.weights().all().at(facts.weights[0]).fans) {
-      current = std::min(by_shape.emplace(facts.outputs[0].shape, count_of(by_shape)).first->second,
-                         max_groups - 1);
+  for (const LayerSummary& layer : model.layer_summaries()) {
+    if (layer.has_matrix) {
+      current =
+          std::min(by_shape.emplace(layer.shape, count_of(by_shape)).first->second, max_groups - 1);
       groups.resize(std::max(count_of(groups), current + 1));
     }
-    groups[current].push_back(layer);
+    groups[current].push_back(layer.number);
   }
   return groups;
 }
 
 }  // namespace
 
-SplitSearch::SplitSearch(const Survey& survey, Placement start)
-    : survey_(survey), start_(std::move(start)) {
-  for (const int layer : survey.model.wiring().order) {
-    const LayerFacts& facts = survey.model.facts(layer);
-    Shape shape = joined({survey.main_request().batch}, facts.outputs[0].shape);
-    if (facts.is_complex) shape.pop_back();
+SplitSearch::SplitSearch(const CostEstimator& estimator, Placement start)
+    : estimator_(estimator), start_(std::move(start)) {
+  for (const LayerSummary& layer : estimator.model.layer_summaries()) {
+    const Shape shape = joined({estimator.main_request().batch}, layer.shape);
     PerMeshAxis named = batch_axes(count_of(shape));
     named[filter_axis] = count_of(shape) <= 3 ? named.back() : 1;
     // A flat sample has features, not a width; and flat data is usually reshaped at once.
     if (count_of(shape) == 2) named.back() = Split::uncut;
-    if (survey.model.wiring().layers[layer].spec->has_input())
-      named[channel_axis] = named[filter_axis] = Split::uncut;
+    if (layer.is_input) named[channel_axis] = named[filter_axis] = Split::uncut;
     for (int axis = 0; axis < mesh_rank; ++axis) {
       if (named[axis] != Split::uncut)
         extents_[axis] = std::max(extents_[axis], shape[named[axis]]);
@@ -72,7 +68,8 @@ bool SplitSearch::is_sensible(const Mesh& mesh, const Mesh& before) const {
   });
 }
 
-// Samples while they last, then space in tiles that are as near to cubes as can be, then features.
+// Data parallel as far as the samples go, then tiles of space that are near to cubes, then
+// features.
 Mesh SplitSearch::first_guess() const {
   Mesh mesh;
   for (const int factor : prime_factors(start_.ranks)) {
@@ -87,8 +84,8 @@ Mesh SplitSearch::first_guess() const {
 }
 
 Candidate SplitSearch::assess(const Placement& placement) const {
-  const Arrangement arrangement = survey_.arrange(placement);
-  return {arrangement, survey_.estimate(arrangement, Chaining::from_expansions)};
+  const ExecutionStrategy strategy = estimator_.strategy_for(placement);
+  return {strategy, estimator_.estimate(strategy, Chaining::from_expansions)};
 }
 
 const Candidate& SplitSearch::trial(const Mesh& mesh, bool shards) {
@@ -117,7 +114,7 @@ Candidate SplitSearch::smallest() {
   const auto bytes = [](const Candidate& candidate) {
     return static_cast<double>(candidate.bytes());
   };
-  const Mesh quick = fastest().arrangement.placement.default_mesh();
+  const Mesh quick = fastest().strategy.placement.default_mesh();
   const Mesh lean = climb(quick, bytes);
   Candidate best = trial(lean, false);
   for (const Mesh& mesh : {lean, quick}) {
@@ -141,7 +138,7 @@ std::optional<Candidate> SplitSearch::fastest_within(Index bytes) const {
 Candidate SplitSearch::refine(Candidate best) const {
   // Layers with small outputs and large weights do better without a spatial split, and with their
   // weights cut.
-  const Mesh common = best.arrangement.placement.default_mesh();
+  const Mesh common = best.strategy.placement.default_mesh();
   std::set<Mesh> options;
   for (const int axis : {sample_axis, channel_axis, filter_axis}) {
     for (const int samples : {1, common.sample}) {
@@ -150,9 +147,9 @@ Candidate SplitSearch::refine(Candidate best) const {
       if (mesh != common && is_sensible(mesh, common)) options.insert(mesh);
     }
   }
-  const std::vector<std::vector<int>> groups = layer_groups(survey_.model);
+  const std::vector<std::vector<int>> groups = layer_groups(estimator_.model);
   const auto attempt = [&](int first, int end, const Mesh& mesh) {
-    Placement placement = best.arrangement.placement;
+    Placement placement = best.strategy.placement;
     for (int group = first; group < end; ++group) {
       for (const int layer : groups[group]) placement.layer_splits[layer] = mesh;
     }

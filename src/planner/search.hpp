@@ -1,11 +1,11 @@
 #pragma once
 
-#include "planner/survey.hpp"
+#include "planner/cost_estimator.hpp"
 
 namespace tilewise {
 
 struct Candidate {
-  Arrangement arrangement;
+  ExecutionStrategy strategy;
   Estimate estimate;
 
   double seconds() const { return estimate.time.total(); }
@@ -15,13 +15,13 @@ struct Candidate {
 /// Looks for good splits of a model over the ranks of `start`, by the cost model.
 class SplitSearch {
  public:
-  SplitSearch(const Survey& survey, Placement start);
+  SplitSearch(const CostEstimator& estimator, Placement start);
 
-  /// Among those with one mesh for all layers.
+  /// The fastest strategy with one mesh for all layers.
   Candidate fastest();
-  /// It shards the weights if that helps.
+  /// The one with the least memory. It shards the weights if that helps.
   Candidate smallest();
-  /// Of all that it has looked at so far.
+  /// Among the candidates so far.
   std::optional<Candidate> fastest_within(Index bytes) const;
   /// Gives groups of layers meshes of their own, wherever that gains clearly.
   Candidate refine(Candidate best) const;
@@ -36,7 +36,7 @@ class SplitSearch {
   Mesh first_guess() const;
   Mesh climb(Mesh mesh, const Score& score);
 
-  const Survey& survey_;
+  const CostEstimator& estimator_;
   Placement start_;
   /// For each mesh axis, the longest axis of a layer's output that it is named for.
   std::array<Index, mesh_rank> extents_{};

@@ -14,7 +14,7 @@ namespace {
 enum Column : std::uint8_t { forward, backward, update, messages, all, operations, bytes, columns };
 using Row = std::array<double, columns>;
 
-/// As a textbook counts them, whatever the algorithm.
+/// Nominal FLOPs, whatever the algorithm.
 double operations_of(const Call& call) {
   const auto iterations = static_cast<double>(volume(call.loops));
   if (const auto* fused = dynamic_cast<const Fused*>(call.op.get())) {

@@ -10,8 +10,8 @@ namespace tilewise {
 /// Where the time of training steps goes, layer by layer. The programs must outlive it.
 class Profile {
  public:
-  /// Only what runs between these counts. The first step touches its memory for the first time, so
-  /// it is forgotten when a second begins.
+  /// Only what runs between these counts. The first step is a warm-up, and is discarded when a
+  /// second begins.
   void begin_step();
   void end_step() { is_on_ = false; }
 
@@ -32,7 +32,7 @@ class Profile {
 
   /// For each step of each program.
   std::map<const Program*, std::vector<Total>> totals_;
-  /// Of the origins of all programs.
+  /// The origins' names, over all programs.
   std::vector<std::string> names_;
   Index steps_ = 0;
   bool is_on_ = false;

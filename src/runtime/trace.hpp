@@ -14,7 +14,7 @@ class Trace {
   /// Each rank records this many steps, and then stops.
   static constexpr int max_events = 100'000;
 
-  /// All ranks make theirs together, which lines up their clocks.
+  /// Collective: constructing it aligns the ranks' clocks.
   explicit Trace(Communicator& ranks);
 
   /// The step began at `begin`, and ends now.

@@ -1,4 +1,4 @@
-// MD5 of one number, for the host and the GPU. So it has no includes and no guard.
+// MD5 of one number. Shared by the host and the GPU, so no includes and no guard.
 
 /// The digest's second half as a fraction of 2^64, for the 4 or 8 low bytes of `bits`.
 constexpr double md5_fraction(unsigned long long bits, unsigned bytes) {

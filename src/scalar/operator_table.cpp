@@ -4,21 +4,21 @@
 #include <limits>
 
 #include "base/error.hpp"
-#include "base/shape.hpp"
+#include "scalar/integers.hpp"
 
 namespace tilewise {
 namespace {
 
 using namespace saves;
-using std::abs, std::sqrt, std::fma, std::fmod, std::pow, std::round, std::ceil, std::floor,
-    std::copysign, std::isfinite, std::exp, std::expm1, std::log, std::log1p, std::cos, std::sin,
-    std::tan, std::acos, std::asin, std::atan, std::cosh, std::sinh, std::tanh, std::acosh,
-    std::asinh, std::atanh, std::erf, std::erfc;
+using std::abs, std::sqrt, std::fma, std::fmod, std::pow, std::round, std::rint, std::trunc,
+    std::ceil, std::floor, std::copysign, std::isfinite, std::exp, std::expm1, std::log, std::log1p,
+    std::cos, std::sin, std::tan, std::acos, std::asin, std::atan, std::cosh, std::sinh, std::tanh,
+    std::acosh, std::asinh, std::atanh, std::erf, std::erfc;
 
 thread_local double current_epsilon = 0;
 
 template <class V> V epsilon() { return current_epsilon; }
-double choose(bool condition, double a, double b) { return condition ? a : b; }
+template <class V> V choose(bool condition, V a, V b) { return condition ? a : b; }
 
 #define TW_INLINE inline
 #include "scalar/operators.inc"
@@ -27,7 +27,10 @@ struct Entry {
   std::string_view operator_name;
   const unsigned* saved;
   int arity;
-  double (*evaluate)(const double* arguments);
+  unsigned traits;
+  /// Each is null if the formula does not take that type.
+  double (*on_floats)(const double* arguments) = nullptr;
+  void (*on_integers)(const Index* const* arguments, Index count, Index* results) = nullptr;
 };
 
 template <class Operator, int Which> double call(const double* arguments) {
@@ -36,12 +39,23 @@ template <class Operator, int Which> double call(const double* arguments) {
   }(std::make_integer_sequence<int, arity<Operator>(Which)>());
 }
 
+template <class Operator> void loop(const Index* const* arguments, Index count, Index* results) {
+  [&]<int... I>(std::integer_sequence<int, I...>) {
+    for (Index i = 0; i < count; ++i)
+      results[i] = Index(Operator::value(Integer(arguments[I][i])...));
+  }(std::make_integer_sequence<int, arity<Operator>(0)>());
+}
+
 const std::vector<Entry>& table() {
   static const std::vector<Entry> entries = [] {
     std::vector<Entry> all;
     for_each_formula(Operators(), [&]<class Operator, int Which>() {
-      all.push_back({Operator::name, Operator::saves, arity<Operator>(Which), nullptr});
-      if constexpr (arity<Operator>(Which) > 0) all.back().evaluate = call<Operator, Which>;
+      constexpr unsigned traits = traits_of<Operator>();
+      all.push_back({Operator::name, Operator::saves, arity<Operator>(Which), traits});
+      if constexpr (has_float_formula<Operator>(Which))
+        all.back().on_floats = call<Operator, Which>;
+      if constexpr (Which == 0 && (traits & takes_integers) != 0)
+        all.back().on_integers = loop<Operator>;
     });
     return all;
   }();
@@ -78,12 +92,30 @@ std::string Formula::name() const {
 
 int Formula::arity() const { return table()[slot_].arity; }
 
+bool Formula::takes(DType dtype) const {
+  const Entry& entry = table()[slot_];
+  return widened(dtype) == DType::i64 ? entry.on_integers != nullptr : entry.on_floats != nullptr;
+}
+
+bool Formula::is_predicate() const { return (table()[slot_].traits & predicate) != 0; }
+
 unsigned Formula::saved_for(int input) const { return table()[slot_].saved[input]; }
 
 double Formula::evaluate(const double* arguments, DType dtype) const {
+  if (dtype == DType::i64) {
+    std::array<Index, max_inputs> numbers{};
+    std::array<const Index*, max_inputs> places{};
+    for (int i = 0; i < arity(); ++i) places[i] = &(numbers[i] = converted<Index>(arguments[i]));
+    evaluate(places.data(), 1, numbers.data());
+    return static_cast<double>(numbers[0]);
+  }
   current_epsilon =
       with_type(dtype, []<class T>() -> double { return std::numeric_limits<T>::epsilon(); });
-  return table()[slot_].evaluate(arguments);
+  return table()[slot_].on_floats(arguments);
+}
+
+void Formula::evaluate(const Index* const* arguments, Index count, Index* results) const {
+  table()[slot_].on_integers(arguments, count, results);
 }
 
 }  // namespace tilewise

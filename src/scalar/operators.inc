@@ -1,14 +1,16 @@
-// Every entry-wise operator's value and gradient, written once.
+// Every elementwise operator's value and gradient, written once.
 //
-// `V` is a SIMD vector on the CPU, and one number on the GPU and in the reference. This file is
-// included once for each, inside a namespace that supplies the mathematical functions for `V`,
-// `choose`, `epsilon<V>()` and the names in scalar/saves.inc. So it has no includes and no guard.
+// `V` is a SIMD vector on the CPU, and a scalar on the GPU and in the reference interpreter. This
+// file is included once for each, inside a namespace that supplies the mathematical functions for
+// `V`, `choose`, `epsilon<V>()` and the names in scalar/saves.inc. So it has no includes and no
+// guard. For an operator that `takes_integers`, `V` may also be an `Integer`.
 //
 // `saves` has an entry per input, which says what that input's gradient reads. The gradient takes
 // those values in order, then `dy`. Whatever no gradient reads is freed or overwritten in place.
 
 #define TW_NAME(text) static constexpr const char* name = text
 #define TW_SAVES(...) static constexpr unsigned saves[] = {__VA_ARGS__}
+#define TW_TRAITS(bits) static constexpr unsigned traits = bits
 #define TW_FUNCTION template <class V> static TW_INLINE V
 
 template <class V, class Condition> TW_INLINE V indicator(Condition holds) {
@@ -33,28 +35,36 @@ template <class V> TW_INLINE V log_one_plus_exp(V x) {
 template <class V> TW_INLINE V share_of_greater(V a, V b, V dy) {
   return choose(a > b, dy, choose(a == b, V(0.5) * dy, V(0)));
 }
+/// True if a truncated division by `b` that leaves `rest` has rounded up.
+template <class V> TW_INLINE auto has_rounded_up(V rest, V b) {
+  return is_true(rest) && (rest < V(0)) != (b < V(0));
+}
 
 // Arithmetic
 
 struct Identity {
   TW_NAME("Identity");
+  TW_TRAITS(takes_integers);
   TW_SAVES(passes_dy);
   TW_FUNCTION value(V x) { return x; }
 };
 struct Negative {
   TW_NAME("Negative");
+  TW_TRAITS(takes_integers);
   TW_SAVES(nothing);
   TW_FUNCTION value(V x) { return -x; }
   TW_FUNCTION gradient0(V dy) { return -dy; }
 };
 struct Abs {
   TW_NAME("Abs");
+  TW_TRAITS(takes_integers);
   TW_SAVES(input0);
   TW_FUNCTION value(V x) { return abs(x); }
   TW_FUNCTION gradient0(V x, V dy) { return dy * signum(x); }
 };
 struct Square {
   TW_NAME("Square");
+  TW_TRAITS(takes_integers);
   TW_SAVES(input0);
   TW_FUNCTION value(V x) { return x * x; }
   TW_FUNCTION gradient0(V x, V dy) { return V(2) * x * dy; }
@@ -85,17 +95,20 @@ struct SafeReciprocal {
 };
 struct Add {
   TW_NAME("Add");
+  TW_TRAITS(takes_integers);
   TW_SAVES(passes_dy, passes_dy);
   TW_FUNCTION value(V a, V b) { return a + b; }
 };
 struct Subtract {
   TW_NAME("Subtract");
+  TW_TRAITS(takes_integers);
   TW_SAVES(passes_dy, nothing);
   TW_FUNCTION value(V a, V b) { return a - b; }
   TW_FUNCTION gradient1(V dy) { return -dy; }
 };
 struct Multiply {
   TW_NAME("Multiply");
+  TW_TRAITS(takes_integers);
   TW_SAVES(input1, input0);
   TW_FUNCTION value(V a, V b) { return a * b; }
   TW_FUNCTION gradient0(V b, V dy) { return b * dy; }
@@ -103,6 +116,7 @@ struct Multiply {
 };
 struct MultiplyAdd {
   TW_NAME("MultiplyAdd");
+  TW_TRAITS(takes_integers);
   TW_SAVES(input1, input0, passes_dy);
   TW_FUNCTION value(V a, V b, V c) { return fma(a, b, c); }
   TW_FUNCTION gradient0(V b, V dy) { return b * dy; }
@@ -124,6 +138,7 @@ struct SafeDivide {
 };
 struct SquaredDifference {
   TW_NAME("SquaredDifference");
+  TW_TRAITS(takes_integers);
   TW_SAVES(input0 | input1, input0 | input1);
   TW_FUNCTION value(V a, V b) { return (a - b) * (a - b); }
   TW_FUNCTION gradient0(V a, V b, V dy) { return V(2) * (a - b) * dy; }
@@ -131,12 +146,41 @@ struct SquaredDifference {
 };
 struct Mod {
   TW_NAME("Mod");
+  TW_TRAITS(takes_integers);
   TW_SAVES(passes_dy, input0 | input1);
   TW_FUNCTION value(V a, V b) { return fmod(a, b); }
   TW_FUNCTION gradient1(V a, V b, V dy) { return -dy * round((a - fmod(a, b)) / b); }
 };
+struct TruncDivide {
+  TW_NAME("TruncDivide");
+  TW_TRAITS(takes_integers);
+  TW_SAVES(no_gradient, no_gradient);
+  TW_FUNCTION value(V a, V b) { return trunc(a / b); }
+};
+/// Python's `//`. It starts from the exact remainder, since `a / b` may round up to a whole number.
+struct FloorDivide {
+  TW_NAME("FloorDivide");
+  TW_TRAITS(takes_integers);
+  TW_SAVES(no_gradient, no_gradient);
+  TW_FUNCTION value(V a, V b) {
+    const V rest = fmod(a, b);
+    return choose(b == V(0), a / b, round((a - rest) / b) - indicator<V>(has_rounded_up(rest, b)));
+  }
+};
+/// Python's `%`, which has the sign of `b`. That of `Mod` has the sign of `a`.
+struct Remainder {
+  TW_NAME("Remainder");
+  TW_TRAITS(takes_integers);
+  TW_SAVES(passes_dy, input0 | input1);
+  TW_FUNCTION value(V a, V b) {
+    const V rest = fmod(a, b);
+    return choose(has_rounded_up(rest, b), rest + b, rest);
+  }
+  TW_FUNCTION gradient1(V a, V b, V dy) { return -dy * FloorDivide::value(a, b); }
+};
 struct Pow {
   TW_NAME("Pow");
+  TW_TRAITS(takes_integers);
   TW_SAVES(input0 | input1, input0 | output);
   TW_FUNCTION value(V a, V b) { return pow(a, b); }
   TW_FUNCTION gradient0(V a, V b, V dy) { return dy * b * pow(a, b - V(1)); }
@@ -147,27 +191,45 @@ struct Pow {
 
 struct Sign {
   TW_NAME("Sign");
+  TW_TRAITS(takes_integers);
   TW_SAVES(no_gradient);
   TW_FUNCTION value(V x) { return signum(x); }
 };
+/// Ties round away from zero.
 struct Round {
   TW_NAME("Round");
+  TW_TRAITS(takes_integers);
   TW_SAVES(no_gradient);
   TW_FUNCTION value(V x) { return round(x); }
 };
+struct RoundEven {
+  TW_NAME("RoundEven");
+  TW_TRAITS(takes_integers);
+  TW_SAVES(no_gradient);
+  TW_FUNCTION value(V x) { return rint(x); }
+};
+struct Trunc {
+  TW_NAME("Trunc");
+  TW_TRAITS(takes_integers);
+  TW_SAVES(no_gradient);
+  TW_FUNCTION value(V x) { return trunc(x); }
+};
 struct Ceil {
   TW_NAME("Ceil");
+  TW_TRAITS(takes_integers);
   TW_SAVES(no_gradient);
   TW_FUNCTION value(V x) { return ceil(x); }
 };
 struct Floor {
   TW_NAME("Floor");
+  TW_TRAITS(takes_integers);
   TW_SAVES(no_gradient);
   TW_FUNCTION value(V x) { return floor(x); }
 };
-/// Like `Min` and `Clamp`, it passes on a NaN in its first input.
+/// Like `Min` and `Clamp`, propagates a NaN in its first input.
 struct Max {
   TW_NAME("Max");
+  TW_TRAITS(takes_integers);
   TW_SAVES(input0 | input1, input0 | input1);
   TW_FUNCTION value(V a, V b) { return choose(a < b, b, a); }
   TW_FUNCTION gradient0(V a, V b, V dy) { return share_of_greater(a, b, dy); }
@@ -175,6 +237,7 @@ struct Max {
 };
 struct Min {
   TW_NAME("Min");
+  TW_TRAITS(takes_integers);
   TW_SAVES(input0 | input1, input0 | input1);
   TW_FUNCTION value(V a, V b) { return choose(a > b, b, a); }
   TW_FUNCTION gradient0(V a, V b, V dy) { return share_of_greater(b, a, dy); }
@@ -182,47 +245,74 @@ struct Min {
 };
 struct Clamp {
   TW_NAME("Clamp");
+  TW_TRAITS(takes_integers);
   TW_SAVES(input1 | input2 | output, no_gradient, no_gradient);
   TW_FUNCTION value(V x, V low, V high) { return clamped(x, low, high); }
   TW_FUNCTION gradient0(V low, V high, V y, V dy) { return choose(low < y && y < high, dy, V(0)); }
 };
 struct Where {
   TW_NAME("Where");
+  TW_TRAITS(takes_integers);
   TW_SAVES(no_gradient, input0, input0);
   TW_FUNCTION value(V condition, V a, V b) { return choose(is_true(condition), a, b); }
   TW_FUNCTION gradient1(V condition, V dy) { return choose(is_true(condition), dy, V(0)); }
   TW_FUNCTION gradient2(V condition, V dy) { return choose(is_true(condition), V(0), dy); }
 };
 
-// Tests, which give 1 or 0
+// Predicates, which return 1 or 0
 
 #define TW_UNARY_TEST(Name, holds)                         \
   struct Name {                                            \
     TW_NAME(#Name);                                        \
+    TW_TRAITS(takes_integers | predicate);                 \
     TW_SAVES(no_gradient);                                 \
     TW_FUNCTION value(V x) { return indicator<V>(holds); } \
   }
-#define TW_BINARY_TEST(Name, holds)                             \
+#define TW_BINARY_TEST(Name, types, holds)                      \
   struct Name {                                                 \
     TW_NAME(#Name);                                             \
+    TW_TRAITS((types) | predicate);                             \
     TW_SAVES(no_gradient, no_gradient);                         \
     TW_FUNCTION value(V a, V b) { return indicator<V>(holds); } \
   }
 
 TW_UNARY_TEST(LogicalNot, !is_true(x));
 TW_UNARY_TEST(IsFinite, isfinite(x));
-TW_BINARY_TEST(Equal, a == b);
-TW_BINARY_TEST(NotEqual, !(a == b));
-TW_BINARY_TEST(Less, a < b);
-TW_BINARY_TEST(LessEqual, a <= b);
-TW_BINARY_TEST(Greater, a > b);
-TW_BINARY_TEST(GreaterEqual, a >= b);
-TW_BINARY_TEST(LogicalAnd, is_true(a) && is_true(b));
-TW_BINARY_TEST(LogicalOr, is_true(a) || is_true(b));
-TW_BINARY_TEST(LogicalXor, is_true(a) != is_true(b));
-TW_BINARY_TEST(BooleanAccuracy, !((a >= V(0.5)) != (b >= V(0.5))));
-TW_BINARY_TEST(BooleanFalseNegative, a < V(0.5) && b >= V(0.5));
-TW_BINARY_TEST(BooleanFalsePositive, a >= V(0.5) && b < V(0.5));
+TW_BINARY_TEST(Equal, takes_integers, a == b);
+TW_BINARY_TEST(NotEqual, takes_integers, !(a == b));
+TW_BINARY_TEST(Less, takes_integers, a < b);
+TW_BINARY_TEST(LessEqual, takes_integers, a <= b);
+TW_BINARY_TEST(Greater, takes_integers, a > b);
+TW_BINARY_TEST(GreaterEqual, takes_integers, a >= b);
+TW_BINARY_TEST(LogicalAnd, takes_integers, is_true(a) && is_true(b));
+TW_BINARY_TEST(LogicalOr, takes_integers, is_true(a) || is_true(b));
+TW_BINARY_TEST(LogicalXor, takes_integers, is_true(a) != is_true(b));
+TW_BINARY_TEST(BooleanAccuracy, 0, !((a >= V(0.5)) != (b >= V(0.5))));
+TW_BINARY_TEST(BooleanFalseNegative, 0, a < V(0.5) && b >= V(0.5));
+TW_BINARY_TEST(BooleanFalsePositive, 0, a >= V(0.5) && b < V(0.5));
+
+// Bits
+
+#define TW_BITWISE(Name, result)                     \
+  struct Name {                                      \
+    TW_NAME(#Name);                                  \
+    TW_TRAITS(takes_integers | refuses_floats);      \
+    TW_SAVES(no_gradient, no_gradient);              \
+    TW_FUNCTION value(V a, V b) { return (result); } \
+  }
+
+TW_BITWISE(BitwiseAnd, (a & b));
+TW_BITWISE(BitwiseOr, a | b);
+TW_BITWISE(BitwiseXor, a ^ b);
+TW_BITWISE(ShiftLeft, a << b);
+TW_BITWISE(ShiftRight, a >> b);
+
+struct BitwiseNot {
+  TW_NAME("BitwiseNot");
+  TW_TRAITS(takes_integers | refuses_floats);
+  TW_SAVES(no_gradient);
+  TW_FUNCTION value(V x) { return ~x; }
+};
 
 // Elementary functions
 
@@ -258,7 +348,7 @@ struct ErfInv {
   TW_SAVES(output);
   TW_FUNCTION value(V x) {
     const V a = choose(abs(x) >= V(1), V(0), abs(x));
-    // Winitzki's estimate, good to 0.2%, then Halley's method. Near 1 only erfc has the digits.
+    // Winitzki's estimate, good to 0.2%, then Halley's method. Near 1 only erfc is precise enough.
     const V logarithm = log1p(-a) + log1p(a);
     const V centre = V(4.3307467508) + V(0.5) * logarithm;
     const V estimate = sqrt(sqrt(centre * centre - logarithm / V(0.147)) - centre);
@@ -280,6 +370,7 @@ struct ErfInv {
 
 struct Relu {
   TW_NAME("Relu");
+  TW_TRAITS(takes_integers);
   TW_SAVES(output);
   TW_FUNCTION value(V x) { return positive_part(x); }
   TW_FUNCTION gradient0(V y, V dy) { return choose(y > V(0), dy, V(0)); }
@@ -315,7 +406,7 @@ struct Selu {
   static constexpr double alpha = 1.6732632423543772;
   static constexpr double scale = 1.0507009873554805;
 };
-/// The tanh form, as x * logistic(2u), which needs one exponential and loses no digits.
+/// The tanh approximation as x * logistic(2u), with one exponential and no cancellation.
 struct Gelu {
   TW_NAME("Gelu");
   TW_SAVES(input0);
@@ -363,7 +454,7 @@ struct Softsign {
 
 // Losses of a prediction `p` against a target `t`
 
-/// One entry's share of a cross entropy.
+/// One entry's term of a cross entropy.
 struct CrossEntropy {
   TW_NAME("CrossEntropy");
   TW_SAVES(input0 | input1, input0);
@@ -402,13 +493,14 @@ struct SigmoidBinaryCrossEntropy {
 /// The registry. A `NameOperator` message in the schema selects the operator called `Name`.
 using Operators =
     List<Identity, Negative, Abs, Square, Sqrt, Rsqrt, Reciprocal, SafeReciprocal, Add, Subtract,
-         Multiply, MultiplyAdd, Divide, SafeDivide, SquaredDifference, Mod, Pow, Sign, Round, Ceil,
-         Floor, Max, Min, Clamp, Where, LogicalNot, IsFinite, Equal, NotEqual, Less, LessEqual,
-         Greater, GreaterEqual, LogicalAnd, LogicalOr, LogicalXor, BooleanAccuracy,
-         BooleanFalseNegative, BooleanFalsePositive, Exp, Expm1, Log, Log1p, Cos, Sin, Tan, Acos,
-         Asin, Atan, Cosh, Sinh, Tanh, Acosh, Asinh, Atanh, Erf, ErfInv, Relu, LeakyRelu, Prelu,
-         Elu, Selu, Gelu, Sigmoid, Logistic, LogSigmoid, Softplus, Softsign, CrossEntropy,
-         BinaryCrossEntropy, SigmoidBinaryCrossEntropy>;
+         Multiply, MultiplyAdd, Divide, SafeDivide, SquaredDifference, Mod, TruncDivide,
+         FloorDivide, Remainder, Pow, Sign, Round, RoundEven, Trunc, Ceil, Floor, Max, Min, Clamp,
+         Where, LogicalNot, IsFinite, Equal, NotEqual, Less, LessEqual, Greater, GreaterEqual,
+         LogicalAnd, LogicalOr, LogicalXor, BooleanAccuracy, BooleanFalseNegative,
+         BooleanFalsePositive, BitwiseAnd, BitwiseOr, BitwiseXor, ShiftLeft, ShiftRight, BitwiseNot,
+         Exp, Expm1, Log, Log1p, Cos, Sin, Tan, Acos, Asin, Atan, Cosh, Sinh, Tanh, Acosh, Asinh,
+         Atanh, Erf, ErfInv, Relu, LeakyRelu, Prelu, Elu, Selu, Gelu, Sigmoid, Logistic, LogSigmoid,
+         Softplus, Softsign, CrossEntropy, BinaryCrossEntropy, SigmoidBinaryCrossEntropy>;
 
 /// Formula 0 of an operator is its value, and formula 1 + i is the gradient of input i.
 template <class Operator, int Which, class V, class... Rest>
@@ -421,7 +513,9 @@ TW_INLINE V formula(V first, Rest... rest) {
 
 #undef TW_NAME
 #undef TW_SAVES
+#undef TW_TRAITS
 #undef TW_FUNCTION
 #undef TW_UNARY_TEST
 #undef TW_BINARY_TEST
+#undef TW_BITWISE
 #undef TW_ELEMENTARY

@@ -1,4 +1,4 @@
-// The order of a sort, for the host and the GPU. So it has no includes and no guard.
+// The sort comparator. Shared by the host and the GPU, so no includes and no guard.
 
 /// Whether entry `i` with the value `a` comes before entry `j` with `b`. NaN comes last, and equal
 /// values keep their order.

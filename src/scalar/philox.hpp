@@ -11,7 +11,7 @@ namespace tilewise {
 
 #include "scalar/philox.inc"
 
-/// `uniform` is on (0, 1), without the ends; `normal` has mean 0 and deviation 1.
+/// `uniform` is on the open interval (0, 1); `normal` is the standard normal.
 enum class Variate : std::uint8_t { uniform, normal };
 
 /// Random numbers that depend on a key, a step and an index alone, never on a rank or a thread.

@@ -1,4 +1,4 @@
-// Random numbers from counters, for the host and the GPU. So it has no includes and no guard.
+// Counter-based random numbers. Shared by the host and the GPU, so no includes and no guard.
 
 struct PhiloxBlock {
   unsigned words[4];
@@ -26,10 +26,10 @@ constexpr PhiloxBlock philox_at(unsigned long long key, Index step, Index index)
                 key);
 }
 
-/// On (0, 1), and exact in float, so that a comparison comes out alike in every type.
+/// On (0, 1), and exact in float, so that a comparison gives the same result in every type.
 constexpr double uniform_variate(unsigned word) { return ((word >> 9) + 0.5) * 0x1p-23; }
 
-/// Two words give two normal numbers, which are this point's coordinates.
+/// Box-Muller: two words give a point whose Cartesian coordinates are two normal variates.
 struct Polar {
   double radius;
   double angle;

@@ -10,4 +10,10 @@ inline constexpr unsigned output = 8;
 inline constexpr unsigned passes_dy = 16;
 inline constexpr unsigned no_gradient = 32;
 
+// An operator's traits, which also combine. Without any, it takes only floats.
+inline constexpr unsigned takes_integers = 1;
+inline constexpr unsigned refuses_floats = 2;
+/// Its result is 1 or 0.
+inline constexpr unsigned predicate = 4;
+
 template <class... Operator> struct List {};

@@ -7,7 +7,7 @@
 
 namespace tilewise {
 
-/// When training ends. With tournaments, this holds for each round.
+/// The stopping criteria. With tournaments, they apply to each round.
 struct Limits {
   static constexpr Index none = std::numeric_limits<Index>::max();
 
@@ -27,7 +27,7 @@ struct Algorithm {
 
 Algorithm algorithm_of(const Experiment& experiment, Notices& notices);
 
-/// Visits an algorithm's settings and then those inside it, down to its SGD, and keeps any changes.
+/// Calls `edit` on an algorithm's settings and the nested ones down to SGD, and keeps any changes.
 void edit_algorithm(proto::TrainingAlgorithm& algorithm,
                     const std::function<void(ProtoMessage&)>& edit);
 

@@ -20,7 +20,7 @@ constexpr std::size_t max_file_bytes = std::numeric_limits<int>::max();
 
 bool is_binary(const std::string& path) { return path.find("protobin") != std::string::npos; }
 
-/// For a complaint about an unknown field, the nearest known one.
+/// For a parser error about an unknown field, suggests the closest known field.
 std::string remedy_for(const std::string& complaint) {
   static const std::regex unknown_field(
       R"re(type "([\w.]{1,200})" has no field named "(\w{1,200})")re");
@@ -42,15 +42,15 @@ struct FirstError final : pb::io::ErrorCollector {
 };
 
 int line_of(const LineTree& lines, const pb::FieldDescriptor* field, int index) {
-// Its replacement exists only in the newest protobuf, and sites have older ones.
+// GetLocation's replacement exists only in the newest protobuf, and sites have older versions.
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
   return lines.GetLocation(field, index).line;
 #pragma GCC diagnostic pop
 }
 
-/// Notes the places of the messages of `part`, which has just been merged into `merged`. `lines` is
-/// null for a binary file.
+/// Records the source locations of the messages of `part`, which has just been merged into
+/// `merged`. `lines` is null for a binary file.
 void record_places(const ProtoMessage& part, const ProtoMessage& merged, const LineTree* lines,
                    const std::string& path, Places& places) {
   const pb::Reflection& reflection = *part.GetReflection();
@@ -113,7 +113,7 @@ void Experiment::merge_text(std::string_view text, const std::string& path) {
         "name with .protobin.",
         path);
   }
-  // A carriage return on its own ends a line too, or a comment would swallow the rest of the file.
+  // Treat a lone carriage return as a line end, or a comment would extend to the end of the file.
   std::string lines_text(text);
   for (std::size_t i = 0; i < text.size(); ++i) {
     if (text[i] == '\r' && !text.substr(i).starts_with("\r\n")) lines_text[i] = '\n';

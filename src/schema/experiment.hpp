@@ -10,7 +10,7 @@
 
 namespace tilewise {
 
-/// An experiment as its files give it, and the line that each of its messages came from.
+/// An experiment merged from its files, with the source location of each message.
 class Experiment {
  public:
   Experiment() = default;
@@ -22,11 +22,11 @@ class Experiment {
   void merge_file(const std::string& path);
   void merge_text(std::string_view text, const std::string& path);
 
-  /// As in "net.prototext:41", for a message inside `root`. Others get the names of the files.
+  /// The location of a message inside `root`, as in "net.prototext:41". Otherwise the file names.
   std::string where(const ProtoMessage& message) const;
 
   proto::LbannPB root;
-  /// Which of a job's trainers runs it, and how many there are.
+  /// The index of the trainer that runs this experiment, and the job's number of trainers.
   int trainer = 0;
   int trainers = 1;
 
@@ -35,16 +35,16 @@ class Experiment {
   std::unordered_map<const ProtoMessage*, std::string> places_;
 };
 
-/// Visits the model's callbacks and then the trainer's. Complaints gain the callback's place.
+/// Visits the model's callbacks, then the trainer's. Adds the callback's location to errors.
 void for_each_callback(const Experiment& experiment,
                        const std::function<void(const proto::Callback&)>& visit);
 
-/// Rejects a file that might be too small for a list of this many bytes of floats or doubles.
+/// Throws if `bytes` of floats or doubles might exceed the size limit of the file's format.
 void require_room_for_values(Index bytes, const std::string& path);
 
 std::string as_text(const proto::LbannPB& experiment);
 
-/// The contents for a file at `path`: binary or text, by the same rule.
+/// Serializes an experiment for `path`: binary if the path contains "protobin", otherwise text.
 std::string as_file(const proto::LbannPB& experiment, const std::string& path);
 
 }  // namespace tilewise

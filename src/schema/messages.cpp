@@ -10,7 +10,7 @@ namespace pb = google::protobuf;
 
 namespace {
 
-/// A stored experiment may lack a number or a flag that was set to 0.
+/// Treats zero and unset as equal, since a stored experiment may omit a double or flag set to 0.
 class ZeroOrUnset final : public pb::util::MessageDifferencer::IgnoreCriteria {
  public:
   bool IsIgnored(

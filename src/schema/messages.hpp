@@ -16,7 +16,6 @@ namespace tilewise {
 
 namespace proto = lbann_data;
 using ProtoMessage = google::protobuf::Message;
-using Names = std::vector<std::string>;
 
 /// The member of a message's `oneof` that is set, such as a layer's `convolution`.
 struct Choice {
@@ -45,20 +44,20 @@ Names set_fields(const ProtoMessage& message);
 /// The set fields on one line, as in "stride: 2 has_bias { value: true }".
 std::string one_line(const ProtoMessage& message);
 
-/// For a part of the format that Tilewise does not implement.
+/// Throws for a feature of the format that Tilewise does not implement.
 [[noreturn]] void refuse(std::string_view feature, std::string_view remedy = "Remove it.");
 
-/// Refuses the first of `fields` that is set.
+/// Calls `refuse` for the first of `fields` that is set.
 void refuse_fields(const ProtoMessage& message, const Names& fields);
 
-/// Notes each of `fields` that is set, since none can change a result.
+/// Adds a notice for each of `fields` that is set. These fields have no effect on results.
 void note_idle_fields(const ProtoMessage& message, const Names& fields, Notices& notices);
 
-/// The type of the arithmetic, which for FP16 and BF16 is float.
+/// The compute type, which for FP16 and BF16 is float.
 DType parse_dtype(proto::DataType type, DType unset = DType::f32);
 proto::DataType to_proto(DType dtype);
 
-/// A `datatype` in full.
+/// A `datatype`: the storage type, and whether it is complex.
 struct NumberType {
   DType stored = DType::f32;
   bool is_complex = false;
@@ -70,12 +69,12 @@ struct NumberType {
 NumberType parse_type(proto::DataType type, NumberType unset = {});
 std::string name_of(NumberType type);
 
-/// The format's rule for many settings: zero stands for the default.
+/// Returns `fallback` if `value` is zero or empty, which is how the format marks a default.
 template <class T> T or_default(const T& value, const std::type_identity_t<T>& fallback) {
   return value == T{} ? fallback : value;
 }
 
-/// The name of a setting's value, and what it stands for.
+/// The accepted spellings of a setting, each with its value.
 template <class T> using Spellings = std::vector<std::pair<std::string, T>>;
 
 template <class T>

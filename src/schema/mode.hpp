@@ -16,7 +16,7 @@ inline constexpr std::array all_modes = {Mode::train, Mode::validation, Mode::te
 /// "train", "validation", "test" or "tournament".
 std::string_view name_of(Mode mode);
 
-/// Takes each of the format's spellings, such as "validate" and "testing".
+/// Accepts each of the format's spellings, such as "validate" and "testing".
 Mode parse_mode(const std::string& word);
 
 /// A whitespace-separated list, where an empty one means all modes.

@@ -56,7 +56,7 @@ void Console::show(const Progress& progress) {
     line(format_progress(progress, is_bar));
     return;
   }
-  // Wrapping is off while the bar is drawn, so a narrow terminal cuts it short.
+  // Wrapping is off while the bar is drawn, so a narrow terminal truncates it.
   *stream_ << "\r\033[?7l" << format_progress(progress, true) << "\033[K\033[?7h" << std::flush;
   has_bar_ = true;
 }

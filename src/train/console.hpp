@@ -25,7 +25,7 @@ class Console {
   void show(const Progress& progress);
   void notice(const std::string& text) const;
 
-  /// Those that are set take the place of the streams.
+  /// Those that are set replace the streams.
   std::function<void(const std::string&)> on_line;
   std::function<void(const std::string&)> on_notice;
   std::function<void(const Progress&)> on_progress;

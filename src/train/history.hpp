@@ -20,7 +20,7 @@ struct Pass {
   std::vector<double> seconds;
   /// The training steps up to its end.
   Index step = 0;
-  /// A limit has ended it early, and later training may go on with its samples.
+  /// A limit ended it early, and later training may continue with its samples.
   bool is_cut_short = false;
 
   bool ends_an_epoch() const { return mode == Mode::train && !is_cut_short; }
@@ -31,7 +31,7 @@ struct Pass {
 struct StepRecord {
   double objective;
   double seconds;
-  /// The part of that which went into getting samples.
+  /// The part of that which was spent on loading data.
   double data_seconds;
 };
 

@@ -13,15 +13,15 @@ double& count_for(std::array<double, 5>& counts, TrainerGroup::Reason reason) {
 
 }  // namespace
 
-std::array<double, 5> TrainerGroup::attend(Reason reason) {
+std::array<double, 5> TrainerGroup::count_reasons(Reason reason) {
   std::array<double, 5> counts{};
   count_for(counts, reason) = 1;
   job_.combine_all(counts, Reduction::sum);
   return counts;
 }
 
-bool TrainerGroup::meet(Reason reason) {
-  std::array<double, 5> counts = attend(reason);
+bool TrainerGroup::synchronize(Reason reason) {
+  std::array<double, 5> counts = count_reasons(reason);
   if (count_for(counts, tournament) > 0 && count_for(counts, figures) > 0) {
     reject(
         "some trainers are at a tournament while others compare their figures. Give all the same "
@@ -34,17 +34,17 @@ bool TrainerGroup::meet(Reason reason) {
 void TrainerGroup::end_training() {
   std::array<double, 5> counts{};
   do {
-    counts = attend(trained);
+    counts = count_reasons(trained);
   } while (count_for(counts, tournament) + count_for(counts, figures) > 0);
 }
 
 void TrainerGroup::end(const std::optional<Stopped>& fault) {
   std::array<double, 5> counts{};
   do {
-    counts = attend(fault ? stopped : done);
+    counts = count_reasons(fault ? stopped : done);
   } while (count_for(counts, done) + count_for(counts, stopped) < job_.size());
   if (count_for(counts, stopped) == 0) return;
-  // One that was stopped by another has nothing to say.
+  // A trainer that another one stopped has no error of its own.
   const std::string cause = fault ? fault->what() : "";
   const std::vector<double> has_cause = gather(cause.empty() ? 0 : 1);
   const auto first = static_cast<int>(std::ranges::find(has_cause, 1) - has_cause.begin());
@@ -63,7 +63,7 @@ std::string TrainerGroup::pass_on(std::string text, const std::vector<int>& sour
   const std::vector<double> sizes = gather(static_cast<double>(text.size()));
   const int source = sources[index()];
   std::string taken(source == index() ? 0 : static_cast<std::size_t>(sizes[source]), '\0');
-  // The first ranks speak for their trainers.
+  // Each trainer's first rank sends for it.
   std::vector<Message> sends;
   std::vector<Message> receives;
   if (own_.rank() == 0) {

@@ -20,6 +20,8 @@ TW_MATH(fma);
 TW_MATH(fmod);
 TW_MATH(pow);
 TW_MATH(round);
+TW_MATH(rint);
+TW_MATH(trunc);
 TW_MATH(ceil);
 TW_MATH(floor);
 TW_MATH(copysign);

@@ -120,7 +120,11 @@ ncclResult_t ncclGroupEnd() {
 ncclResult_t ncclAllReduce(const void* source, void* target, size_t size, ncclDataType_t type,
                            ncclRedOp_t how, ncclComm_t handle, cudaStream_t stream) {
   count("all_reduces");
-  const DType dtype = type == ncclFloat64 ? DType::f64 : DType::f32;
+  const DType dtype = std::map<ncclDataType_t, DType>{
+      {ncclFloat32, DType::f32},
+      {ncclFloat64, DType::f64},
+      {ncclInt64,
+       DType::i64}}.at(type);
   const Reduction reduction = how == ncclSum ? Reduction::sum : Reduction::max;
   const auto numbers = static_cast<Index>(size);
   enqueue(stream, [=, ranks = ranks_of(handle), bytes = numbers * size_of(dtype)] {
@@ -130,9 +134,11 @@ ncclResult_t ncclAllReduce(const void* source, void* target, size_t size, ncclDa
     std::vector<std::byte> terms(bytes);
     for (int peer = 0; peer < ranks->members; ++peer) {
       ranks->receive(peer, peer == 0 ? total : terms.data(), bytes);
-      for (Index i = 0; i < numbers && peer > 0; ++i)
-        write(total, dtype, i,
-              combine(reduction, read(total, dtype, i), read(terms.data(), dtype, i)));
+      with_any_type(dtype, [&]<class T>() {
+        T* const totals = reinterpret_cast<T*>(total);
+        for (Index i = 0; i < numbers && peer > 0; ++i)
+          totals[i] = combine(reduction, totals[i], reinterpret_cast<const T*>(terms.data())[i]);
+      });
     }
   });
   return ncclSuccess;

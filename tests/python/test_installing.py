@@ -127,5 +127,11 @@ def test_plain_cmake(checkout, like_the_present_build, monkeypatch):
 
 
 def test_a_program_against_the_installed_library():
-    assert follow("docs/library.md").endswith("slope 3, at -1: -2\n")
+    printed = follow("docs/library.md")
+    assert "slope 3, at -1: -2\n" in printed
+    assert "On 3 rank(s), the gradients are off by at most" in printed
+    assert "On 1 rank(s)" in succeed("build/library/function")
+    headers = Path("build/library/CMakeFiles/function.dir/function.cpp.o.d").read_text()
+    assert "engine/function.hpp" in headers
+    assert "protobuf" not in headers
     assert str(ROOT) not in succeed("ldd", "build/library/train")

@@ -14,12 +14,13 @@
 #include "comm/in_process.hpp"
 #include "compiler/compile.hpp"
 #include "device/toolkit.hpp"
+#include "engine/function.hpp"
 #include "ops/generate.hpp"
-#include "ops/gradients.hpp"
 #include "ops/map.hpp"
 #include "ops/parameter.hpp"
 #include "ops/reduce.hpp"
-#include "runtime/runtime.hpp"
+#include "scalar/integers.hpp"
+#include "transforms/gradients.hpp"
 
 namespace tilewise::testing {
 namespace {
@@ -53,22 +54,24 @@ std::vector<Array> run_rank(const Graph& graph, Bindings& bindings, Communicator
   Runtime runtime({backend.get(), open ? open->backend.get() : nullptr}, self,
                   open ? &open->card : nullptr);
   runtime.poison = true;
-  Plan plan(runtime, graph, options.compile);
+  Function function(runtime, Graph(graph), {.compile = options.compile});
+  function.allocate();
   std::vector<std::string> variables;
-  for (const Buffer& buffer : plan.program().buffers) {
+  for (const Buffer& buffer : function.program().buffers) {
     if (buffer.variable) variables.push_back(buffer.variable->name);
   }
   const auto feed = [&](const std::string& name, const Shape& shape, const Layout& box,
                         std::byte* target) {
     const Strides strides = row_major_strides(shape);
     const double* corner = bindings.at(name).values.data() + dot(corner_of(box.box), strides);
-    with_type(box.dtype, [&]<class T>() {
+    with_any_type(box.dtype, [&]<class T>() {
       auto* next = reinterpret_cast<T*>(target);
       for_each_position(box.shape(), [&](const Position& at) {
-        *next++ = static_cast<T>(corner[dot(at, strides)]);
+        *next++ = converted<T>(corner[dot(at, strides)]);
       });
     });
   };
+  std::vector<Array> outputs;
   // The second run shows that the first left nothing behind.
   for (int run = 0; run < 2; ++run) {
     for (const std::string& name : variables) {
@@ -76,12 +79,11 @@ std::vector<Array> run_rank(const Graph& graph, Bindings& bindings, Communicator
         std::copy_n(bindings.at(name).values.begin() + first, values.size(), values.begin());
       });
     }
-    plan.run(feed);
+    const Frame frame = function.run(feed);
+    outputs.clear();
+    for (int i = 0; i < function.output_count(); ++i) outputs.push_back(frame.output(i));
   }
   for (const std::string& name : variables) bindings[name] = runtime.read(name);
-  std::vector<Array> outputs;
-  outputs.reserve(graph.outputs.size());
-  for (int i = 0; i < count_of(graph.outputs); ++i) outputs.push_back(plan.output(i));
   return outputs;
 }
 

@@ -15,6 +15,7 @@
 #include "ops/reduce.hpp"
 #include "ops/resample.hpp"
 #include "ops/reshape.hpp"
+#include "ops/scan.hpp"
 #include "ops/slice.hpp"
 #include "ops/softmax.hpp"
 #include "ops/sort.hpp"
@@ -143,7 +144,40 @@ std::vector<KernelCase> kernel_cases() {
          using enum Resampling::Rule;
          const Value wider = resample(resample(x, 1, linear, 13), 2, linear_by_corners, 3);
          return resample(resample(resample(wider, 3, reflect, 7, 2), 4, replicate, 12, 1), 0,
-                         nearest, 4);
+                         repeat, 4);
+       }},
+      {"resampling with many taps",
+       {7, 23, 9, 4},
+       [](Value x) {
+         using enum Resampling::Rule;
+         x = resample(resample(x, 1, antialiased_cubic, 8), 2, antialiased_linear, 5, 0, 0.6);
+         return resample(resample(resample(x, 0, area, 3), 3, cubic, 9), 2, cubic_by_corners, 7);
+       }},
+      {"nearest entries at uneven steps",
+       {5, 7, 8},
+       [](Value x) {
+         using enum Resampling::Rule;
+         return resample(resample(x, 1, nearest, 17, 0, 2.5), 2, nearest_exact, 3);
+       }},
+      {"sums along a long row and across rows",
+       {3, 9000},
+       [](Value x) { return cumsum(cumsum(x, 1), 0, true) / 100; }},
+      {"products through zeros",
+       {40, 9, 5},
+       [](Value x) {
+         return cumprod((1.5 + x) * convert(map("Sign", {indices_like(x, 9)}), x.dtype()) / 2, 1);
+       }},
+      {"running maxima",
+       {6, 70},
+       [](Value x) { return cummax(x + convert(indices_like(x, 30), x.dtype()) * 3, 1); }},
+      {"a mask from integers",
+       {33, 900},
+       [](Value x) {
+         const Value bytes = convert(indices_like(x, 300), DType::u8);
+         const Value mask =
+             convert(map("Remainder", {transpose(bytes * 3, {1, 0}), 5}), DType::boolean);
+         return x * convert(transpose(mask, {1, 0}), x.dtype()) +
+                convert(sum(mask, {0, 1}), x.dtype()) / 30'000;
        }},
       {"maxima over packs of channels",
        {2, 16, 9, 7},

@@ -53,7 +53,7 @@ Graph Network::build(const std::string& text, const Placement& placement,
   Experiment experiment;
   experiment.merge_text(text, "test");
   Notices notices;
-  return Model(experiment, fields_, placement, notices).build(request);
+  return Model(experiment, fields_, placement, notices).build(request, placement);
 }
 
 }  // namespace tilewise::testing

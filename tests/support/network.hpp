@@ -1,6 +1,6 @@
 #pragma once
 
-#include "model/model.hpp"
+#include "lbann/model/model.hpp"
 #include "support/harness.hpp"
 
 namespace tilewise::testing {

@@ -40,7 +40,7 @@ training_algorithm_pb2 = transforms_pb2 = weights_pb2 = messages
 
 
 def has_feature(name: str) -> bool:
-    """Whether what needs this option of LBANN's build works here."""
+    """Whether Tilewise supports what this LBANN build option enables."""
     return name.upper() in {
         "CNPY",
         "DISTCONV",
@@ -56,7 +56,7 @@ __getattr__ = refusing(__name__, {"torch": "tilewise.from_torch", "onnx": "tilew
 
 
 def _answer_to_lbanns_name() -> None:
-    """Scripts go on to say `import lbann.modules`, and so do the files that they import."""
+    """Aliases this package as `lbann`, so that a later `import lbann.modules` resolves here."""
     if hasattr(sys.modules.get("lbann"), "__file__"):
         return
     own = {

@@ -1,4 +1,4 @@
-"""Training algorithms, and the ways in which trainers hold tournaments."""
+"""Training algorithms, and tournament strategies."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -32,7 +32,7 @@ class TrainingAlgorithm:
 
 @dataclass
 class BatchedIterativeOptimizer(TrainingAlgorithm):
-    """Gradient descent, up to one of the three limits."""
+    """Gradient descent, with at most one of the three stopping criteria."""
 
     num_iterations: int = 0
     epoch_count: int = 0
@@ -54,7 +54,7 @@ class BatchedIterativeOptimizer(TrainingAlgorithm):
 
 
 class KFAC(TrainingAlgorithm):
-    """`settings` are the fields of its message."""
+    """K-FAC preconditioning. `settings` are fields of the `KFAC` message."""
 
     def __init__(
         self, name: str, first_order_optimizer: BatchedIterativeOptimizer, **settings: Any
@@ -98,7 +98,7 @@ class RandomPairwiseExchange(MetaLearningStrategy):
 
         def export_proto(self) -> Any:
             path = "RandomPairwiseExchange.ExchangeStrategy"
-            # Whole checkpoints have the hyperparameters anyway.
+            # The checkpoint strategies always exchange hyperparameters.
             settings = {"checkpoint_dir": self.checkpoint_dir} if self.checkpoint_dir else {}
             if self.strategy == "sendrecv_weights":
                 return build(

@@ -18,7 +18,7 @@ from tilewise.sources import source_of
 def evaluate(
     model: Model | Parents, inputs: ArrayLike, outputs: Several[str] | None = None, **launching: Any
 ) -> Array | tuple[Array, ...]:
-    """The outputs of the named layers, by default those that no other reads, for flat samples."""
+    """Returns the outputs of the named layers (default: the leaves) for flattened samples."""
     if launching:
         notify(f"{', '.join(launching)} have no effect, since evaluate launches no job")
     model = model if isinstance(model, Model) else Model(0, model)

@@ -31,7 +31,7 @@ class LayerTerm:
 
 @dataclass
 class L2WeightRegularization:
-    """Without weights, it is of all."""
+    """An L2 penalty on `weights`, or on all weights if none are given."""
 
     weights: Several[Weights] = ()
     scale: float = 1
@@ -64,7 +64,7 @@ class ObjectiveFunction:
         self.terms.append(LayerTerm(term) if isinstance(term, Layer) else term)
 
     def export_proto(self) -> Any:
-        # To the engine, a scale of 0 means 1.
+        # The engine treats a scale of 0 as unset, which means 1.
         terms = [term for term in self.terms if term.scale != 0]
         return build(
             "ObjectiveFunction",
@@ -88,7 +88,7 @@ class Metric:
 
 @dataclass
 class ExecutableMetric:
-    """The engine refuses it."""
+    """Unsupported: the engine rejects an experiment with this metric."""
 
     name: str | None = None
     filename: Text | None = None
@@ -100,7 +100,7 @@ class ExecutableMetric:
 
 @dataclass
 class PythonMetric:
-    """The engine refuses it."""
+    """Unsupported: the engine rejects an experiment with this metric."""
 
     name: str | None = None
     module: str | None = None
@@ -121,7 +121,7 @@ class AmpOptions:
 
 
 class Model:
-    """It has all layers that are connected to the given ones, and their weights."""
+    """A model of all layers connected to the given ones, and their weights."""
 
     def __init__(
         self,
@@ -140,7 +140,7 @@ class Model:
     ) -> None:
         self.epochs, self.name, self.summary_dir, self.amp = epochs, name, summary_dir, amp
         self.layers = list(traverse_layer_graph(layers))
-        # A set of weights has no order, and the file should be the same each time.
+        # Sorted, so that the experiment file is deterministic.
         self.weights = sorted(
             {*listed(weights), *weights_of(self.layers)}, key=lambda one: one.name
         )

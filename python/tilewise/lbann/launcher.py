@@ -1,4 +1,4 @@
-"""Writes an experiment and its batch script into a folder, and runs that."""
+"""Writes an experiment and its batch script into a folder, and runs the script."""
 
 import itertools
 import os
@@ -23,14 +23,14 @@ from tilewise.lbann.scripts import (
 from tilewise.settings import Optimizer, Several, listed
 
 SCHEDULERS = {"slurm": SlurmBatchScript, "openmpi": OpenMPIBatchScript}
-# Set in a job, whose Python reader may import the script that launched it.
+# Set inside a job, to detect a Python reader that imports the script that launched the job.
 IN_JOB = "TILEWISE_IN_JOB"
 
 
 def lbann_exe() -> str:
     """The `tilewise` program that came with this package."""
     package = Path(__file__).parents[1]
-    # In a wheel, a build folder, and a prefix.
+    # The roots of a wheel, a build folder and an install prefix.
     for root in (package, *package.parents[1:4:2]):
         if (program := root / "bin/tilewise").is_file():
             return str(program)
@@ -137,7 +137,7 @@ def run(
     script.add_parallel_command(
         command + ([f"--procs_per_trainer={procs_per_trainer}"] if procs_per_trainer else [])
     )
-    # Nothing of an earlier run is replaced unless its script may be.
+    # Check first, so that no file of an earlier run is replaced unless its script may be.
     script.require_writable(overwrite_script)
     save_prototext(
         file,

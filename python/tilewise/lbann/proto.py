@@ -11,7 +11,7 @@ from tilewise.settings import build
 def save_prototext(
     filename: options.Path, binary: bool = False, *, overwrite: bool = False, **parts: Any
 ) -> None:
-    """`parts` are among `trainer`, `model`, `data_reader` and `optimizer`."""
+    """Writes an experiment. `parts` may be `trainer`, `model`, `data_reader` and `optimizer`."""
     experiment = build("LbannPB", **parts)
     if not experiment.HasField("optimizer"):
         experiment.optimizer.no_optimizer.SetInParent()

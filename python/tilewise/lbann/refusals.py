@@ -1,11 +1,11 @@
-"""Names the parts of LBANN's front end that are missing."""
+"""Errors for the unsupported parts of LBANN's front end."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
 
 
 def refusing(module: str, remedies: Mapping[str, str]) -> Callable[[str], Any]:
-    """A module's `__getattr__`."""
+    """Returns a module `__getattr__` that names the replacement for each unsupported name."""
 
     def refuse(name: str) -> Any:
         if name in remedies:

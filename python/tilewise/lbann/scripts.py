@@ -1,4 +1,4 @@
-"""Batch scripts for Open MPI and Slurm. Users' text goes into them quoted."""
+"""Batch scripts for Open MPI and Slurm. User-supplied text is shell-quoted."""
 
 import itertools
 import os
@@ -69,7 +69,7 @@ def _copy_lines(source: IO[str], log: Path, screen: IO[str]) -> None:
 
 
 class BatchScript:
-    """It runs in `work_dir`, which gets its output as out.log and err.log."""
+    """A shell script that runs in `work_dir`, and logs to out.log and err.log there."""
 
     def __init__(self, script_file: Path, work_dir: Path, resources: Resources) -> None:
         self.script_file, self.work_dir, self.resources = str(script_file), str(work_dir), resources
@@ -95,7 +95,7 @@ class BatchScript:
     def add_parallel_command(
         self, command: Several[Any], work_dir: str | None = None, **changes: Any
     ) -> None:
-        """The same under the launcher. `changes` replace the script's resources."""
+        """Like `add_command`, under the launcher. `changes` override the script's resources."""
         resources = replace(
             self.resources, **{key: value for key, value in changes.items() if value is not None}
         )
@@ -120,7 +120,7 @@ class BatchScript:
         path.chmod(0o755)
 
     def _keep_earlier_logs(self) -> None:
-        """They get a number, as in out.log.1."""
+        """Renames existing logs with a numeric suffix, as in out.log.1."""
         for name in ("out.log", "err.log"):
             log = Path(self.work_dir, name)
             if log.is_file() and log.stat().st_size > 0:
@@ -153,7 +153,7 @@ class BatchScript:
             try:
                 return job.wait()
             except KeyboardInterrupt:
-                # Passed on alike from a terminal and a notebook. The job may want to save.
+                # Forward Ctrl-C, from a terminal or a notebook, so that the job can checkpoint.
                 os.killpg(job.pid, signal.SIGINT)
                 raise
             finally:
@@ -182,7 +182,7 @@ class OpenMPIBatchScript(BatchScript):
             extra += ["--map-by", f"ppr:{resources.procs_per_node}:node"]
         if resources.ranks == 1 and not extra and not resources.launcher:
             return []
-        # Ranks share out a node's cores among themselves.
+        # No binding by default: the ranks divide a node's cores among themselves.
         binding = (
             [] if any(word.startswith("--bind-to") for word in extra) else ["--bind-to", "none"]
         )
@@ -235,12 +235,12 @@ def _slurm_settings(resources: Resources) -> dict[str, str]:
 
 
 def _as_file_pattern(path: str) -> str:
-    """Slurm expands %j and its kin, unless the pattern has a backslash."""
+    """Escapes a path. Slurm expands specifiers such as %j, unless the pattern has a backslash."""
     return path.replace("\\", "\\\\") if "\\" in path else path.replace("%", "%%")
 
 
 def _for_sbatch(name: str, value: str) -> str:
-    """sbatch knows quotes and backslashes, but a directive ends with its line."""
+    """Quotes a directive's value. sbatch parses quotes and backslashes, but not line breaks."""
     if re.search(r"[\x00-\x1f]", value):
         raise ValueError(
             f"Slurm's {name} cannot be {value!r}, "

@@ -8,7 +8,7 @@ from unittest import mock
 
 import torch
 
-from tilewise.imported import UnsupportedError
+from tilewise.errors import UnsupportedError
 
 
 def refuse_gradient_hooks(module: Any) -> None:

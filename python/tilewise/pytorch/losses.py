@@ -8,12 +8,12 @@ import torch
 
 from tilewise import layers
 from tilewise.arrays import IGNORED_LABEL, show_batch
+from tilewise.comparison import Comparison, counted
+from tilewise.errors import UnsupportedError
 from tilewise.graph import Layer, Shape
-from tilewise.imported import UnsupportedError
-from tilewise.losses import Comparison, counted
 from tilewise.pytorch import tensors
-from tilewise.pytorch.importing import lower
 from tilewise.pytorch.lowering import Lowered, describe_problems
+from tilewise.pytorch.programs import lower
 from tilewise.pytorch.rules import Shared
 from tilewise.pytorch.tracing import Wrapper, trace
 

@@ -4,7 +4,6 @@ import contextlib
 import operator
 from collections.abc import Iterator
 from typing import Any
-from unittest import mock
 
 import torch
 from torch.export.graph_signature import InputKind
@@ -33,10 +32,21 @@ def _listable_arange(*limits: Any, **settings: Any) -> Any:
 
 
 @contextlib.contextmanager
+def _replacing(owner: Any, **replacements: Any) -> Iterator[None]:
+    """Replaces some functions of a module for a while."""
+    originals = {name: getattr(owner, name) for name in replacements}
+    vars(owner).update(replacements)
+    try:
+        yield
+    finally:
+        vars(owner).update(originals)
+
+
+@contextlib.contextmanager
 def while_exporting() -> Iterator[None]:
     with (
-        mock.patch.object(torch, "arange", _listable_arange),
-        mock.patch.multiple(
+        _replacing(torch, arange=_listable_arange),
+        _replacing(
             torch._VF,
             dropout_=lambda x, p, train: x.copy_(torch.dropout(x, p, train)),
             feature_dropout=_feature_dropout,

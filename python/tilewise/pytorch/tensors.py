@@ -14,7 +14,7 @@ import numpy as np
 
 from tilewise import initializers, layers, nn
 from tilewise.arrays import Array
-from tilewise.graph import Layer, Shape, Weights, operate
+from tilewise.graph import Layer, Shape, Weights
 from tilewise.optimizers import Frozen
 
 
@@ -121,7 +121,7 @@ def expand(x: Tensor, shape: Sequence[int]) -> Tensor:
 
 def unary(name: str, x: Tensor, **settings: Any) -> Tensor:
     """An entry-wise layer or operator."""
-    return tensor(operate(name, x.natural, **settings), x.shape)
+    return tensor(getattr(layers, name)(x.natural, **settings), x.shape)
 
 
 def _aligned(*operands: Tensor) -> tuple[list[Layer], Shape]:
@@ -153,7 +153,7 @@ def binary(name: str, a: Operand, b: Operand) -> Tensor:
     if name in WITH_NUMBER and isinstance(b, Tensor) and not isinstance(a, Tensor):
         return unary(WITH_NUMBER[name][1], b, constant=float(a))
     parents, shape = _aligned(as_tensor(a), as_tensor(b))
-    return tensor(operate(name, *parents), shape)
+    return tensor(getattr(layers, name)(*parents), shape)
 
 
 def add(a: Operand, b: Operand | None) -> Tensor:

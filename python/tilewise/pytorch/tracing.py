@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from tilewise.imported import UnsupportedError
+from tilewise.errors import UnsupportedError
 from tilewise.pytorch import entrywise, products, shaping, spatial  # noqa: F401
 from tilewise.pytorch.gradients import checking_own_gradients
 from tilewise.pytorch.mending import mend, while_exporting

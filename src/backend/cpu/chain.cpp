@@ -19,7 +19,7 @@ Position position_of(Index slab, const Shape& pieces) {
   return at;
 }
 
-/// Slabs that agree in this differ only in their addresses, and share a kernel.
+/// Slabs with equal geometry differ only in their addresses, and share a kernel.
 Shape geometry_of(const Chain::Link& link, const Call& slab) {
   Shape geometry;
   for (int tensor = 0; tensor < slab.tensors(); ++tensor) {
@@ -39,8 +39,8 @@ Index offset_within(const Layout& whole, const Layout& part) {
   return volume(part.box) == 0 ? 0 : whole.offset_of(part.box) * size_of(whole.dtype);
 }
 
-/// A result that runs of consecutive slabs contribute to. Each thread combines its own terms in
-/// double, in a set of totals for each run that it meets. The sets are numbered run + thread.
+/// A result that is reduced over runs of consecutive slabs. Each thread accumulates in double, with
+/// one set of totals for each run that it works on. A set's index is run + thread.
 class Combination {
  public:
   Combination(const Chain& chain, const Chain::Link& link, int tensor, int threads)
@@ -111,14 +111,14 @@ class Combination {
   Index slabs_;
   Index run_length_;
   int threads_;
-  /// Of one run's part of the result, and where each part begins.
+  /// The size of one run's part of the result, and the byte offset of each part.
   Index entries_;
   std::vector<Index> offsets_;
   std::unique_ptr<Kernel> store_;
   std::vector<Addresses> stores_;
 };
 
-/// The workspace has each thread's rooms and kernels' workspace, and then the combinations' sets.
+/// The workspace holds each thread's scratch buffers and kernel workspace, then the sets of totals.
 class ChainKernel final : public Kernel {
  public:
   ChainKernel(const Chain& chain, int threads, const SlabCompiler& compile)
@@ -168,11 +168,11 @@ class ChainKernel final : public Kernel {
     Combination combination;
   };
 
-  /// What a link's tensors have in common in all slabs.
+  /// The placement of a link's tensors, which is the same in all slabs.
   struct Route {
     std::vector<Chain::Place> places;
     int operands;
-    /// For each tensor, where it is in a thread's rooms.
+    /// Each tensor's offset in a thread's scratch buffers.
     std::vector<Index> rooms;
     std::vector<Combined> combined;
   };

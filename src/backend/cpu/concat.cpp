@@ -54,7 +54,7 @@ template <class T> class ConcatKernel final : public Kernel {
 }  // namespace
 
 std::unique_ptr<Kernel> make_concat(const Call& call, int threads) {
-  return make_typed<ConcatKernel>(call, threads);
+  return make_bitwise<ConcatKernel>(call, threads);
 }
 
 }  // namespace tilewise::cpu

@@ -22,11 +22,11 @@ template <class T> class ContractKernel final : public Kernel {
     };
     gemm_ = {sizes[rows].extent, sizes[columns].extent, sizes[depth].extent,
              strides_of(a),      strides_of(b),         strides_of(c)};
-    // Threads take whole products if those divide evenly enough, and otherwise share each one.
+    // Parallelize over the batch if it divides evenly enough, and otherwise within each product.
     const Index products = trip_count(batches_);
     const bool is_balanced = 4 * round_up(products, threads) <= 5 * products;
     threads_ = is_balanced ? threads_for(volume(call.loops) / 8, threads) : 1;
-    // Sharing out a small result would have each thread pack most of both operands.
+    // Split-K, since splitting a small result would have each thread pack most of both operands.
     const bool is_deep =
         gemm_.k >= 256 * Index{threads} && gemm_.k >= std::max(gemm_.m, gemm_.n) * threads;
     if (std::is_same_v<T, float> && products == 1 && is_deep)
@@ -66,7 +66,7 @@ template <class T> class ContractKernel final : public Kernel {
   Nest batches_;
   Gemm gemm_;
   int threads_;
-  /// The threads that each take a part of the sum.
+  /// The number of threads that the K axis is split over.
   int sharers_ = 1;
 };
 

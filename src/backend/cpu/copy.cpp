@@ -22,9 +22,10 @@ template <class From, class To> class CopyKernel final : public Kernel {
   StridedCopy<From, To> copy_;
 };
 
-/// A fused pass converts between floats and narrow types, and doubles go by way of floats.
+/// A fused kernel converts between float and narrow types. Other types are converted via float.
 std::unique_ptr<Kernel> make_narrow_copy(Call call, int threads) {
-  if (call.operands[0].dtype == DType::f64 || call.results[0].dtype == DType::f64) {
+  if (has_integer_tensor(call) || call.operands[0].dtype == DType::f64 ||
+      call.results[0].dtype == DType::f64) {
     return make_widened(call, std::bind(make_copy, std::placeholders::_1, threads), threads);
   }
   call.op = std::make_shared<Fused>(call.types.result(), Fused::Code{1, {}, {}, {{0}}});
@@ -94,6 +95,7 @@ template class StridedCopy<double, double>;
 
 std::unique_ptr<Kernel> make_copy(const Call& call, int threads) {
   if (has_narrow_tensor(call)) return make_narrow_copy(call, threads);
+  if (has_integer_tensor(call)) return make_integer_copy(call, threads);
   if (is_large_permutation(call.operands[0], call.results[0])) return make_permute(call, threads);
   return with_type(call.operands[0].dtype, [&]<class From>() {
     return with_type(call.results[0].dtype, [&]<class To>() -> std::unique_ptr<Kernel> {

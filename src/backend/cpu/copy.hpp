@@ -5,8 +5,8 @@
 
 namespace tilewise::cpu {
 
-/// A copy between two layouts of one shape. Where their innermost axes differ it transposes, in
-/// blocks that stay in cache. Source axes of extent 1 broadcast.
+/// A copy between two layouts of one shape. If their innermost axes differ, it is a cache-blocked
+/// transpose. Source axes of extent 1 broadcast.
 template <class From, class To> class StridedCopy {
  public:
   StridedCopy(const Layout& source, const Layout& target, int threads);
@@ -16,7 +16,7 @@ template <class From, class To> class StridedCopy {
   void copy_block(const From* source, To* target, Index rows, Index columns) const;
 
   Nest outer_;
-  /// The target's innermost loop, and the source's or else the next.
+  /// `columns_` is the target's innermost loop. `rows_` is the source's, or else the next loop out.
   Loop columns_;
   Loop rows_;
   Index block_rows_;

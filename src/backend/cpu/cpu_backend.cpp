@@ -22,6 +22,7 @@
 #include "ops/hash.hpp"
 #include "ops/pool.hpp"
 #include "ops/resample.hpp"
+#include "ops/scan.hpp"
 #include "ops/sort.hpp"
 #include "ops/tessellate.hpp"
 
@@ -32,7 +33,7 @@ namespace {
 struct Implementation {
   std::function<Formats(const FormatQuery&)> formats;
   std::function<std::unique_ptr<Kernel>(const Call&, int threads)> make;
-  /// A kernel that asks where its boxes lie in the whole tensors cannot serve several slabs.
+  /// A kernel that depends on its boxes' global coordinates cannot be reused across slabs.
   std::function<bool(const Call&)> can_link = [](const Call&) { return false; };
   std::function<double(const Call&)> work = textbook_work;
   bool takes_narrow = false;
@@ -55,6 +56,7 @@ std::unordered_map<std::type_index, Implementation> implementations(Convolutions
       {typeid(Pool), {channels_last, make_pool, always}},
       {typeid(Random), {dense_row_major, make_random}},
       {typeid(Resample), {follow_operands, make_resample}},
+      {typeid(Scan), {follow_operands, make_scan}},
       {typeid(Sort), {all_dense_row_major, make_sort}},
       {typeid(Tessellate), {follow_operands, make_tessellate}},
   };
@@ -85,12 +87,13 @@ class CpuBackend final : public Backend {
   Caches caches() const override { return {threads_}; }
 
   bool can_run(const Chain& chain) const override {
-    // Slabs differ only at the ends.
+    // Only the first and last slabs can differ from the rest.
     Position last = chain.pieces;
     for (Index& piece : last) --piece;
     return !chain.is_batch() && std::ranges::all_of(chain.links, [&](const Chain::Link& link) {
       const auto& can_link = implementation_of(*link.call.op).can_link;
-      return !combines_narrow_terms(link) && can_link(chain.slab(link, Position(last.size(), 0))) &&
+      return !combines_narrow_terms(link) && !has_integer_tensor(link.call) &&
+             can_link(chain.slab(link, Position(last.size(), 0))) &&
              can_link(chain.slab(link, last));
     });
   }

@@ -16,14 +16,14 @@
 namespace tilewise::cpu {
 namespace {
 
-/// A handful of blocks of this size fit in the first-level cache.
+/// A handful of blocks of this size fit in the L1 cache.
 constexpr Index block_bytes = 4096;
-/// Longer code takes blocks of half the size, which spreads its fetches more evenly.
+/// Code with more instructions uses half-size blocks, which spreads its prefetches more evenly.
 constexpr int short_code = 2;
-/// A result this large would leave the cache before it is read.
+/// A result this large would be evicted from the cache before it is read.
 constexpr Index streaming_bytes = Index{32} << 20;
 
-/// For each instruction, which scratch block takes its result. Blocks are reused once read.
+/// Assigns a scratch block to each instruction's result. A block is reused after its last read.
 std::vector<int> assign_scratch(const Fused::Code& code) {
   const int first = code.first_instruction();
   std::vector<int> last_use(code.registers(), -1);
@@ -43,9 +43,9 @@ std::vector<int> assign_scratch(const Fused::Code& code) {
   return scratch;
 }
 
-/// Runs fused code a block at a time, with one precompiled SIMD loop per instruction. Dense tensors
-/// are read and written where they lie; the rest pass through scratch blocks. Sums continue in
-/// double from block to block.
+/// Runs fused code a block at a time, with one precompiled SIMD loop per instruction. Contiguous
+/// tensors are accessed directly; the rest pass through scratch blocks. Sums accumulate in double
+/// across blocks.
 template <class T> class FusedKernel final : public Kernel {
  public:
   FusedKernel(const Call& call, int threads)
@@ -92,7 +92,7 @@ template <class T> class FusedKernel final : public Kernel {
                     identity_of(code_.results[i].reduction));
       }
     }
-    // A result that takes an operand's place is in cache already.
+    // A result that overwrites an operand is already in cache.
     for (const int result : large_results_) {
       is_streamed_[code_.operands + result] =
           std::ranges::count(at.operands, at.results[result]) == 0;
@@ -118,7 +118,7 @@ template <class T> class FusedKernel final : public Kernel {
   static constexpr int none = -1;
   static constexpr Index narrow_bytes = size_of(DType::f16);
 
-  /// One thread's iterations and working state. Tensors count the operands, then the results.
+  /// One thread's iterations and working state. Tensors are numbered operands first, then results.
   struct alignas(memory_alignment) Share {
     Nest outer;
     Loop rows;
@@ -126,7 +126,7 @@ template <class T> class FusedKernel final : public Kernel {
     Strides start;
     Strides offsets;
     std::vector<Stream> registers;
-    /// For each operand, what its scratch block holds, so that a bias is laid out only once.
+    /// For each operand, what its scratch block holds, so that a bias is gathered only once.
     std::vector<std::pair<const T*, Index>> gathered;
   };
 
@@ -151,7 +151,8 @@ template <class T> class FusedKernel final : public Kernel {
     });
   }
 
-  /// Cuts the loop that finishes soonest. Cutting a reduced one costs a set of totals per thread.
+  /// Splits the loop with the lowest estimated time across threads. Splitting a reduced loop costs
+  /// a set of totals per thread.
   void share_out(const Nest& nest, int threads) {
     const auto time = [&](int index) {
       const Loop& loop = nest[index];
@@ -170,7 +171,7 @@ template <class T> class FusedKernel final : public Kernel {
       share.columns = take_loop(share.outer);
       share.rows = take_loop(share.outer);
       for (const Index stride : nest[cut].strides) share.start.push_back(piece.begin * stride);
-      // The spare room keeps the threads' busiest data on separate cache lines.
+      // The padding avoids false sharing between threads.
       share.offsets.resize(share.start.size() + memory_alignment);
       share.registers.resize(code_.registers() + memory_alignment);
       share.gathered.resize(code_.operands + memory_alignment);
@@ -184,7 +185,7 @@ template <class T> class FusedKernel final : public Kernel {
     for (int i = 0; i < count_of(code_.constants); ++i) {
       repeat(static_cast<T>(code_.constants[i]), code_.operands + i, share, context);
     }
-    // Where it can, a block is a whole number of vectors.
+    // Where possible, a block is a whole number of vectors.
     const Index row_group = max_lanes / std::gcd(columns, max_lanes);
     const Index fitting = std::max<Index>(block_entries_ / columns, 1);
     const Index block_rows = fitting >= row_group ? fitting / row_group * row_group : 1;
@@ -201,7 +202,7 @@ template <class T> class FusedKernel final : public Kernel {
     }
   }
 
-  /// True if a mask can wrap round the block's one row.
+  /// True if the block broadcasts one row that a bit mask can index.
   static bool repeats_row(const Block& block) {
     return block.row_stride == 0 && block.column_stride == 1 && block.columns >= max_lanes &&
            std::has_single_bit(static_cast<std::size_t>(block.columns));
@@ -261,8 +262,8 @@ template <class T> class FusedKernel final : public Kernel {
       T* target = result != none && is_direct(code_.operands + result)
                       ? context.at.template result<T>(result) + offset_of(code_.operands + result)
                       : context.scratch + (first + scratch_of_[i]) * scratch_stride_;
-      // Memory would idle while the later instructions work in cache, so each fetches the next
-      // block of one tensor.
+      // Each instruction prefetches the next block of one tensor, so that memory does not idle
+      // while the later instructions work in cache.
       while (fetched < count_of(share.start) && !is_direct(fetched)) ++fetched;
       const T* later = target;
       if (fetched < count_of(share.start)) {
@@ -294,7 +295,7 @@ template <class T> class FusedKernel final : public Kernel {
     }
   }
 
-  /// A register's `count` entries, written out if it only holds one vector.
+  /// A register's `count` entries, expanded first if the register is a broadcast vector.
   const T* dense_values(int source, Index count, const Share& share, const Context& context) const {
     const auto [data, mask] = share.registers[source];
     if (mask == 0) {
@@ -318,19 +319,19 @@ template <class T> class FusedKernel final : public Kernel {
   std::vector<int> scratch_of_;
   Index block_entries_ =
       block_bytes / sizeof(T) / (count_of(code_.instructions) > short_code ? 2 : 1);
-  /// Leaves room to overrun by a vector, and keeps blocks out of each other's cache sets.
+  /// Allows an overrun of one vector, and avoids cache set conflicts between blocks.
   Index scratch_stride_ = block_entries_ + 2 * max_lanes;
   std::vector<FormulaLoop> loops_;
   /// For each register, true unless it is a result.
   std::vector<bool> is_argument_only_;
-  /// For each instruction, the result whose memory it may compute into.
+  /// For each instruction, the result whose buffer it may write directly.
   std::vector<int> writes_directly_;
-  /// For each result, where its totals lie within a set. It is empty unless the result is reduced.
+  /// For each result, the range of its totals within a set. Empty unless the result is reduced.
   std::vector<Interval> totals_;
   std::vector<int> large_results_;
-  /// For each tensor, true if it is written past the cache.
+  /// For each tensor, true if it is written with non-temporal stores.
   std::vector<bool> is_streamed_;
-  /// For each tensor. They are null unless it is narrow.
+  /// Each tensor's conversion routines, which are null unless the tensor is narrow.
   std::vector<NarrowRoutines> narrow_;
   Index total_entries_ = 0;
   Index total_sets_ = 1;
@@ -347,6 +348,7 @@ bool can_link_fused(const Call& slab) {
 }
 
 std::unique_ptr<Kernel> make_fused(const Call& call, int threads) {
+  if (has_integer_tensor(call)) return make_integer_fused(call, threads);
   return make_typed<FusedKernel>(call, threads);
 }
 

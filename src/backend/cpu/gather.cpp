@@ -7,7 +7,7 @@
 namespace tilewise::cpu {
 namespace {
 
-/// No two threads add to one entry, so sums keep their order.
+/// No two threads add to the same entry, so sums are deterministic.
 template <class T> class GatherKernel final : public Kernel {
  public:
   GatherKernel(const Call& call, int threads) : adjoint_(op_of<Gather>(call).adjoint) {
@@ -59,7 +59,7 @@ template <class T> class GatherKernel final : public Kernel {
   static constexpr int indices = 1;
   static constexpr int table = 2;
 
-  /// With zeros, or with the table to add to unless that is in place already.
+  /// Initializes the result with zeros, or with the base table unless the update is in place.
   void start_table(const Addresses& at) const {
     const T* const base = at.operands.size() > 2 ? at.operand<T>(2) : nullptr;
     if (base == at.result<T>()) return;
@@ -71,7 +71,7 @@ template <class T> class GatherKernel final : public Kernel {
     });
   }
 
-  /// One run of entries. `rows` count within this rank's.
+  /// Gathers or scatters one run of entries. `rows` is relative to this rank's rows.
   void move(const Addresses& at, Index first, const double* index, Index corner,
             Interval rows) const {
     const Strides& steps = run_.strides;
@@ -100,7 +100,7 @@ template <class T> class GatherKernel final : public Kernel {
   bool adjoint_;
   int threads_;
   int starting_threads_;
-  /// The axes before the indexed one, that one, those after it, and the last of these.
+  /// The axes before the indexed axis, that axis, the axes after it, and the innermost of those.
   Nest outer_;
   Loop along_;
   Nest inner_;
@@ -108,14 +108,15 @@ template <class T> class GatherKernel final : public Kernel {
   Interval rows_;
   Index row_stride_;
   Index table_entries_;
-  /// Otherwise threads share the picks or, in the adjoint, the rows.
+  /// If false, threads split the indices or, in the adjoint, the table's rows.
   bool shares_lines_;
 };
 
 }  // namespace
 
 std::unique_ptr<Kernel> make_gather(const Call& call, int threads) {
-  return make_typed<GatherKernel>(call, threads);
+  // Unsigned sums wrap.
+  return make_for_any_type<GatherKernel, std::uint64_t>(call, threads);
 }
 
 }  // namespace tilewise::cpu

@@ -13,11 +13,10 @@
 namespace tilewise::cpu {
 namespace {
 
-// A few rows of `a` stay in the first-level cache, while a packed block of `b` streams past them
-// from the second.
+// A few rows of `a` stay in the L1 cache, while a packed block of `b` streams from L2.
 constexpr Index max_depth = 256;
 constexpr Index max_columns = 256;
-/// An `a` that is stored by columns is packed too, up to so many rows at a time.
+/// A column-major `a` is packed too, up to this many rows at a time.
 constexpr Index max_rows = 176 * tile_rows;
 
 /// The size of the fewest equal blocks that are at most `limit`, in multiples of `unit`.
@@ -39,7 +38,7 @@ void multiply_block(const Gemm& shape, const float* a, Index a_pitch, const floa
                   .steps = {0, b_pitch, width}};
   for (Index row = 0; row < shape.m; row += tile_rows) {
     product.rows = std::min(tile_rows, shape.m - row);
-    // Whole panels, and then what is left of one.
+    // Whole panels first, then the remainder.
     for (Index column = 0; column < shape.n; column += product.columns * product.repeats) {
       product.columns = std::min(width, shape.n - column);
       product.repeats = (shape.n - column) / product.columns;
@@ -52,7 +51,7 @@ void multiply_block(const Gemm& shape, const float* a, Index a_pitch, const floa
 void multiply_on_one_thread(const Gemm& shape, const float* a, const float* b, float* c) {
   const PanelRoutines panels = panel_routines();
   constexpr Index b_floats = max_columns * (max_depth + 16);
-  // Small pages would fall on the second-level cache's sets at random, and crowd some.
+  // Small pages would map to L2 sets at random, and cause conflict misses.
   static_assert((b_floats + max_rows / tile_rows * panel_pitch(tile_rows, max_depth)) *
                     sizeof(float) <=
                 huge_page);
@@ -62,8 +61,8 @@ void multiply_on_one_thread(const Gemm& shape, const float* a, const float* b, f
 
   const Index block_depth = block_size(shape.k, max_depth, 1);
   const Index block_columns = block_size(shape.n, max_columns, panels.width);
-  // A part of `c` is finished before the next begins. It is some rows, if those of `a` have to be
-  // packed, and else some columns.
+  // Each part of `c` is finished before the next begins. A part is a range of rows if `a` must be
+  // packed, and else a range of columns.
   const bool packs = shape.a.column != 1;
   const Index part_rows = packs ? block_size(shape.m, max_rows, tile_rows) : shape.m;
   const Index part_columns = packs ? shape.n : block_columns;
@@ -92,7 +91,7 @@ void multiply_on_one_thread(const Gemm& shape, const float* a, const float* b, f
   }
 }
 
-/// Each thread takes a block of `c` that is as square as can be, since it packs both its sides.
+/// Each thread takes a near-square block of `c`, since its packing cost is the sum of the sides.
 void multiply(const Gemm& shape, const float* a, const float* b, float* c) {
   const int available = omp_in_parallel() != 0 ? 1 : omp_get_max_threads();
   const int threads = threads_for(shape.m * shape.n / 8 * shape.k, available);
@@ -124,7 +123,7 @@ blasint narrow(Index size) {
   return static_cast<blasint>(size);
 }
 
-/// A matrix as BLAS describes it.
+/// A matrix in BLAS terms: a transpose flag and a leading dimension.
 struct Stored {
   bool is_transposed;
   Index leading;

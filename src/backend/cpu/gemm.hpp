@@ -4,7 +4,7 @@
 
 namespace tilewise::cpu {
 
-/// The steps from row to row and from column to column. One of them is 1, unless it never counts.
+/// The row and column strides. One of them is 1, unless its axis has extent 1.
 struct MatrixStrides {
   Index row;
   Index column;

@@ -61,7 +61,7 @@ template <class T> class RandomKernel final : public Kernel {
 }  // namespace
 
 std::unique_ptr<Kernel> make_iota(const Call& call, int threads) {
-  return make_typed<IotaKernel>(call, threads);
+  return make_for_any_type<IotaKernel>(call, threads);
 }
 
 std::unique_ptr<Kernel> make_random(const Call& call, int threads) {

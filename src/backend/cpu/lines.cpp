@@ -6,7 +6,7 @@
 namespace tilewise::cpu {
 namespace {
 
-/// Turns each line of dense doubles into one of the same length.
+/// Maps each line of contiguous doubles to a line of the same length.
 class LineKernel final : public Kernel {
  public:
   using Function = std::function<void(std::span<const double>, std::span<double>)>;

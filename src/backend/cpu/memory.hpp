@@ -4,7 +4,7 @@
 
 namespace tilewise::cpu {
 
-/// Memory of this size or more lies in huge pages, where the system has them.
+/// Allocations of at least this size use huge pages, where the system has them.
 inline constexpr Index huge_page = Index{2} << 20;
 
 Memory allocate_on_host(Index bytes);

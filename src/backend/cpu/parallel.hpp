@@ -6,7 +6,7 @@
 
 namespace tilewise::cpu {
 
-/// All threads, or one where waking the rest would cost more than about `work` operations.
+/// All threads, or one if `work` operations are too few to pay for waking the rest.
 inline int threads_for(Index work, int available) { return work < 24'000 ? 1 : available; }
 
 /// Calls `body(thread)` once for each of [0, threads).
@@ -19,8 +19,8 @@ template <class Body> void on_threads(int threads, const Body& body) {
   for (int thread = 0; thread < threads; ++thread) body(thread);
 }
 
-/// Calls `body(item, thread)`, or just `body(item)`, for each of [0, items), in one run of
-/// neighbours per thread.
+/// Calls `body(item, thread)`, or just `body(item)`, for each of [0, items). Each thread takes one
+/// contiguous range.
 template <class Body> void parallel_for(int threads, Index items, const Body& body) {
   on_threads(threads, [&](int thread) {
     const Interval share = even_piece(items, threads, thread);

@@ -13,13 +13,13 @@ namespace {
 constexpr int from = 0;
 constexpr int to = 1;
 constexpr int staged = 2;
-/// The least runs of a block. Reads are short, since the next block goes on from each.
+/// The minimum contiguous runs of a block. Reads can be short, since the next block continues them.
 constexpr Index read_bytes = 256;
 constexpr Index write_bytes = 1024;
-/// Smaller results had better stay in the cache for their readers.
+/// Smaller results should stay in cache for their consumers.
 constexpr Index large_bytes = Index{8} << 20;
 
-/// The offsets of all iterations of some loops, of which the first is innermost.
+/// The offsets of all iterations of `loops`, which are listed innermost first.
 std::vector<Index> offsets_of(const Nest& nest, const Axes& loops, int tensor) {
   Nest chosen = select(nest, loops);
   std::ranges::reverse(chosen);
@@ -33,9 +33,9 @@ Axes without(Axes loops, const Axes& unwanted) {
   return loops;
 }
 
-/// A permutation of a tensor that is too large for the cache. It moves blocks that have runs in
-/// both tensors, however many axes that takes. Each is transposed into a buffer and streamed out
-/// from there, while the next is fetched.
+/// Permutes a tensor that is too large for the cache. Blocks span as many axes as needed to have
+/// contiguous runs in both tensors. Each block is transposed into a buffer and written out with
+/// non-temporal stores, while the next block is prefetched.
 template <class T> class PermuteKernel final : public Kernel {
  public:
   PermuteKernel(const Call& call, int threads)
@@ -50,7 +50,7 @@ template <class T> class PermuteKernel final : public Kernel {
     const Axes read = run_of(from);
     const Axes across = without(in_order(from), written);
     write_length_ = trip_count(select(block_, written));
-    // An odd number of lines spreads the buffer's rows over the cache.
+    // An odd number of cache lines per row avoids set conflicts.
     pitch_ = (ceil_div(write_length_, line) | 1) * line;
     Index stride = 1;
     for (const int loop : joined(written, across)) {
@@ -94,7 +94,7 @@ template <class T> class PermuteKernel final : public Kernel {
   Index buffer_entries() const { return std::ssize(write_runs_) * pitch_; }
   Index pieces(int loop) const { return ceil_div(whole_[loop].extent, block_[loop].extent); }
 
-  /// The loops from a tensor's innermost out.
+  /// The loops by increasing stride in a tensor.
   Axes in_order(int tensor) const {
     Axes loops = axis_range(0, count_of(whole_));
     std::erase_if(loops, [&](int loop) { return whole_[loop].extent == 1; });
@@ -124,8 +124,8 @@ template <class T> class PermuteKernel final : public Kernel {
     return run;
   }
 
-  /// The block as matrices, whose columns are adjacent in the source and rows in the buffer. Where
-  /// both tensors have the same innermost loop, there is one row.
+  /// Views the block as matrices, whose columns are adjacent in the source and whose rows are
+  /// adjacent in the buffer. If both tensors have the same innermost loop, there is one row.
   void choose_matrix(const Axes& written, const Axes& read) {
     Axes rows;
     Axes columns = {read.front()};
@@ -187,7 +187,7 @@ template <class T> class PermuteKernel final : public Kernel {
   Nest block_;
   int threads_;
   Index blocks_ = 1;
-  /// Where a block's cache lines are in the source, and its runs in the target.
+  /// The offsets of a block's cache lines in the source, and of its runs in the target.
   std::vector<Index> read_lines_;
   std::vector<Index> write_runs_;
   Index write_length_;
@@ -195,7 +195,7 @@ template <class T> class PermuteKernel final : public Kernel {
   bool keeps_rows_;
   std::vector<Index> rows_;
   std::vector<Index> columns_;
-  /// Where each begins in the source and in the buffer.
+  /// The offset of each matrix in the source and in the buffer.
   std::array<std::vector<Index>, 2> matrices_;
 };
 

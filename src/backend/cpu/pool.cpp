@@ -5,7 +5,7 @@
 namespace tilewise::cpu {
 namespace {
 
-/// The outputs whose windows meet `inputs`.
+/// The outputs whose windows overlap `inputs`.
 Interval readers_of(const SpatialAxis& axis, Interval inputs) {
   const auto [size, stride, pad, dilation] = axis.window;
   const Index first = ceil_div(std::max<Index>(inputs.begin + pad - size + 1, 0), stride);
@@ -52,8 +52,8 @@ template <class T> class PoolKernel final : public Kernel {
     });
   }
 
-  /// Each slab of `dx` is cleared and then filled by one thread, while it is in cache. Windows that
-  /// straddle slabs are worked out for each, so slabs are thicker where windows overlap.
+  /// One thread clears and fills each slab of `dx` while it is in cache. Windows that straddle
+  /// slabs are recomputed for each slab, so slabs are thicker where windows overlap.
   void run_adjoint(const Addresses& at) const {
     const SpatialAxis& depth = pool_.volume[0];
     const SpatialAxis& height = pool_.volume[1];
@@ -98,7 +98,7 @@ template <class T> class PoolKernel final : public Kernel {
   bool adjoint_;
   PoolGeometry pool_;
   Index samples_;
-  /// The room for each thread's.
+  /// The capacity of each thread's tap buffer.
   Index taps_ = 1;
   int threads_;
   PoolRoutines<T> routines_ = pool_routines<T>();

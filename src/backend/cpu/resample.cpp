@@ -1,95 +1,103 @@
 #include "ops/resample.hpp"
 
+#include "backend/cpu/axis_walk.hpp"
 #include "backend/cpu/kernels.hpp"
-#include "backend/cpu/parallel.hpp"
-#include "backend/nest.hpp"
 
 namespace tilewise::cpu {
 namespace {
 
-/// Walks the resampled axis for one run of the other axes at a time, so threads never meet.
+/// One thread walks all of the resampled axis for some lines, so writes never race.
 template <class T> class ResampleKernel final : public Kernel {
  public:
   ResampleKernel(const Call& call, int threads)
-      : resampling_(op_of<Resample>(call).resampling),
-        adjoint_(op_of<Resample>(call).adjoint),
-        threads_(threads_for(volume(call.loops), threads)) {
-    const int axis = op_of<Resample>(call).axis;
-    const std::vector<Layout> tensors =
-        adjoint_ ? joined(call.results, call.operands) : joined(call.operands, call.results);
-    inputs_ = tensors[in].box[axis];
-    outputs_ = tensors[out].box[axis];
-    steps_ = {tensors[in].strides[axis], tensors[out].strides[axis]};
-    Shape others = tensors[out].shape();
-    others[axis] = 1;
-    outer_ = make_nest(others, tensors[out].order(), tensors);
-    const bool is_contiguous = outer_.back().strides == Strides{1, 1};
-    run_ = is_contiguous ? take_loop(outer_).extent : 1;
-  }
+      : op_(std::dynamic_pointer_cast<const Resample>(call.op)),
+        input_(call.layout(op_->adjoint ? 1 : 0)),
+        output_(call.layout(op_->adjoint ? 0 : 1)),
+        walk_(input_, output_, op_->axis, threads),
+        input_step_(input_.strides[op_->axis]),
+        output_step_(output_.strides[op_->axis]) {}
 
   void run(const Addresses& at) override {
-    const Index chunks = ceil_div(run_, chunk);
-    parallel_for(threads_, trip_count(outer_) * chunks, [&](Index item) {
-      const Index first = item % chunks * chunk;
-      const Index count = std::min(chunk, run_ - first);
-      const auto start = [&](int tensor) {
-        return offset_at(outer_, tensor, item / chunks) + first;
-      };
-      if (adjoint_) {
-        hand_back(at.operand<T>() + start(out), at.result<T>() + start(in), count);
+    // Not in the constructor, since plans are also compiled for tensors that fit no memory.
+    if (taps_.empty()) list_taps();
+    walk_([&](Index input, Index output, Index lines) {
+      if (op_->adjoint) {
+        add_to_taps(at.operand<T>() + output, at.result<T>() + input, lines);
       } else {
-        blend(at.operand<T>() + start(in), at.result<T>() + start(out), count);
+        sum_taps(at.operand<T>() + input, at.result<T>() + output, lines);
       }
     });
   }
 
  private:
-  static constexpr int in = 0;
-  static constexpr int out = 1;
-  static constexpr Index chunk = 1024;
+  struct Taps {
+    /// That of the first, in entries.
+    Index offset;
+    Index count;
+  };
 
-  void blend(const T* x, T* y, Index count) const {
-    for (Index output = outputs_.begin; output < outputs_.end; ++output, y += steps_[out]) {
-      const auto [input, weight] = resampling_.blend(output);
-      const T* low = x + (input - inputs_.begin) * steps_[in];
-      if (weight == 0) {
-        std::copy_n(low, count, y);
-        continue;
+  void list_taps() {
+    const Interval outputs = output_.box[op_->axis];
+    for (Index output = outputs.begin; output < outputs.end; ++output) {
+      const Resampling::Taps taps = op_->resampling.taps(output);
+      taps_.push_back({(taps.first - input_.box[op_->axis].begin) * input_step_, taps.count});
+      for (Index i = 0; i < taps.count; ++i)
+        weights_.push_back(static_cast<T>(op_->resampling.weight(taps, taps.first + i)));
+    }
+  }
+
+  void sum_taps(const T* x, T* y, Index lines) const {
+    const T* weights = weights_.data();
+    for (const auto [offset, count] : taps_) {
+      const T* const first = x + offset;
+      if (count == 1) {
+        std::copy_n(first, lines, y);
+      } else {
+        const T* const second = first + input_step_;
+        const T a = weights[0];
+        const T b = weights[1];
+#pragma omp simd
+        for (Index i = 0; i < lines; ++i) y[i] = a * first[i] + b * second[i];
+        for (Index tap = 2; tap < count; ++tap)
+          add(weights[tap], first + tap * input_step_, y, lines);
       }
-      const T* high = low + steps_[in];
-      const auto share = static_cast<T>(weight);
-      for (Index i = 0; i < count; ++i) y[i] = (1 - share) * low[i] + share * high[i];
+      weights += count;
+      y += output_step_;
     }
   }
 
-  void hand_back(const T* dy, T* dx, Index count) const {
-    for (Index i = 0; i < inputs_.size(); ++i) std::fill_n(dx + i * steps_[in], count, T{0});
-    for (Index output = outputs_.begin; output < outputs_.end; ++output, dy += steps_[out]) {
-      const auto add = [&](Index input, double weight) {
-        T* total = dx + (input - inputs_.begin) * steps_[in];
-        for (Index i = 0; i < count; ++i) total[i] += static_cast<T>(weight) * dy[i];
-      };
-      const auto [input, weight] = resampling_.blend(output);
-      add(input, 1 - weight);
-      if (weight > 0) add(input + 1, weight);
+  void add_to_taps(const T* dy, T* dx, Index lines) const {
+    for (Index i = 0; i < input_.box[op_->axis].size(); ++i)
+      std::fill_n(dx + i * input_step_, lines, T{0});
+    const T* weight = weights_.data();
+    for (const auto [offset, count] : taps_) {
+      for (Index tap = 0; tap < count; ++tap)
+        add(*weight++, dy, dx + offset + tap * input_step_, lines);
+      dy += output_step_;
     }
   }
 
-  Resampling resampling_;
-  bool adjoint_;
-  int threads_;
-  Interval inputs_;
-  Interval outputs_;
-  /// The two tensors' strides along the resampled axis.
-  Strides steps_;
-  Nest outer_;
-  Index run_;
+  static void add(T weight, const T* terms, T* totals, Index lines) {
+#pragma omp simd
+    for (Index i = 0; i < lines; ++i) totals[i] += weight * terms[i];
+  }
+
+  std::shared_ptr<const Resample> op_;
+  Layout input_;
+  Layout output_;
+  AxisWalk walk_;
+  Index input_step_;
+  Index output_step_;
+  /// For each output of this rank, and then for each of their taps.
+  std::vector<Taps> taps_;
+  std::vector<T> weights_;
 };
 
 }  // namespace
 
+// Integers have one tap, which is copied.
 std::unique_ptr<Kernel> make_resample(const Call& call, int threads) {
-  return make_typed<ResampleKernel>(call, threads);
+  return make_bitwise<ResampleKernel>(call, threads);
 }
 
 }  // namespace tilewise::cpu

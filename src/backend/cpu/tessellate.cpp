@@ -9,7 +9,7 @@
 namespace tilewise::cpu {
 namespace {
 
-/// How many entries ahead the tiled tensor is fetched.
+/// The prefetch distance in the tiled tensor, in entries.
 constexpr Index lead = 512;
 
 /// One axis of a tiling, on this rank. Coordinates are global.
@@ -20,7 +20,7 @@ struct TiledAxis {
   Index pattern_stride;
   Index tiled_stride;
 
-  /// The first tiled coordinate that reads entry `i` of the pattern. It may lie past the end.
+  /// The first tiled coordinate that reads entry `i` of the pattern. May be past the end.
   Index first_reader(Index i) const {
     return tiled.begin + (i - tiled.begin % period + period) % period;
   }
@@ -50,7 +50,7 @@ std::vector<TiledAxis> tiled_axes(const Call& call) {
   return axes;
 }
 
-/// Walks the rows of one of the two tensors, in chunks, and leaves each chunk to `Derived::fill`.
+/// Walks the rows of the result in chunks, and calls `Derived::fill` for each chunk.
 template <class Derived> class RowKernel : public Kernel {
  public:
   void run(const Addresses& at) final {
@@ -78,7 +78,7 @@ template <class Derived> class RowKernel : public Kernel {
     std::ranges::reverse(outer_);
   }
 
-  /// From the inside out.
+  /// Innermost first.
   std::vector<TiledAxis> outer_;
   TiledAxis inner_;
   Interval TiledAxis::* written_;
@@ -126,7 +126,7 @@ template <class T> class TessellateKernel final : public RowKernel<TessellateKer
   BlockRoutines<T> routines_ = block_routines<T>();
 };
 
-/// Each chunk of the pattern gathers its own terms, in double, so threads never meet.
+/// Each chunk of the pattern gathers and sums its terms in double, so threads write disjoint data.
 template <class T> class AdjointKernel final : public RowKernel<AdjointKernel<T>> {
  public:
   AdjointKernel(const Call& call, int threads)
@@ -134,7 +134,7 @@ template <class T> class AdjointKernel final : public RowKernel<AdjointKernel<T>
 
   void fill(const Addresses& at, Index row, Interval columns) const {
     const TiledAxis& inner = this->inner_;
-    // A short period would leave the vectors empty, so several count as one until the end.
+    // A short period would not fill a vector, so sum several periods at once and fold them later.
     const Index period = inner.period;
     const Index repeats = columns.size() < period ? 1
                                                   : std::min(ceil_div(inner.tiled.end, period),
@@ -205,7 +205,7 @@ template <class T> class AdjointKernel final : public RowKernel<AdjointKernel<T>
 
 std::unique_ptr<Kernel> make_tessellate(const Call& call, int threads) {
   return op_of<Tessellate>(call).adjoint ? make_typed<AdjointKernel>(call, threads)
-                                         : make_typed<TessellateKernel>(call, threads);
+                                         : make_bitwise<TessellateKernel>(call, threads);
 }
 
 }  // namespace tilewise::cpu

@@ -11,11 +11,11 @@ std::vector<int> allowed_processors();
 /// Binds each of the calling thread's OpenMP threads to one set of processors.
 void pin_cpu_threads(std::span<const std::vector<int>> processors);
 
-/// For the libraries that ask OpenMP how many threads to use.
+/// Sets the thread count for libraries that take it from OpenMP.
 void use_cpu_threads(int threads);
 
-/// Puts the number of OpenMP threads and their processors back as it found them, since other
-/// libraries in the process share the threads.
+/// Restores the OpenMP thread count and affinity on destruction, since other libraries in the
+/// process share the threads.
 class ThreadLoan {
  public:
   ThreadLoan();

@@ -13,7 +13,7 @@ struct SpatialAxis {
   Index inputs = 1;
   Index outputs = 1;
 
-  /// The padding after the last input. It is 0 where the stride leaves inputs over.
+  /// The trailing padding, which is 0 if the stride leaves trailing inputs unread.
   Index high_pad() const { return std::max<Index>(window.reach({0, outputs}).end - inputs, 0); }
   /// For windows without dilation.
   Interval inputs_of(Index output) const {
@@ -22,7 +22,7 @@ struct SpatialAxis {
   }
 };
 
-/// Depth, height and width. Those that a tensor lacks have extent 1.
+/// Depth, height and width. Axes that a tensor lacks have extent 1.
 using Volume = std::array<SpatialAxis, max_spatial_axes>;
 
 inline Volume local_volume(const Windows& windows, const Box& image, const Box& output) {
@@ -36,7 +36,7 @@ inline Volume local_volume(const Windows& windows, const Box& image, const Box& 
   return volume;
 }
 
-/// The strides of a tensor whose channels lie innermost.
+/// The strides of a channels-last tensor.
 struct VolumeStrides {
   Index sample = 0;
   std::array<Index, max_spatial_axes> spatial = {};

@@ -57,7 +57,7 @@ class WidenedKernel final : public Kernel {
  private:
   struct Conversion {
     int index;
-    /// Of the float copy, within the workspace.
+    /// The offset of the float copy in the workspace.
     Index offset;
     std::unique_ptr<Kernel> kernel;
   };

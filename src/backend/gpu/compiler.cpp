@@ -14,16 +14,16 @@
 
 namespace tilewise::gpu {
 
-/// backend/gpu/prelude.inc with what it includes. The build generates this.
+/// The text of backend/gpu/prelude.inc and its includes, embedded by the build.
 extern const std::string_view prelude;
 
 namespace {
 
-/// Each module repeats the prelude, but modules compile side by side.
+/// The source size of a module. Each module repeats the prelude, but modules compile in parallel.
 constexpr Index module_bytes = Index{64} << 10;
 constexpr Index most_blocks = (Index{1} << 31) - 1;
 
-/// Everything after the kernel's name.
+/// The kernel's source after its name.
 std::string definition_of(const Action& action) {
   const auto& routine = std::get<Routine>(action.work);
   ensure(routine.blocks <= most_blocks, "a kernel has too many blocks");
@@ -63,7 +63,8 @@ std::filesystem::path Compiler::path_of(const std::string& key) const {
   return cache_ / fmt::format("{:016x}", std::hash<std::string>()(key));
 }
 
-// A file has the whole source, the binary's checksum and the binary. One that differs is replaced.
+// A cache file holds the whole source, the binary's checksum and the binary. A mismatch is a miss,
+// and the file is replaced.
 std::optional<std::string> Compiler::recall(const std::string& key) const {
   std::ostringstream file;
   file << std::ifstream(path_of(key), std::ios::binary).rdbuf();

@@ -13,7 +13,7 @@ struct Module {
   std::vector<Entry> entries;
 };
 
-/// Compiles routines for one architecture, and keeps the results in a folder for later runs.
+/// Compiles routines for one architecture, and caches the binaries on disk.
 class Compiler {
  public:
   struct Counts {
@@ -21,18 +21,18 @@ class Compiler {
     Index compiled = 0;
   };
 
-  /// It keeps references to `toolkit` and `notices`.
+  /// Keeps references to `toolkit` and `notices`.
   Compiler(const Toolkit& toolkit, int architecture, std::filesystem::path cache, Notices& notices)
       : toolkit_(toolkit),
         architecture_(architecture),
         cache_(std::move(cache)),
         notices_(notices) {}
 
-  /// Also returns, for each action, the number of its kernel among the entries of all modules.
-  /// Actions with the same code share one.
+  /// Returns the modules and, for each action, the index of its kernel among the entries of all
+  /// modules. Actions with the same code share a kernel.
   std::pair<std::vector<Module>, std::vector<int>> build(std::span<const Action* const> routines);
 
-  /// The kernels of all calls so far, and those that were not in the cache.
+  /// The number of kernels built so far, and how many of them missed the cache.
   Counts counts() const { return counts_; }
 
  private:
@@ -48,7 +48,7 @@ class Compiler {
   Counts counts_;
 };
 
-/// `kernels` in TILEWISE_CACHE, or else in the user's cache.
+/// The `kernels` folder in TILEWISE_CACHE, or else in the user's cache folder.
 std::filesystem::path default_cache();
 
 }  // namespace tilewise::gpu

@@ -8,7 +8,7 @@ namespace {
 
 using namespace matrices;
 
-/// Joins loops that continue each other in all tensors, and puts the longest last.
+/// Coalesces loops that are contiguous in all tensors, and puts the longest last.
 Nest merged(Nest loops) {
   std::ranges::sort(loops, std::greater<>(), [](const Loop& loop) { return loop.strides[c]; });
   Nest nest;

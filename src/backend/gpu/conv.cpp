@@ -11,8 +11,8 @@ namespace {
 using enum Conv::Role;
 using Views = std::array<View, 3>;
 
-/// What cuDNN's first choices ask for. In float and double they copy the image and the output, and
-/// in narrow types only those whose channels do not fill vectors.
+/// The workspace that cuDNN's preferred algorithms need. In float and double they copy the image
+/// and the output, and in narrow types only tensors whose channels do not fill vectors.
 Index workspace_for(const Views& views) {
   Index bytes = (Index{1} << 20) + 16 * views[w].layout.bytes();
   for (const Conv::Role role : {x, y}) {
@@ -25,15 +25,15 @@ Index workspace_for(const Views& views) {
   return bytes;
 }
 
-/// How the library is to see one spatial axis of the image.
+/// One spatial axis of the image, as passed to the library.
 struct Padding {
   Interval inputs;
   Index low;
   Index high;
 };
 
-/// The inputs are the tile's own wherever the library can pad them, and otherwise have some of the
-/// padding in them.
+/// `inputs` is the tile's own range if the library can apply the padding. Otherwise `inputs`
+/// includes some explicit padding.
 Padding padding_of(const Window& window, Interval inputs, Interval outputs, bool must_be_equal) {
   const Interval reach = window.reach(outputs);
   const Index low = inputs.begin - reach.begin;
@@ -47,7 +47,7 @@ Padding padding_of(const Window& window, Interval inputs, Interval outputs, bool
   return {{reach.begin + least, reach.end - least}, least, least};
 }
 
-/// Lowers a convolution to the library's, in pieces that its 32-bit indices can cover.
+/// Lowers a convolution to library calls, in pieces that fit the library's 32-bit indices.
 class Planner {
  public:
   Planner(const Call& call, const Settings& settings, bool pads_equally)
@@ -57,7 +57,7 @@ class Planner {
         settings_(settings),
         pads_equally_(pads_equally) {}
 
-  /// None if even one row of one sample is too large.
+  /// Returns nullopt if even one row of one sample is too large.
   std::optional<Recipe> plan() {
     const Shape outputs = whole_[y].layout.shape();
     Index samples = outputs[0];
@@ -112,7 +112,7 @@ class Planner {
     return {whole_[x].part(image), whole_[w], whole_[y].part(output)};
   }
 
-  /// Returns the box of the image that the library sees.
+  /// Returns the box of the image that is passed to the library.
   Box describe_windows(const Views& views, Convolution& library) {
     Box image = views[x].layout.box;
     for (int i = 0; i < count_of(conv_.windows); ++i) {
@@ -130,7 +130,7 @@ class Planner {
     return image;
   }
 
-  /// A tensor that is not as the library needs it goes through a copy. Pieces share the workspace.
+  /// A tensor whose layout the library does not accept is copied. Pieces share the workspace.
   void add_piece(const Views& views, bool adds) {
     Convolution library{.result = conv_.computes,
                         .dtype = dtype_,
@@ -181,7 +181,7 @@ class Planner {
 
 Recipes lower_conv(const Call& call, const Settings& settings) {
   Recipes recipes;
-  // A split gives the tiles at the edge unequal padding, which few of the library's kernels take.
+  // Sharding gives edge tiles asymmetric padding, which few of the library's kernels support.
   for (const bool pads_equally : {false, true}) {
     Planner planner(call, settings, pads_equally);
     if (std::optional<Recipe> recipe = planner.plan()) recipes.push_back(std::move(*recipe));

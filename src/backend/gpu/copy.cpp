@@ -18,15 +18,16 @@ constexpr Index tile_bytes = 16384;
 constexpr Index tile_side = 64;
 
 DType arithmetic_of(const View& source, const View& target) {
+  if (widened(source.layout.dtype) == DType::i64) return DType::i64;
   const bool is_double = source.layout.dtype == DType::f64 || target.layout.dtype == DType::f64;
   return is_double ? DType::f64 : DType::f32;
 }
 
-/// `rows` has the loop that is contiguous in the source, and then the one that is in the target.
+/// `rows` has the loop that is contiguous in the source, then the loop contiguous in the target.
 Action transposition(const std::array<View, 2>& views, const std::array<Loop, 2>& rows,
                      Nest outer) {
   const DType dtype = arithmetic_of(views[from], views[to]);
-  // A short side leaves more of the tile to the other.
+  // If one side of the tile is short, the other can be longer.
   const auto room_beside = [&](Index side) {
     return tile_bytes / size_of(dtype) / static_cast<Index>(std::bit_ceil(std::size_t(side)));
   };

@@ -14,7 +14,7 @@ Recipe lower_direct_conv(const Call& call, const Settings& settings) {
   const Shape filter = views[w].layout.shape();
   const Index groups = conv.groups == 1 ? 1 : call.loops[1].size();
   Sweep sweep(widened(call.results[0].dtype), settings);
-  // Each loop is reduced by the one tensor that it is missing from.
+  // A loop is a reduction if it does not index the computed tensor.
   const auto loop = [&](Conv::Role lacking, Index extent) {
     return lacking == conv.computes ? sweep.reduce(extent) : sweep.keep(extent);
   };

@@ -15,13 +15,15 @@ namespace {
 /// For each loop, true if a result is reduced along it.
 using Pattern = std::vector<bool>;
 
-/// As in "Relu::gradient0". An operator's struct has the operator's name.
-std::string function_of(Formula formula) {
+/// As in "Relu::gradient0(a, b)". An operator's struct has the operator's name.
+std::string expression_of(Formula formula, const Names& arguments, DType dtype) {
   std::string name = formula.name();
-  return formula.is_value() ? name + "::value" : name.replace(name.find('.'), 1, "::");
+  formula.is_value() ? name.append("::value") : name.replace(name.find('.'), 1, "::");
+  if (dtype != DType::i64) return fmt::format("{}({})", name, fmt::join(arguments, ", "));
+  return fmt::format("T({}(Integer({})))", name, fmt::join(arguments, "), Integer("));
 }
 
-/// Computes all of the code, of which the compiler keeps what these results need.
+/// Emits all instructions; the compiler removes those that `results` do not need.
 Sweep sweep_for(const Call& call, const Nest& nest, const Pattern& pattern, const Axes& results,
                 const Settings& settings) {
   const Fused::Code& code = op_of<Fused>(call).code;
@@ -40,8 +42,8 @@ Sweep sweep_for(const Call& call, const Nest& nest, const Pattern& pattern, cons
   for (int i = 0; i < code.operands; ++i) registers.push_back(sweep.read(place_of(i)));
   for (const double constant : code.constants) registers.push_back(literal(constant));
   for (const auto& [formula, arguments] : code.instructions) {
-    registers.push_back(sweep.compute(fmt::format("{}({})", function_of(formula),
-                                                  fmt::join(select(registers, arguments), ", "))));
+    registers.push_back(
+        sweep.compute(expression_of(formula, select(registers, arguments), call.results[0].dtype)));
   }
   for (const int i : results) {
     using enum Sweep::Fold;
@@ -68,8 +70,8 @@ Recipe lower_fused(const Call& call, const Settings& settings) {
     for (const Loop& loop : nest) pattern.push_back(loop.strides[count_of(call.operands) + i] == 0);
     passes[pattern].push_back(i);
   }
-  // A result may take an operand's memory. So stored ones go with the last pass, and where there
-  // are several, reduced ones wait for the end.
+  // A result may overwrite an operand. So unreduced results are written in the last pass and, if
+  // there are several passes, reduced results are written after all of them.
   if (const Pattern stored(nest.size(), false); passes.size() > 1 && passes.contains(stored)) {
     Axes& last = passes.rbegin()->second;
     last = joined(last, passes.extract(stored).mapped());

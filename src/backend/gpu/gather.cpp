@@ -1,5 +1,7 @@
 #include "ops/gather.hpp"
+
 #include <fmt/format.h>
+
 #include "backend/gpu/lowering.hpp"
 #include "backend/gpu/sweep.hpp"
 #include "backend/gpu/text.hpp"
@@ -8,14 +10,16 @@ namespace tilewise::gpu {
 namespace {
 
 void pick(const Call& call, int axis, const Settings& settings, Recipe& recipe) {
-  const View table = View::of(call, 0);
+  View table = View::of(call, 0);
   const View indices = View::of(call, 1);
-  const View result = View::of(call, 2);
+  View result = View::of(call, 2);
+  // Integers move as the doubles that have their bits.
+  if (table.layout.dtype == DType::i64) table.layout.dtype = result.layout.dtype = DType::f64;
   Sweep sweep(DType::f64, settings);
   const auto [at, running] = walk(sweep, result);
   if (running == axis || indices.layout.box[running].size() > 1) sweep.vectorize(1);
   const Interval rows = table.layout.box[axis];
-  // All of a vector has one index.
+  // All lanes of a vector share one index.
   std::string index = sweep.read(entry_of(indices, at));
   index.replace(index.find('v'), 1, "0");
   std::vector<std::string> stored = at;
@@ -36,8 +40,8 @@ std::string offset_of(const Layout& layout, const std::vector<std::string>& at) 
   return sum;
 }
 
-/// Each thread has some rows of one column, and looks through all indices for those. Atomic sums
-/// would be quicker, but would not give the same bits twice.
+/// Each thread owns some rows of one column, and scans all indices for those rows. Atomic adds
+/// would be faster, but nondeterministic.
 Action add_back(const Call& call, int axis, const View& table, const Settings& settings) {
   const Layout& picked = call.operands[0];
   const Interval rows = table.layout.box[axis];
@@ -70,7 +74,9 @@ Action add_back(const Call& call, int axis, const View& table, const Settings& s
       "{loops}{{\nconst double index = reinterpret_cast<const double*>(p1)[{index}];\n"
       "if (!(index >= first + {begin} && index < last + {begin})) continue;\nconst I row = "
       "I(index) - {begin};\n"
-      "table[{entry}] += decoded(reinterpret_cast<const {picked_type}*>(p0)[{picked}]);\n}}\n}}\n",
+      "T& total = table[{entry}];\n"
+      "total = Sum::of(total, T(decoded(reinterpret_cast<const "
+      "{picked_type}*>(p0)[{picked}])));\n}}\n}}\n",
       fmt::arg("type", type_name(table.layout.dtype)), fmt::arg("items", entries(threads)),
       fmt::arg("names", unravel("item", own, threads)), fmt::arg("axis", axis),
       fmt::arg("share", share), fmt::arg("rows", rows.size()),

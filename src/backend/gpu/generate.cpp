@@ -8,7 +8,7 @@
 namespace tilewise::gpu {
 namespace {
 
-/// The sum of each of an entry's coordinates in the whole tensor times a stride, in 64 bits.
+/// The dot product of an entry's global coordinates with `strides`, in 64 bits.
 std::string weighted_position(const View& view, const std::vector<std::string>& at, int running,
                               const Strides& strides) {
   std::string sum = fmt::format("Index({})", dot(corner_of(view.layout.box), strides));

@@ -18,6 +18,7 @@
 #include "ops/hash.hpp"
 #include "ops/pool.hpp"
 #include "ops/resample.hpp"
+#include "ops/scan.hpp"
 #include "ops/sort.hpp"
 #include "ops/tessellate.hpp"
 
@@ -57,6 +58,7 @@ const Implementation& implementation_of(const Op& op) {
       {typeid(Pool), {channels_last, lower_pool}},
       {typeid(Random), {dense_row_major, lower_random}},
       {typeid(Resample), {follow_operands, lower_resample}},
+      {typeid(Scan), {follow_operands, lower_scan}},
       {typeid(Sort), {all_dense_row_major, lower_sort}},
       {typeid(Tessellate), {follow_operands, lower_tessellate}},
   };
@@ -77,7 +79,7 @@ class PlanningBackend : public Backend {
     return std::make_unique<RecipeKernel>(lower(call));
   }
 
-  /// A GPU does an entry-wise step as quickly as a step of a product.
+  /// On a GPU, an elementwise operation costs as much as one multiply-add of a matrix product.
   double work(const Call& call) const override {
     const Op* op = call.op.get();
     const bool multiplies =
@@ -85,7 +87,7 @@ class PlanningBackend : public Backend {
     return textbook_work(call) * (multiplies ? 1 : 2 / entrywise_work);
   }
 
-  /// Guesses for a data-centre card, which have not been measured.
+  /// Unmeasured estimates for a data-centre GPU.
   Caches caches() const override {
     return {
         .threads = static_cast<int>(std::max<Index>(settings_.busy_threads / block_threads / 2, 1)),

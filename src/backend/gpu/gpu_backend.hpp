@@ -4,14 +4,14 @@
 
 namespace tilewise::gpu {
 
-/// It plans, but can neither load kernels nor allocate, and so needs no GPU and no toolkit.
+/// A back end that plans but cannot load kernels or allocate, and so needs no GPU or toolkit.
 std::unique_ptr<Backend> make_planning_backend(const Settings& settings);
 
-/// It keeps references to the last three.
+/// Keeps references to `driver`, `compiler` and `notices`.
 std::unique_ptr<Backend> make_backend(const Settings& settings, Driver& driver, Compiler& compiler,
                                       Notices& notices);
 
-/// Puts the kernels of either in the compiler's cache.
+/// Compiles the kernels of either back end into the compiler's cache.
 void precompile(std::span<Kernel* const> kernels, Compiler& compiler);
 
 }  // namespace tilewise::gpu

@@ -16,10 +16,10 @@ namespace {
 
 using Kind = Chain::Place::Kind;
 
-/// More would leave room for too few blocks on a multiprocessor.
+/// More shared memory per block would reduce occupancy too far.
 constexpr Index most_shared_bytes = Index{32} << 10;
 
-/// Where the chain's step has a tensor that one of its links stores.
+/// The index, among the chain's operands and results, of a link's `stored` tensor.
 int stored_tensor(const Chain& chain, const Chain::Link& link, int tensor) {
   int operands = 0;
   for (const Chain::Link& each : chain.links) {
@@ -30,7 +30,7 @@ int stored_tensor(const Chain& chain, const Chain::Link& link, int tensor) {
   return link.places[tensor].index + (link.call.writes(tensor) ? operands : 0);
 }
 
-/// Code that runs with other addresses, and for other blocks, than the code around it.
+/// Wraps `code` in a scope with its own addresses and block index.
 std::string nested(const std::vector<std::string>& addresses, const std::string& block,
                    const std::string& code) {
   std::vector<std::string> parameters;
@@ -49,7 +49,7 @@ Call first_slab(const Chain& chain, const Chain::Link& link) {
   return chain.slab(link, Position(chain.pieces.size(), 0));
 }
 
-/// Where each room begins in shared memory, and then where they end.
+/// The offset of each scratch buffer in shared memory, followed by the total size.
 std::vector<Index> room_offsets(const Chain& chain) {
   std::vector<Index> offsets(chain.rooms + 1, 0);
   for (const Chain::Link& link : chain.links) {

@@ -4,14 +4,14 @@
 
 namespace tilewise::gpu {
 
-// Several calls in one launch. The recipes' tensors count the chain's operands and then its
+// Fuses several calls into one launch. The recipes number the chain's operands first, then its
 // results.
 
-/// Each stage of the links' recipes, which have only routines, runs as one.
+/// Merges the nth launches of all links into one launch. The recipes must have only routines.
 Recipe lower_batch(const Chain& chain, const std::vector<Recipe>& links);
 
-/// True for fused passes whose slab one block can take through all of them, with what they hand on
-/// in its shared memory. Softmax and normalization then read and write each row once.
+/// True for a chain of fused kernels that one thread block can run on a slab, with intermediates in
+/// shared memory. Softmax and normalization then read and write each row once.
 bool fits_a_block(const Chain& chain);
 Recipe lower_chain(const Chain& chain, const Settings& settings);
 

@@ -60,7 +60,7 @@ bool RecipeKernel::choose(int recipe, Driver& driver) {
 
 void RecipeKernel::load(std::span<Kernel* const> kernels, Driver& driver, Compiler& compiler,
                         Notices& notices) {
-  // First choices get modules of their own, which are then the same as `precompile` makes.
+  // Preferred recipes get their own modules, which then match those that `precompile` caches.
   std::array<std::vector<const Action*>, 2> routines;
   for (Kernel* each : kernels) {
     auto& kernel = dynamic_cast<RecipeKernel&>(*each);

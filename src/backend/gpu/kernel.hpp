@@ -4,11 +4,11 @@
 
 namespace tilewise::gpu {
 
-/// Runs the first of its recipes that the library has all the convolutions for.
+/// Runs the first of its recipes whose convolutions the library all supports.
 class RecipeKernel final : public Kernel {
  public:
   explicit RecipeKernel(Recipes recipes) : recipes_(std::move(recipes)) {}
-  /// For a chain, whose links' times are guessed from their bytes.
+  /// For a chain. The links' times are estimated from their sizes in bytes.
   RecipeKernel(Recipe recipe, const Chain& chain);
 
   /// Enough for any recipe, so that a plan is the same with and without a GPU.
@@ -16,20 +16,20 @@ class RecipeKernel final : public Kernel {
   std::span<const double> link_seconds() const override { return link_bytes_; }
   void run(const Addresses& at) override;
 
-  /// Gives kernels of this kind their launches.
+  /// Compiles and loads `kernels`, which must all be `RecipeKernel`s.
   static void load(std::span<Kernel* const> kernels, Driver& driver, Compiler& compiler,
                    Notices& notices);
-  /// Compiles what `load` would need first, and then what it might need besides.
+  /// Compiles the preferred recipes, and then the fallbacks that `load` might need.
   static void precompile(std::span<Kernel* const> kernels, Compiler& compiler);
 
  private:
-  /// Makes the launches of a recipe that are the library's. Returns false if it lacks one.
+  /// Creates a recipe's library launches. Returns false if the library does not support one.
   bool choose(int recipe, Driver& driver);
 
   Recipes recipes_;
   std::vector<double> link_bytes_;
   int chosen_ = 0;
-  /// For each action of the chosen recipe.
+  /// One for each action of the chosen recipe.
   std::vector<Launch> launches_;
   std::vector<std::byte*> addresses_;
 };

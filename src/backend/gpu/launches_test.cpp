@@ -12,16 +12,22 @@
 namespace tilewise::testing {
 namespace {
 
-// These need no GPU and no toolkit. backend/device_test.cpp has the kernels' results.
+// These tests need no GPU or toolkit. backend/device_test.cpp checks the kernels' results.
 
-TEST_CASE("an input's readers are all listed, once each") {
+TEST_CASE("an input's readers are all listed, once each, and no output has too many taps") {
   using enum Resampling::Rule;
   std::vector<Resampling> cases;
-  for (Index inputs = 1; inputs < 12; ++inputs) {
+  for (const Index inputs : {1, 2, 3, 4, 5, 6, 7, 8, 11, 30, 49}) {
     for (Index outputs = 1; outputs < 40; ++outputs) {
-      cases.push_back({linear, inputs, outputs});
-      cases.push_back({linear_by_corners, inputs, outputs});
-      if (outputs % inputs == 0) cases.push_back({nearest, inputs, outputs});
+      for (const auto rule : {linear_by_corners, cubic_by_corners, area})
+        cases.push_back({rule, inputs, outputs});
+      for (const auto rule :
+           {nearest, nearest_exact, linear, cubic, antialiased_linear, antialiased_cubic}) {
+        cases.push_back({rule, inputs, outputs});
+        cases.push_back({rule, inputs, outputs, 0,
+                         (static_cast<double>(outputs) + 0.9) / static_cast<double>(inputs)});
+      }
+      if (outputs % inputs == 0) cases.push_back({repeat, inputs, outputs});
       for (Index before = 0; before + inputs <= outputs; ++before) {
         cases.push_back({replicate, inputs, outputs, before});
         if (std::max(before, outputs - inputs - before) < inputs)
@@ -34,8 +40,11 @@ TEST_CASE("an input's readers are all listed, once each") {
     for (Index input = 0; input < how.inputs; ++input) {
       std::multiset<Index> listed;
       for (Index nth = 0; nth < how.most_readers(); ++nth) listed.insert(how.reader(input, nth));
-      for (Index output = 0; output < how.outputs; ++output)
-        faults += how.share(output, input) != 0 && listed.count(output) != 1 ? 1 : 0;
+      for (Index output = 0; output < how.outputs; ++output) {
+        const Resampling::Taps taps = how.taps(output);
+        faults += how.weight(taps, input) != 0 && listed.count(output) != 1 ? 1 : 0;
+        faults += taps.count < 1 || taps.count > how.most_taps() ? 1 : 0;
+      }
     }
     CHECK_MESSAGE(faults == 0, int(how.rule), ": ", how.inputs, " to ", how.outputs, " after ",
                   how.before);

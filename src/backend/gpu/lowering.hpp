@@ -4,7 +4,7 @@
 
 namespace tilewise::gpu {
 
-// Each primitive's launches. None of this needs a GPU.
+// Lowers each primitive to launches. None of these functions needs a GPU.
 
 Recipe lower_concat(const Call& call, const Settings& settings);
 Recipe lower_contract(const Call& call, const Settings& settings);
@@ -16,6 +16,7 @@ Recipe lower_iota(const Call& call, const Settings& settings);
 Recipe lower_pool(const Call& call, const Settings& settings);
 Recipe lower_random(const Call& call, const Settings& settings);
 Recipe lower_resample(const Call& call, const Settings& settings);
+Recipe lower_scan(const Call& call, const Settings& settings);
 Recipe lower_sort(const Call& call, const Settings& settings);
 Recipe lower_tessellate(const Call& call, const Settings& settings);
 
@@ -23,10 +24,10 @@ Recipes lower_conv(const Call& call, const Settings& settings);
 /// Plain sums of products, for any convolution.
 Recipe lower_direct_conv(const Call& call, const Settings& settings);
 
-/// Between views of one shape, in any types and orders.
+/// Copies between views of one shape, in any types and axis orders.
 void copy(const View& source, const View& target, const Settings& settings, Recipe& recipe);
-/// Gives each entry of the target the source's at the same place in the whole tensor, or 0 if that
-/// has none. With `adds`, it adds that.
+/// Sets each target entry to the source entry with the same global coordinates, or to 0 outside the
+/// source. With `adds`, accumulates instead.
 void copy_overlap(const View& source, const View& target, bool adds, const Settings& settings,
                   Recipe& recipe);
 void fill_with_zeros(const View& target, const Settings& settings, Recipe& recipe);

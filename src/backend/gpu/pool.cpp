@@ -12,7 +12,7 @@ namespace {
 
 using Coordinates = std::vector<std::string>;
 
-/// What the mean of the window at some output divides by.
+/// The divisor of the average for the window at output `at`.
 std::string divisor_at(const Pool& pool, const std::vector<LocalAxis>& axes,
                        const Coordinates& at) {
   if (pool.mode == PoolMode::average) return literal(double(entries(window_sizes(pool.windows))));
@@ -42,14 +42,14 @@ void reduce_windows(const Pool& pool, const View& image, const View& output, Swe
     is_inside = both(is_inside, axes[i].is_inside(index));
   }
   const bool is_mean = fold == Sweep::Fold::sum;
-  // Maxima pass over NaN, so padding never wins.
+  // The maximum skips NaN, so reading padding as NaN excludes it.
   sweep.write(entry_of(output, at, running),
               sweep.read(entry_of(image, read, running), is_inside, is_mean ? "0" : "NAN"), fold,
               is_mean ? divisor_at(pool, axes, at) : "");
   sweep.append_to(recipe);
 }
 
-/// Each entry of the image gathers from the windows that cover it, so no two threads meet.
+/// Each entry of the image gathers from the windows that cover it, so threads write disjoint data.
 void hand_back(const Pool& pool, const View& dy, const View& winners, const View& dx,
                const Settings& settings, Recipe& recipe) {
   Sweep sweep(widened(dx.layout.dtype), settings);
@@ -97,7 +97,7 @@ Recipe lower_pool(const Call& call, const Settings& settings) {
   if (pool.mode == PoolMode::max) {
     const Index taps = entries(window_sizes(pool.windows));
     if (taps > 1 << 24) reject("a GPU pools windows of at most 2^24 entries. Use two poolings.");
-    // Either type holds the taps' numbers exactly.
+    // Either type holds the tap indices exactly.
     winners.layout = Layout::dense(taps <= 2048 ? DType::f16 : DType::f32, first.layout.box,
                                    channels_last_order(first.layout.rank()));
     winners.address = recipe.reserve(winners.layout.bytes());

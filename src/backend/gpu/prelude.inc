@@ -1,5 +1,5 @@
-// What every generated kernel builds on. It is compiled at run time, with no header of the toolkit,
-// and with all functions on the device.
+// The prelude of every generated kernel. It is compiled at run time, without the toolkit's headers,
+// and all its functions are device functions.
 
 #define TW_INLINE __forceinline__
 
@@ -13,7 +13,7 @@ struct BFloat {
   unsigned short bits;
 };
 
-// A compiler for the host has its own.
+// A host build supplies its own definitions of these.
 #ifdef __CUDA_ARCH__
 #define HUGE_VAL __longlong_as_double(0x7FF0000000000000LL)
 #define NAN __longlong_as_double(0x7FF8000000000000LL)
@@ -31,6 +31,8 @@ TW_INLINE unsigned short float_to_half(float number) {
 }
 #endif
 
+#include "scalar/integers.inc"
+
 template <class V> TW_INLINE V choose(bool condition, V a, V b) { return condition ? a : b; }
 template <class V> TW_INLINE V epsilon() { return V(sizeof(V) == 4 ? 0x1p-23 : 0x1p-52); }
 
@@ -39,26 +41,26 @@ TW_INLINE float decoded(Half entry) { return half_to_float(entry.bits); }
 TW_INLINE float decoded(BFloat entry) { return __uint_as_float(unsigned{entry.bits} << 16); }
 
 template <class Stored, class T> TW_INLINE void encode(Stored& entry, T number) {
-  entry = static_cast<Stored>(number);
+  entry = converted<Stored>(number);
 }
 
 template <class T> TW_INLINE void encode(Half& entry, T number) {
   entry.bits = float_to_half(static_cast<float>(number));
 }
 
-/// To the nearest, and ties to even.
+/// Rounds to the nearest, and ties to even.
 template <class T> TW_INLINE void encode(BFloat& entry, T number) {
   const unsigned bits = __float_as_uint(static_cast<float>(number));
   entry.bits = number == number ? (bits + 0x7FFF + (bits >> 16 & 1)) >> 16 : 0x7FFF;
 }
 
-/// Entries that move together, 16 bytes at a time.
+/// Entries for a vectorized load or store, of up to 16 bytes per instruction.
 template <class Stored, int Count>
 struct alignas(Count * sizeof(Stored) < 16 ? Count * sizeof(Stored) : 16) Pack {
   Stored entries[Count];
 };
 
-/// A step of `packed` means neighbours whose first is aligned for a pack.
+/// A step of `packed` means contiguous entries that are aligned for a `Pack`.
 constexpr Index packed = -1;
 
 template <class Stored, Index Step, class T, int Count, class I>
@@ -90,22 +92,23 @@ TW_INLINE void store(const T (&numbers)[Count], char* tensor, I offset) {
 
 template <class T, int Count, class Number> TW_INLINE void fill(T (&numbers)[Count], Number one) {
 #pragma unroll
-  for (int v = 0; v < Count; ++v) numbers[v] = static_cast<T>(one);
+  for (int v = 0; v < Count; ++v) numbers[v] = converted<T>(one);
 }
 
 struct Sum {
   static TW_INLINE double identity() { return 0; }
   template <class T> static TW_INLINE T of(T a, T b) { return a + b; }
+  static TW_INLINE Index of(Index a, Index b) { return Index(Integer(a) + Integer(b)); }
 };
 
-/// It passes over NaN.
+/// Skips NaN.
 struct Greatest {
   static TW_INLINE double identity() { return -HUGE_VAL; }
   template <class T> static TW_INLINE T of(T a, T b) { return a < b ? b : a; }
 };
 
-/// Combines the numbers of `Lanes` threads that lie `Stride` apart, for the first of them. All of a
-/// block's threads call this. `pool` has room for a number from each.
+/// Reduces over `Lanes` threads that lie `Stride` apart, into the first of them. All threads of the
+/// block must call this. `pool` must hold one number per thread.
 template <class Fold, int Lanes, int Stride, class T> TW_INLINE T across_lanes(T own, char* pool) {
   constexpr int width = Lanes * Stride;
 #pragma unroll
@@ -126,7 +129,7 @@ template <class Fold, int Lanes, int Stride, class T> TW_INLINE T across_lanes(T
   return own;
 }
 
-/// One side of a transposition: rows of `Side` entries in a tile, which move `Count` at a time.
+/// One side of a transpose: tile rows of `Side` entries, accessed `Count` at a time.
 template <class Entry, int Side, int Count, Index RowStride> struct TileSide {
   using Stored = Entry;
   static constexpr int side = Side;
@@ -134,9 +137,9 @@ template <class Entry, int Side, int Count, Index RowStride> struct TileSide {
   static constexpr Index row_stride = RowStride;
 };
 
-/// Both tensors are read and written along their rows, and the tile turns round in shared memory.
-/// An odd pitch spreads its columns over the banks. `across` and `down` are the entries that are
-/// left in the source's rows and in the target's.
+/// Transposes a tile through shared memory, so that both tensors are accessed along their rows. An
+/// odd pitch avoids bank conflicts. `across` and `down` are the entries that remain in the source's
+/// rows and in the target's.
 template <class T, class From, class To>
 TW_INLINE void transpose_tile(const char* source, char* target, Index across, Index down,
                               char* pool) {
@@ -178,10 +181,11 @@ template <class I> TW_INLINE I overlap(I first, I size, I extent) {
 #include "scalar/order.inc"
 #include "scalar/philox.inc"
 #include "scalar/saves.inc"
-// It needs those names.
+#include "scalar/scan.inc"
+// scalar/operators.inc needs the names from scalar/saves.inc.
 #include "scalar/operators.inc"
 
-/// Number `index` of the stream with this key, as `RandomStream::fill` has it.
+/// Number `index` of the stream with this key, matching `RandomStream::fill`.
 template <bool IsNormal> TW_INLINE double variate(unsigned long long key, Index step, Index index) {
   const PhiloxBlock block = philox_at(key, step, index / 4);
   const unsigned first = index % 4 < 2 ? block.words[0] : block.words[2];
@@ -192,7 +196,7 @@ template <bool IsNormal> TW_INLINE double variate(unsigned long long key, Index 
 }
 
 /// Merges pairs of sorted runs of `Width` indices, in lines of `Length` doubles. Each item finds
-/// its place by bisecting the other run.
+/// its position by binary search in the other run.
 template <Index Length, Index Width>
 TW_INLINE void merge_runs(const char* values, const char* source, char* target, Index item,
                           Index items) {
@@ -214,6 +218,19 @@ TW_INLINE void merge_runs(const char* values, const char* source, char* target, 
   }
   reinterpret_cast<double*>(target)[item - place % (2 * Width) + place % Width + low - other_run] =
       double(own);
+}
+
+/// Scans the entries [first, end) of a line, and returns their total. `total` is that of the
+/// entries before them, if there are any. Without a target, it stores nothing.
+template <ScanKind Kind, class Number, class V, class From, class To>
+TW_INLINE V scan_run(const From* source, Index read, To* target, Index write, Index first,
+                     Index end, bool continues, V total) {
+  for (Index i = first; i < end; ++i) {
+    const V next(decoded(source[i * read]));
+    total = continues || i > first ? scan_step(Kind, total, next) : next;
+    if (target != nullptr) encode(target[i * write], Number(total));
+  }
+  return total;
 }
 
 template <int Count> struct Addresses {

@@ -7,18 +7,18 @@
 
 namespace tilewise::gpu {
 
-/// A place that is known once a kernel has its addresses.
+/// An offset into a tensor or the workspace, resolved at launch.
 struct Address {
   static constexpr int workspace = -1;
 
-  /// One of the call's, counting operands and then results.
+  /// An index into the call's operands and then its results, or `workspace`.
   int tensor;
   /// In bytes.
   Index offset = 0;
 };
 
-/// CUDA C++ statements for each thread of some blocks. They know their addresses as `p0`, `p1` and
-/// so on, their block's number as `block`, and its shared memory as `pool`.
+/// The CUDA C++ body of a kernel. The code refers to its addresses as `p0`, `p1` and so on, to its
+/// block index as `block`, and to its shared memory as `pool`.
 struct Routine {
   std::string code;
   Index blocks = 0;
@@ -31,7 +31,7 @@ struct Action {
   std::vector<Address> addresses;
 };
 
-/// A way to carry out a call.
+/// A sequence of launches that implements a call.
 struct Recipe {
   /// Returns the start of a new part of the workspace.
   Address reserve(Index bytes) {
@@ -41,21 +41,21 @@ struct Recipe {
 
   std::vector<Action> actions;
   Index workspace_bytes = 0;
-  /// What the user is told if this is the one that runs.
+  /// A notice for the user if this recipe is chosen.
   std::string_view caveat;
 };
 
-/// From the best on. The last needs no convolution of the library's, and so always works.
+/// Alternatives, best first. The last uses no library convolution, and so always works.
 using Recipes = std::vector<Recipe>;
 
-/// What kernels may do. Tests lower the limits, so that small tensors pass them.
+/// Code generation options. Tests lower the limits, so that small tensors exceed them.
 struct Settings {
   bool allows_tf32 = false;
-  /// Winograd's algorithm and FFTs, in convolutions.
+  /// Allows Winograd and FFT algorithms in convolutions.
   bool allows_transforms = true;
-  /// From this size on, indices have 64 bits, and the library gets convolutions in pieces.
+  /// From this size on, indices have 64 bits, and library convolutions are split into pieces.
   Index large_entries = Index{1} << 30;
-  /// How many threads keep the GPU busy. Reductions are spread over about this many.
+  /// The number of threads that saturates the GPU. Reductions are spread over about this many.
   Index busy_threads = Index{1} << 18;
 };
 
@@ -63,7 +63,7 @@ struct Settings {
 struct View {
   Address address;
   Layout layout;
-  /// How many bytes its start is past an aligned address.
+  /// The byte offset of the view's start from an aligned address.
   Index misalignment = 0;
 
   static View of(const Call& call, int tensor) {

@@ -47,9 +47,10 @@ std::vector<Action> Sweep::emit(Recipe& recipe, bool in_stages) const {
   const Index parts = SweepWriter(*this).useful_parts();
   if (parts == 1 && !in_stages) return {SweepWriter(*this).action()};
 
-  // Each part stores its totals side by side, in double, and a second sweep reduces over the parts.
+  // Each part stores its partial results in 64 bits, and a second sweep reduces over the parts.
+  const DType wide = is_floating(dtype_) ? DType::f64 : dtype_;
   Sweep first = *this;
-  Sweep second(DType::f64, settings_);
+  Sweep second(wide, settings_);
   std::vector<std::string> coordinates = {second.reduce(parts)};
   Shape shape = {parts};
   for (const Loop& loop : loops_) {
@@ -57,8 +58,7 @@ std::vector<Action> Sweep::emit(Recipe& recipe, bool in_stages) const {
     coordinates.push_back(second.keep(loop.extent));
     shape.push_back(loop.extent);
   }
-  const Layout layout =
-      Layout::dense(DType::f64, whole_box(shape), row_major_order(count_of(shape)));
+  const Layout layout = Layout::dense(wide, whole_box(shape), row_major_order(count_of(shape)));
   std::vector<std::string> of_part = coordinates;
   of_part[0] = "part";
   for (Output& output : first.outputs_) {

@@ -7,19 +7,19 @@ namespace tilewise::gpu {
 /// The most shared memory that a sweep uses.
 inline constexpr Index reduction_bytes = block_threads * sizeof(double);
 
-/// A nest of loops that reads tensors, computes, and stores or reduces the results. Nearly every
-/// generated kernel is one, and `emit` alone decides how its threads share the work.
+/// A loop nest that reads tensors, computes, and stores or reduces the results. Nearly every
+/// generated kernel is a sweep, and `emit` alone decides how iterations map to threads.
 ///
-/// Pieces of it are CUDA C++. They may use the loops' variables, `T` for the type of numbers and
-/// `I` for that of indices. A thread takes a few iterations of the vector loop at once: its
-/// variable is then the first of them, and `v` counts from there.
+/// Expressions are CUDA C++. They may use the loop variables, `T` for the compute type and `I` for
+/// the index type. A thread runs a few iterations of the vector loop at once: the loop variable is
+/// then the first of those iterations, and `v` is the offset from it.
 class Sweep {
  public:
-  /// One part of an entry's distance from its tensor's first.
+  /// One term, `index * stride`, of an entry's offset in its tensor.
   struct Term {
     std::string index;
     Index stride;
-    /// It goes up by 1 with the vector loop.
+    /// True if `index` advances by 1 with the vector loop.
     bool runs = false;
   };
 
@@ -33,35 +33,35 @@ class Sweep {
     none,
     sum,
     max,
-    /// Stores the number of the first of the reduced iterations with the greatest value.
+    /// Stores the index of the first reduced iteration with the maximum value.
     first_max,
   };
 
   Sweep(DType arithmetic, const Settings& settings) : dtype_(arithmetic), settings_(settings) {}
 
-  /// Adds a loop inside the others, and returns its variable. The order should be that of memory.
+  /// Adds an innermost loop, and returns its variable. Add loops in memory order.
   std::string keep(Index extent) { return add_loop(extent, false); }
   std::string reduce(Index extent) { return add_loop(extent, true); }
-  /// Makes the last loop the vector loop. Vectors' lengths will divide its extent and `granule`.
-  /// Running indices must be multiples of any such length where its variable is, and conditions
-  /// must hold for all of a vector or none.
+  /// Makes the last loop the vector loop. The vector length will divide its extent and `granule`.
+  /// Indices that advance with the loop must be multiples of the length whenever the loop variable
+  /// is, and conditions must be uniform across a vector.
   void vectorize(Index granule = 0);
-  /// For indices that can be larger than any tensor here.
+  /// Declares that an index can reach `magnitude`, for indices that exceed the tensors' sizes.
   void expect_index(Index magnitude) { largest_ = std::max(largest_, std::abs(magnitude)); }
 
-  /// Names an index, or a number of any type, for all of a vector.
+  /// Declares a variable, an index by default, that is uniform across a vector. Returns its name.
   std::string let(const std::string& expression, std::string_view type = "I");
-  /// Returns the entry, which is `otherwise` unless `condition` holds. An empty one always does.
+  /// Returns the entry, or `otherwise` where `condition` is false. An empty condition is true.
   std::string read(Place place, std::string condition = "", std::string otherwise = "0");
-  /// Names a number for each iteration.
+  /// Declares a per-iteration variable of type `T`. Returns its name.
   std::string compute(const std::string& expression);
   /// A reduced result's place and divisor may use only the kept loops.
   void write(Place place, std::string value, Fold fold = Fold::none, std::string divisor = "");
 
-  /// The launches. The second, if there is one, finishes the reductions, and no reduced result is
-  /// written before it. `in_stages` asks for it even where one launch would do.
+  /// Returns one or two launches. The second finishes the reductions, and no reduced result is
+  /// written before it. `in_stages` forces two launches.
   std::vector<Action> emit(Recipe& recipe, bool in_stages = false) const;
-  /// The same, appended to the recipe.
+  /// Like `emit`, but appends the launches to the recipe.
   void append_to(Recipe& recipe) const;
 
  private:
@@ -102,12 +102,12 @@ class Sweep {
   std::vector<Output> outputs_;
 };
 
-/// The entry of a view at these coordinates within its box. That of axis `running` runs.
+/// The entry of a view at box-relative coordinates. Axis `running` advances with the vector loop.
 Sweep::Place entry_of(const View& view, const std::vector<std::string>& coordinates,
                       int running = -1);
 
-/// Adds a kept loop for each axis of a view, in the order of its memory, and vectorizes the last.
-/// Returns the variables by axis, and the axis that runs.
+/// Adds a kept loop for each axis of a view, in memory order, and vectorizes the last. Returns the
+/// loop variables by axis, and the vectorized axis.
 std::pair<std::vector<std::string>, int> walk(Sweep& sweep, const View& view);
 
 }  // namespace tilewise::gpu

@@ -12,7 +12,9 @@ namespace tilewise::gpu {
 namespace {
 
 constexpr Index warp = 32;
-/// A thread adds this many iterations in the sweep's own type before it goes over to double.
+/// More entries for each thread would take too many registers.
+constexpr Index longest_vector = 8;
+/// A thread sums this many iterations in the compute type before accumulating in double.
 constexpr Index unrolled = 4;
 /// Sums of no more terms than this need no double.
 constexpr Index short_sum = 32;
@@ -44,12 +46,12 @@ SweepWriter::SweepWriter(const Sweep& sweep)
   lanes_ = choose_lanes();
 }
 
-/// Enough for 16 bytes of the narrowest tensor that runs with the vector loop.
+/// Enough entries for 16 bytes of the narrowest tensor that is contiguous in the vector loop.
 Index SweepWriter::choose_vector() const {
   Index most = 1;
   const auto consider = [&](const Sweep::Place& place) {
     if (std::ranges::any_of(place.terms, [](auto& term) { return term.runs && term.stride == 1; }))
-      most = std::max(most, 16 / size_of(place.view.layout.dtype));
+      most = std::max(most, std::min(16 / size_of(place.view.layout.dtype), longest_vector));
   };
   for (const Sweep::Input& input : sweep_.inputs_) consider(input.place);
   for (const Sweep::Output& output : sweep_.outputs_) consider(output.place);
@@ -62,7 +64,7 @@ Index SweepWriter::choose_lanes() const {
   const auto up_to_a_warp = [](Index count) {
     return static_cast<Index>(std::bit_ceil(static_cast<std::size_t>(std::min(count, warp))));
   };
-  // A warp should read one run of memory.
+  // A warp's reads should be coalesced.
   Index lanes = reduces_rows_ ? up_to_a_warp(trips) : 1;
   const Index most = reduces_rows_ ? block_threads : block_threads / up_to_a_warp(kept_.trips());
   while (lanes < most && unrolled * lanes < trips &&
@@ -115,7 +117,7 @@ std::string SweepWriter::loads(bool invariant) const {
   return code;
 }
 
-/// All loads come before all stores, since a result may have an operand's memory.
+/// All loads come before all stores, since a result may alias an operand.
 std::string SweepWriter::iteration() const {
   std::string before = sweep_.lets_ + loads(false);
   std::string each = sweep_.computations_;
@@ -148,7 +150,7 @@ std::string SweepWriter::reduction(Index parts) const {
     if (fold != Fold::sum && fold != Fold::max) continue;
     before += fmt::format("T some{0}[{1}];\nfill(some{0}, {2}::identity());\n", i, kept_.vector,
                           fold_name(fold));
-    after += fmt::format("total{0}[v] = {1}::of<Total{0}>(total{0}[v], some{0}[v]);\n", i,
+    after += fmt::format("total{0}[v] = {1}::of(total{0}[v], Total{0}(some{0}[v]));\n", i,
                          fold_name(fold));
   }
   const Index step = parts * lanes_;
@@ -195,6 +197,7 @@ Action SweepWriter::action(Index parts) const {
   Action action;
   for (const Sweep::Input& input : sweep_.inputs_)
     action.addresses.push_back(input.place.view.address);
+  const bool sums_in_double = trips > short_sum && is_floating(sweep_.dtype_);
   std::string ending;
   for (int i = 0; i < count_of(sweep_.outputs_); ++i) {
     action.addresses.push_back(sweep_.outputs_[i].place.view.address);
@@ -203,7 +206,7 @@ Action SweepWriter::action(Index parts) const {
     const bool is_place = fold == Fold::first_max;
     code +=
         fmt::format("using Total{0} = {1};\nTotal{0} total{0}[{2}];\nfill(total{0}, {3});\n", i,
-                    is_place ? "I" : (fold == Fold::sum && trips > short_sum ? "double" : "T"),
+                    is_place ? "I" : (fold == Fold::sum && sums_in_double ? "double" : "T"),
                     kept_.vector, is_place ? "-1" : fmt::format("{}::identity()", fold_name(fold)));
     if (is_place) code += fmt::format("T best{0}[{1}];\nfill(best{0}, -HUGE_VAL);\n", i, vector_);
     ending += finish(i);

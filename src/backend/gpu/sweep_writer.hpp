@@ -4,18 +4,18 @@
 
 namespace tilewise::gpu {
 
-/// Shares a sweep's iterations among threads, and writes its code.
+/// Maps a sweep's iterations to threads, and generates its code.
 ///
-/// An item is one iteration of the kept loops, or a vector of them. Its reduced iterations go to
-/// some lanes of one block, and to as many blocks as there are parts. Neighbouring threads take
-/// whichever of items and lanes lie side by side in memory.
+/// An item is one iteration of the kept loops, or a vector of iterations. An item's reduction is
+/// split over some lanes of a block, and over one block per part. Adjacent threads take adjacent
+/// items or adjacent lanes, whichever gives coalesced accesses.
 class SweepWriter {
  public:
   explicit SweepWriter(const Sweep& sweep);
 
   /// More than 1 if there are too few items to keep the GPU busy.
   Index useful_parts() const;
-  /// Each part writes its own totals, so the places of those depend on `part` if there are several.
+  /// Each part writes its own totals, so with several parts their places must depend on `part`.
   Action action(Index parts = 1) const;
 
  private:
@@ -23,7 +23,7 @@ class SweepWriter {
 
   struct Loops {
     std::vector<std::string> names;
-    /// The vector loop's counts vectors.
+    /// The vector loop's extent is in vectors.
     Shape extents;
     Index vector = 1;
 
@@ -37,7 +37,7 @@ class SweepWriter {
   /// A call of `load` or `store` on `count` numbers.
   std::string access(std::string_view verb, const std::string& numbers, const Sweep::Place& place,
                      int address, Index count) const;
-  /// Those that are the same in all of an item's iterations, or the rest.
+  /// The loads that are invariant across an item's iterations, or all the other loads.
   std::string loads(bool invariant) const;
   std::string iteration() const;
   std::string reduction(Index parts) const;

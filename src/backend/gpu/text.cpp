@@ -8,13 +8,14 @@
 namespace tilewise::gpu {
 
 std::string_view type_name(DType dtype) {
-  if (is_narrow(dtype)) return dtype == DType::f16 ? "Half" : "BFloat";
-  return name_of(dtype);
+  return std::array{
+      "float", "double", "Half",        "BFloat",        "Index",
+      "int",   "short",  "signed char", "unsigned char", "bool"}[static_cast<int>(dtype)];
 }
 
 std::string literal(double number) {
   if (std::isnan(number)) return "T(NAN)";
-  if (std::isinf(number)) return number > 0 ? "T(HUGE_VAL)" : "T(-HUGE_VAL)";
+  if (std::isinf(number)) return number > 0 ? "converted<T>(HUGE_VAL)" : "converted<T>(-HUGE_VAL)";
   return fmt::format("T({:a})", number);
 }
 
@@ -42,7 +43,7 @@ std::string unravel(const std::string& number, const std::vector<std::string>& n
 Index pack_size(DType dtype, Index most, Index misalignment, const Strides& strides) {
   Index alignment = std::gcd(16, misalignment);
   for (const Index stride : strides) alignment = std::gcd(alignment, stride * size_of(dtype));
-  // A pack of more than 16 bytes moves in parts.
+  // A pack of more than 16 bytes is accessed in 16-byte parts.
   return alignment == 16 ? most : std::min(most, alignment / size_of(dtype));
 }
 

@@ -7,23 +7,23 @@
 
 namespace tilewise::gpu {
 
-// Pieces of CUDA C++.
+// Helpers that generate CUDA C++ fragments.
 
 std::string_view type_name(DType dtype);
-/// Exact, and of type `T`.
+/// An exact literal of type `T`.
 std::string literal(double number);
-/// `index` lies in [0, extent).
+/// The condition that `index` lies in [0, extent).
 std::string within(const std::string& index, Index extent);
-/// An empty condition always holds.
+/// The conjunction of two conditions. An empty condition is true.
 std::string both(const std::string& one, const std::string& other);
-/// Declares variables of type `I` for the place of `number`, a `U`, in row-major order. The last is
-/// multiplied by `last_step`.
+/// Declares variables of type `I` for the row-major coordinates of the flat index `number`, a `U`.
+/// The last coordinate is multiplied by `last_step`.
 std::string unravel(const std::string& number, const std::vector<std::string>& names,
                     const Shape& extents, Index last_step = 1);
 
-/// The most entries, up to `most`, that can move as an aligned pack wherever they start at a
-/// multiple of their count within a run. The run starts `misalignment` bytes and any multiples of
-/// `strides` past an aligned address.
+/// The largest aligned pack, of up to `most` entries, for accesses that start at a multiple of the
+/// pack size within a run. The run starts `misalignment` bytes, plus any multiples of `strides`,
+/// past an aligned address.
 Index pack_size(DType dtype, Index most, Index misalignment, const Strides& strides);
 
 }  // namespace tilewise::gpu

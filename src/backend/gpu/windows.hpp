@@ -13,11 +13,11 @@ struct LocalAxis {
 
   /// The input that a tap of an output reads.
   std::string input(const std::string& output, const std::string& tap) const;
-  /// The condition that it is no padding, which is empty if that always holds.
+  /// The condition that `input` is not padding. Empty if that always holds.
   std::string is_inside(const std::string& input) const;
 };
 
-/// It also tells the sweep how large their indices get.
+/// Also declares the axes' largest indices to the sweep.
 std::vector<LocalAxis> local_axes(const Windows& windows, const View& image, const View& output,
                                   Sweep& sweep);
 

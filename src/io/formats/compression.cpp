@@ -15,7 +15,7 @@ namespace tilewise {
 
 namespace {
 
-/// Each returns the number of bytes that it wrote, or a negative one.
+/// Returns the number of bytes written, or a negative number on failure.
 using Unpack = Index (*)(std::string_view source, std::span<char> target);
 
 Index from_blosc(std::string_view source, std::span<char> target) {
@@ -51,7 +51,7 @@ Index from_bz2(std::string_view source, std::span<char> target) {
   return status == BZ_OK ? Index{size} : -1;
 }
 
-/// A block, after 4 bytes that tell its size.
+/// An LZ4 block, preceded by a 4-byte size.
 Index from_lz4(std::string_view source, std::span<char> target) {
   if (source.size() <= 4) return -1;
   return LZ4_decompress_safe(&source[4], target.data(), static_cast<int>(source.size() - 4),

@@ -12,7 +12,7 @@ namespace tilewise {
 
 namespace {
 
-/// How many rows decide the separator and the number of columns.
+/// The number of rows used to infer the separator and the number of columns.
 constexpr int probed_rows = 200;
 
 using Rows = std::span<const CsvRow>;
@@ -29,7 +29,7 @@ char choose_separator(std::string_view text, const CsvSettings& settings) {
                   std::ranges::all_of(row.cells_from(settings.skipped_columns), is_number));
         });
   };
-  // Commas occur in numbers and spaces in names, so the rows that they explain count for less.
+  // Commas also occur in numbers and spaces in names, so these separators get less weight.
   const auto merit = [&](char separator) {
     const int weight = separator == ' ' ? 1 : (separator == ',' ? 2 : 4);
     const Index least_width = separator == ';' && settings.decimal_mark == ',' ? 1 : 2;
@@ -43,7 +43,7 @@ char choose_separator(std::string_view text, const CsvSettings& settings) {
                           [&](char separator) { return count(separator, 2, false); });
 }
 
-/// Tells titles and the header from samples, in the first rows of a table.
+/// Classifies the first rows of a table as titles, header or samples.
 class Outline {
  public:
   Outline(Rows rows, const CsvSettings& settings, std::string path)
@@ -64,7 +64,7 @@ class Outline {
     if (!header_) return {};
     return {values(rows_[*header_]).begin(), values(rows_[*header_]).end()};
   }
-  /// The number of rows before the first sample, and of those that `has_header` does not explain.
+  /// The number of rows before the first sample. `titles` omits a header declared by `has_header`.
   Index first_sample() const { return first_; }
   Index titles() const { return settings_.has_header == true ? header_.value_or(first_) : first_; }
 
@@ -73,7 +73,7 @@ class Outline {
     return row.cells_from(settings_.skipped_columns);
   }
 
-  /// A dash or a question mark is no name, but a value that a message is to ask about.
+  /// "-" and "?" count as values, not column names, so that they are reported as invalid numbers.
   bool has_values(const CsvRow& row) const {
     return !row.is_comment && std::ranges::any_of(values(row), [](const std::string& cell) {
       return cell == "?" || cell == "-" || (!cell.empty() && is_number(cell));
@@ -86,7 +86,7 @@ class Outline {
            (row.width() == 1 && std::ssize(words(row.cells[0])) == columns_);
   }
 
-  /// True if its cells from `column` on are 0, 1, 2, which pandas names columns by default.
+  /// True if the row's cells from `column` on are 0, 1, 2, ..., the default column names of pandas.
   bool counts_columns(const CsvRow& row, Index column) const {
     Index next = 0;
     return row.width() == columns_ && column < columns_ &&
@@ -124,7 +124,7 @@ class Outline {
     }
   }
 
-  /// Rows with nothing after the skipped columns look like titles.
+  /// Samples with no values after the skipped columns would otherwise be taken for titles.
   void take_in_samples_without_values() {
     Index start = first_;
     for (; start > 0; --start) {
@@ -147,7 +147,8 @@ class Outline {
     return row.cells[0].empty() && counts_columns(row, 1);
   }
 
-  /// The first row's values if they are integers, and those of none of at least three more rows.
+  /// The first row's values if all are integers, at least three rows follow, and none of those
+  /// holds only integers. Otherwise empty.
   std::vector<Index> lone_integers() const {
     const auto integers_in = [&](const CsvRow& row) {
       std::vector<Index> numbers;
@@ -162,7 +163,7 @@ class Outline {
     return is_alone && others.size() >= 3 ? integers_in(rows_[first_]) : std::vector<Index>();
   }
 
-  /// As wavelengths or years do.
+  /// Detects a header of ascending integers, such as wavelengths or years.
   bool has_ascending_header() const {
     const std::vector<Index> numbers = lone_integers();
     return numbers.size() >= 3 &&
@@ -249,8 +250,8 @@ std::pair<Index, std::vector<std::string>> find_data(CsvScanner& scanner,
   return {outline.columns(), outline.names()};
 }
 
-/// A mark is ruled out by a number that only the other can explain. The likes of 1.234 are in
-/// doubt only between semicolons, which go with decimal commas.
+/// Infers the decimal mark from numbers that parse with only one of the two marks. A number such as
+/// 1.234 is ambiguous only if the separator is a semicolon, which suggests decimal commas.
 char choose_decimal_mark(CsvScanner scanner, const CsvSettings& settings, const std::string& path,
                          const std::function<void()>& after_row) {
   std::map<char, std::string> evidence;

@@ -9,26 +9,26 @@
 namespace tilewise {
 
 struct CsvSettings {
-  /// Either is worked out from the file if it is 0.
+  /// `separator` and `decimal_mark` are inferred from the file if 0.
   char separator = 0;
   char decimal_mark = 0;
   Index skipped_lines = 0;
-  /// These may hold anything.
+  /// Skipped columns need not be numeric.
   Index skipped_columns = 0;
-  /// Unset, rows of text are skipped, and a row that may be a header or a sample is rejected.
+  /// If unset, text rows are skipped, and a row that could be a header or a sample is an error.
   std::optional<bool> has_header;
 };
 
-/// A file of numbers in rows. It keeps only where each row begins.
+/// A numeric table on disk. Only the row offsets are kept in memory.
 class CsvTable {
  public:
-  /// Checks every row, and shows each to `visit`.
+  /// Validates every row and passes it to `visit`.
   CsvTable(const std::string& path, CsvSettings settings, Notices& notices,
            const std::function<void(Index line, const std::vector<double>&)>& visit);
 
   Index rows() const { return std::ssize(starts_) - 1; }
   Index columns() const { return columns_; }
-  /// The header's, after the skipped columns. There are none without a header.
+  /// The header's column names after the skipped columns. Empty without a header.
   const std::vector<std::string>& names() const { return names_; }
   /// Skipped columns hold 0, and missing values NaN.
   std::vector<double> row(Index number) const;

@@ -10,7 +10,7 @@ namespace tilewise {
 
 namespace {
 
-/// The words that pandas reads as missing or as booleans. `parse_number` knows "nan" and "inf".
+/// The words that pandas reads as missing or as booleans. `parse_number` handles "nan" and "inf".
 std::optional<double> value_of_word(const std::string& cell) {
   static const std::map<std::string, double> values = {
       {"", NAN},     {"NA", NAN},       {"N/A", NAN},     {"n/a", NAN},     {"#N/A", NAN},
@@ -22,7 +22,7 @@ std::optional<double> value_of_word(const std::string& cell) {
   return found == values.end() ? std::nullopt : std::optional(found->second);
 }
 
-/// Puts ASCII in place of the minus sign, the spaces and the apostrophe of typesetting.
+/// Replaces the typographic minus sign, spaces and apostrophe with ASCII.
 std::string in_ascii(std::string cell) {
   for (const auto& [sign, plain] : {std::pair<std::string_view, std::string_view>{"\u2212", "-"},
                                     {"\u00A0", " "},
@@ -98,7 +98,7 @@ std::string CsvScanner::take_cell() {
   while (take(' ')) {
   }
   std::string cell;
-  // A doubled quote ends one quoted stretch and begins another. One without its end is a letter.
+  // A doubled quote closes one quoted span and opens another. An unclosed quote is a literal.
   for (std::size_t end = 0;
        rest_.starts_with('"') && (end = rest_.find('"', 1)) != std::string_view::npos;) {
     cell += rest_.substr(1, end - 1);
@@ -118,7 +118,7 @@ std::optional<double> parse_cell(std::string cell, char decimal_mark) {
     if (const std::optional<double> number = parse_number(cell)) return number;
   }
   if (const std::optional<double> value = value_of_word(cell)) return value;
-  // Such a comma is a separator.
+  // A trailing comma is a separator.
   if (cell.size() > 400 || cell.ends_with(',')) return std::nullopt;
   cell = in_ascii(std::move(cell));
   const char* group_marks = decimal_mark == ',' ? ". '" : ", '";

@@ -11,17 +11,17 @@ namespace tilewise {
 /// The cells of one row of a table, without their quotes and the blanks around them.
 struct CsvRow {
   Index line = 0;
-  /// The bytes from its start to the end of the file.
+  /// The number of bytes from the row's start to the end of the file.
   Index rest = 0;
   std::vector<std::string> cells;
-  /// It begins with "# ", as the headers and footers of numpy.savetxt do. The cells follow that.
+  /// The row starts with "# ", like a header or footer of numpy.savetxt. `cells` omits that prefix.
   bool is_comment = false;
-  /// The line of a row of just separators that was passed over before it, or 0.
+  /// The line number of a separator-only row that was skipped before this row, or 0.
   Index line_of_separators = 0;
 
-  /// Without the empty cells at its end.
+  /// The number of cells, excluding trailing empty ones.
   Index width() const;
-  /// Up to its `width`.
+  /// The cells from `first` up to `width()`.
   std::span<const std::string> cells_from(Index first) const;
 };
 
@@ -31,11 +31,11 @@ class CsvScanner {
   CsvScanner(std::string_view text, char separator, Index line)
       : rest_(text), separator_(separator), line_(line) {}
 
-  /// Passes over rows that have nothing in them.
+  /// Skips empty rows.
   std::optional<CsvRow> next();
-  /// The same, and it passes over comments too.
+  /// Skips empty rows and comments.
   std::optional<CsvRow> next_data();
-  /// The next rows, up to `count` besides comments. It does not move.
+  /// Returns up to `count` rows, plus any comments among them, without advancing.
   std::vector<CsvRow> peek(int count) const;
 
  private:
@@ -48,8 +48,8 @@ class CsvScanner {
   Index line_;
 };
 
-/// NaN for a missing value, and 1 and 0 for true and false. The other mark, a space or an
-/// apostrophe may group digits in threes.
+/// Returns NaN for a missing value, and 1 and 0 for true and false. The thousands separator may be
+/// a space, an apostrophe, or whichever of '.' and ',' is not `decimal_mark`.
 std::optional<double> parse_cell(std::string cell, char decimal_mark);
 
 }  // namespace tilewise

@@ -26,10 +26,10 @@ struct Encoding {
 
 constexpr Encoding encoding_of(DType dtype) { return {'f', static_cast<int>(size_of(dtype))}; }
 
-/// Rejects a spelling that is not a real number's. `name` is the array's.
+/// Parses a NumPy type string, and throws unless the type is real. `name` is for error messages.
 Encoding parse_encoding(std::string_view spelling, const std::string& name);
 
-/// One number of a header.
+/// Loads an unaligned number, reversing its bytes if `swaps`.
 template <class T> T load_number(const void* source, bool swaps) {
   std::array<std::byte, sizeof(T)> bytes;
   std::memcpy(bytes.data(), source, sizeof(T));
@@ -37,9 +37,9 @@ template <class T> T load_number(const void* source, bool swaps) {
   return std::bit_cast<T>(bytes);
 }
 
-/// Converts entries that lie side by side.
+/// Converts contiguous entries.
 void decode(Encoding encoding, const std::byte* source, Entries target);
-/// Converts a block. Its strides count entries.
+/// Converts a strided block. `strides` are in entries, not bytes.
 void decode(Encoding encoding, const std::byte* source, const Strides& strides, const Shape& shape,
             const Landing& landing);
 /// Each value must fit the encoding.

@@ -7,7 +7,7 @@ namespace {
 constexpr Index orientation_tag = 0x0112;
 constexpr std::string_view exif_prefix("Exif\0\0", 6);
 
-/// 0 past the end of the bytes.
+/// Returns 0 if the number extends past the end of `bytes`.
 Index number_at(std::string_view bytes, Index offset, int size, bool is_big_endian = true) {
   if (offset + size > std::ssize(bytes)) return 0;
   Index number = 0;
@@ -44,7 +44,7 @@ std::string_view exif_in_png(std::string_view file) {
   return {};
 }
 
-/// From 1 to 8, if the first directory of the TIFF structure has a valid one.
+/// The orientation tag (1 to 8 if valid) of the first TIFF directory, or 1 if there is none.
 Index orientation_in(std::string_view exif) {
   if (exif.starts_with(exif_prefix)) exif.remove_prefix(exif_prefix.size());
   const auto number = [&](Index offset, int size) {

@@ -4,7 +4,7 @@
 
 namespace tilewise {
 
-/// Turns planes of rows and columns as the EXIF orientation in a JPEG or PNG `file` says.
+/// Applies the EXIF orientation of a JPEG or PNG `file` to a channels x rows x columns image.
 Volume upright(Volume planes, std::string_view file);
 
 }  // namespace tilewise

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <random>
 #include "base/draft.hpp"
+#include "data/readers/reader.hpp"
 #include "io/dumps.hpp"
 #include "io/formats/compression.hpp"
 #include "io/formats/csv.hpp"
@@ -10,7 +11,6 @@
 #include "io/formats/nifti.hpp"
 #include "io/formats/numpy.hpp"
 #include "io/formats/zarr.hpp"
-#include "io/readers/reader.hpp"
 
 namespace tilewise {
 
@@ -18,7 +18,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// Damages one file of a folder again and again. Each reading must succeed or be rejected.
+/// Repeatedly corrupts one file of a folder. Each read must succeed or throw `InputError`.
 class Fuzzer {
  public:
   Fuzzer() { fs::create_directories(folder); }

@@ -19,7 +19,7 @@ namespace fs = std::filesystem;
 
 constexpr int max_virtual_depth = 8;
 
-/// The library serves one thread at a time, and prints its errors unless that thread says not to.
+/// Serializes calls to HDF5, and turns off its error printing, which is a per-thread setting.
 [[nodiscard]] std::unique_lock<std::recursive_mutex> enter_library() {
   static std::recursive_mutex guard;
   std::unique_lock lock(guard);
@@ -50,7 +50,7 @@ std::string last_failure(const std::string& name) {
   return cause;
 }
 
-/// Passes on what a call returned, or rejects with the cause of its failure.
+/// Returns `result`, or throws with HDF5's cause if `result` is negative.
 template <class Result> Result checked(Result result, const std::string& name) {
   if (result < 0)
     reject("HDF5 cannot use {}: {}. Copy or write it again.", name, last_failure(name));
@@ -73,7 +73,7 @@ class Handle {
   hid_t id_;
 };
 
-/// Without locks, which many clusters' file systems refuse.
+/// Disables file locking, which many cluster file systems do not support.
 hid_t unlocked_access() {
   const hid_t access = H5Pcreate(H5P_FILE_ACCESS);
   H5Pset_file_locking(access, false, true);
@@ -94,7 +94,7 @@ struct Access {
   }
 };
 
-/// What a call of the form `get(buffer, size)` gives, which returns the length.
+/// Reads a string through `get(buffer, size)`, which returns the string's length.
 template <class Get> std::string text_from(const Get& get) {
   std::string text(std::max<Index>(get(nullptr, 0), 0), '\0');
   get(text.data(), text.size() + 1);
@@ -151,7 +151,7 @@ std::vector<std::string> arrays_in(hid_t file, const std::string& name) {
       static_cast<std::vector<std::string>*>(all)->emplace_back(key);
     return 0;
   };
-  // Links count only if they are all that there is, since some lead to groups.
+  // External links are listed only if there are no datasets, since some point to groups.
   if (keys.empty()) checked(H5Lvisit2(file, H5_INDEX_NAME, H5_ITER_INC, take_link, &keys), name);
   return keys;
 }
@@ -162,7 +162,7 @@ bool is_dimension_scale(hid_t file, const std::string& key, const std::string& n
   return found >= 0 && text_attribute(*Handle(found, name), "CLASS", name) == "DIMENSION_SCALE";
 }
 
-/// Rejects a key that passes through a link to another file which cannot be followed.
+/// Throws if `key` passes through a broken external link.
 void require_linked_files(hid_t file, const std::string& key, const std::string& name) {
   fs::path link;
   for (const fs::path& part : fs::path(key)) {
@@ -255,7 +255,7 @@ void require_filters(hid_t settings, const std::string& name) {
   }
 }
 
-/// HDF5 would read zeros past the end of a raw file.
+/// Throws if an external raw file is missing or short, since HDF5 would read zeros past its end.
 void require_raw_files(hid_t dataset, hid_t settings, const std::string& name) {
   const int count = H5Pget_external_count(settings);
   if (count <= 0) return;
@@ -266,7 +266,7 @@ void require_raw_files(hid_t dataset, hid_t settings, const std::string& name) {
   for (int i = 0; i < count && rest > 0; ++i) {
     std::array<char, 4096> file{};
     hsize_t size = 0;
-    // Its type differs between versions of the library.
+    // The offset's type differs between HDF5 versions.
     const auto get =
         [&]<class Offset>(herr_t (*)(hid_t, unsigned, std::size_t, char*, Offset*, hsize_t*)) {
           Offset offset = 0;
@@ -283,7 +283,7 @@ void require_raw_files(hid_t dataset, hid_t settings, const std::string& name) {
   }
 }
 
-/// Where HDF5 finds a source of a virtual dataset that lies in `parent`. Empty if it does not.
+/// Resolves a source file of a virtual dataset in `parent` as HDF5 does. Empty if not found.
 std::string find_source(fs::path source, const fs::path& parent) {
   if (source == ".") return parent;
   if (source.is_absolute() && fs::exists(source)) return source;
@@ -305,7 +305,7 @@ std::string find_source(fs::path source, const fs::path& parent) {
 
 void require_readable(hid_t dataset, const std::string& name, Access access, int depth);
 
-/// HDF5 would read the fill value in place of a source that is missing.
+/// Throws if a source is missing, since HDF5 would read the fill value in its place.
 void require_sources(hid_t dataset, hid_t settings, const std::string& name, Access access,
                      int depth) {
   if (depth > max_virtual_depth)
@@ -316,7 +316,7 @@ void require_sources(hid_t dataset, hid_t settings, const std::string& name, Acc
   checked(H5Pget_virtual_count(settings, &count), name);
   Index unmapped = H5Sget_simple_extent_npoints(*Handle(H5Dget_space(dataset), name));
   for (std::size_t i = 0; i < count; ++i) {
-    // A mapping without end numbers its sources in place of %b, and the first one must exist.
+    // An unlimited mapping substitutes source numbers for %b. The first source must exist.
     const auto get = [&](auto getter) {
       static const std::regex block("%b");
       static const std::regex percent("%%");
@@ -351,8 +351,8 @@ void require_readable(hid_t dataset, const std::string& name, Access access, int
     require_sources(dataset, *settings, name, access, depth);
 }
 
-/// Opens without locks, which many clusters' file systems refuse. But if this process has the file
-/// open already, HDF5 accepts only the settings that it was opened with.
+/// Tries first without file locking, which many cluster file systems lack. If this process already
+/// has the file open, HDF5 accepts only the same settings, so each combination is tried.
 std::shared_ptr<const Handle> open_readable(const std::string& path, const std::string& key,
                                             std::string_view remedy) {
   for (int way = 0;; ++way) {
@@ -368,7 +368,7 @@ std::shared_ptr<const Handle> open_readable(const std::string& path, const std::
   }
 }
 
-/// Its byte order is left out, since HDF5 converts. A bit field is of the kind 'b'.
+/// Omits the byte order, since HDF5 converts it. A bit field has the kind 'b'.
 Encoding encoding_in(hid_t dataset, const std::string& name) {
   const Handle type(H5Dget_type(dataset), name);
   const auto size = static_cast<int>(H5Tget_size(*type));
@@ -390,7 +390,7 @@ Packing packing_of(hid_t dataset, Encoding encoding, const std::string& name) {
                                  (encoding.size == 2 || encoding.size == 4) && packing.scale == 1 &&
                                  !packing.is_unsigned.value_or(false);
   if (encoding.kind != 'f' && !has_spare_integer) return packing;
-  // What NetCDF puts where nothing was written, if a variable has no _FillValue.
+  // NetCDF's default fill value, for unwritten entries of a variable without _FillValue.
   const double netcdf_fill =
       has_spare_integer ? 1 - std::ldexp(1.0, 8 * encoding.size - 1) : 9.969209968386869e36;
   double fill = 0;
@@ -418,7 +418,7 @@ void read_box(hid_t dataset, const std::string& name, const Box& box, T* target)
           name);
 }
 
-/// Reads entries as `T`, into memory of its own.
+/// Reads entries as `T` into a temporary buffer, then converts them into `landing`.
 template <class T>
 void read_and_convert(hid_t dataset, const std::string& name, const Box& box,
                       const Landing& landing) {
@@ -455,7 +455,7 @@ Volume open_hdf5(const std::string& path, const std::string& key, std::string_vi
   const Shape shape(extents.begin(), extents.begin() + std::max(rank, 1));
   require_sane_shape(shape, name);
   const auto read = [=](const Box& box, const Landing& landing) {
-    // HDF5 turns no bit field into a number.
+    // HDF5 does not convert bit fields to numbers.
     if (encoding.kind == 'b') return read_and_convert<std::uint64_t>(**dataset, name, box, landing);
     const Shape own = shape_of(box);
     const Strides dense = row_major_strides(own);

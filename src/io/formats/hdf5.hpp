@@ -4,13 +4,13 @@
 
 namespace tilewise {
 
-/// A dataset of numbers, with its CF attributes applied. An empty key stands for the file's only
-/// one besides dimension scales, and `remedy` ends the message if that does not settle it. It
-/// rejects a dataset whose entries lie in other files that are missing.
+/// Opens a numeric dataset and applies its CF attributes. An empty key selects the only dataset
+/// that is not a dimension scale. If none is selected, the error message ends with `remedy`. Throws
+/// if the data is stored in other files that are missing.
 Volume open_hdf5(const std::string& path, const std::string& key, std::string_view remedy,
                  Content content = Content::values);
 
-/// By its signature, which may follow a user block.
+/// Checks for the HDF5 signature, which may follow a user block.
 bool is_hdf5(const std::string& path);
 
 /// Writes a file with room for one contiguous dataset, and returns the offset of its entries.

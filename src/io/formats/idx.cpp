@@ -9,7 +9,7 @@
 namespace tilewise {
 
 StoredArray load_idx(const std::string& path, int rank) {
-  map_file(path);  // For its messages: zlib gives no cause when it cannot open a file.
+  map_file(path);  // Throws with the cause if the file cannot be opened, which zlib omits.
   const std::unique_ptr<gzFile_s, int (*)(gzFile)> file(gzopen(path.c_str(), "rb"), gzclose);
   if (!file) reject("cannot open '{}'.", path);
   const auto read = [&](std::byte* out, Index room) -> Index {
@@ -33,7 +33,7 @@ StoredArray load_idx(const std::string& path, int rank) {
   }
   Shape shape;
   for (int axis = 0; axis < rank; ++axis) shape.push_back(word(1 + axis));
-  // One byte more than the data has, so that zlib reaches its checksum.
+  // Request one extra byte, so that zlib reaches the checksum.
   Bytes data = read_stream(is_within_limits(shape) ? entries(shape) + 1 : 0, read);
   return {fmt::format("'{}'", path), std::move(data), shape, {'u', 1}, false};
 }

@@ -39,7 +39,7 @@ void require_size(const Decoded& image, const std::string& path) {
 Decoded from_jpeg(std::string_view bytes, bool takes_pixels, const std::string& path) {
   const Jpeg decoder(tj3Init(TJINIT_DECOMPRESS), tj3Destroy);
   const auto* data = reinterpret_cast<const unsigned char*>(bytes.data());
-  // Cameras and editors leave stray bytes, which cause a warning and harm no pixel.
+  // Cameras and editors leave stray bytes, which cause a warning but do not affect the pixels.
   const auto check = [&](int status) {
     const std::string_view cause = tj3GetErrorStr(decoder.get());
     if (status != 0 && (tj3GetErrorCode(decoder.get()) == TJERR_FATAL ||
@@ -61,7 +61,7 @@ Decoded from_jpeg(std::string_view bytes, bool takes_pixels, const std::string& 
   const bool is_ink = space == TJCS_CMYK || space == TJCS_YCCK;
   check(tj3Decompress8(decoder.get(), data, bytes.size(), image.pixels.data(), 0,
                        is_ink ? TJPF_CMYK : colour_format));
-  // Files hold each ink inverted.
+  // CMYK JPEG files store their channels inverted.
   for (Index i = 0; is_ink && i < std::ssize(image.pixels); ++i)
     image.pixels[i] =
         static_cast<std::uint8_t>((image.pixels[i] * image.pixels[i | 3] + 127) / 255);
@@ -111,7 +111,7 @@ class PngDecoder {
   }
 
  private:
-  /// An error jumps out of `calls`, which must therefore own nothing.
+  /// libpng reports errors by longjmp, so `calls` must not hold objects with destructors.
   template <class Calls> void guarded(const Calls& calls) {
     if (setjmp(png_jmpbuf(png_)) != 0) reject_image(path_, cause_);
     calls();
@@ -136,7 +136,7 @@ class PngDecoder {
   png_infop info_;
 };
 
-/// A mask that was saved with more channels than one must have the same number in each colour.
+/// Throws if a multi-channel mask's colour channels differ, or if only its alpha varies.
 void require_class_numbers(const Decoded& mask, const std::string& path) {
   const Index size = mask.encoding.size;
   const auto differ = [&](Index a, Index b) {

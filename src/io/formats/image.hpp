@@ -4,10 +4,10 @@
 
 namespace tilewise {
 
-/// A JPEG or PNG file, whatever its name, turned as its EXIF orientation says. It has one grey
-/// plane, or red, green and blue ones, without alpha. Values are as stored, from 0 to 255 or 65535.
+/// Opens a JPEG or PNG file, detected by content, and applies its EXIF orientation. The result has
+/// one grey or three RGB planes, without alpha. Values are as stored, from 0 to 255 or 65535.
 Volume open_image(const std::string& path);
-/// The same as three planes of 0 to 255. The values of a 16-bit image keep their fractions.
+/// Like `open_image`, but with three planes of 0 to 255. 16-bit values are scaled without rounding.
 Volume open_photo(const std::string& path);
 /// One plane of class numbers: a PNG's palette indices or grey levels.
 Volume open_mask(const std::string& path);

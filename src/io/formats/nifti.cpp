@@ -14,11 +14,11 @@ struct Slot {
   Encoding encoding;
 };
 
-/// Where one version of the header has its fields.
+/// The field layout of one version of the header.
 struct Version {
   Index bytes;
   Index magic_offset;
-  /// Of a single file, and of the header of a pair.
+  /// The magic strings of a single file and of a .hdr/.img pair.
   std::string_view magic;
   std::string_view pair_magic;
   Slot dim;
@@ -110,7 +110,7 @@ struct Header {
   }
 };
 
-/// The file of a pair whose name has `ending`, "hdr" or "img". Just one of the two may be gzipped.
+/// The path of the pair's "hdr" or "img" file, by `ending`. One may be gzipped without the other.
 std::string file_of_pair(const std::string& path, std::string ending) {
   static const std::regex suffix(R"(\.(hdr|img)(\.gz)?$)", std::regex::icase);
   std::smatch match;
@@ -163,7 +163,7 @@ VoxelAffine qform_of(const Header& header) {
   const double b = form(0);
   const double c = form(1);
   const double d = form(2);
-  // The root would turn the rounding of a half turn into an angle.
+  // For a 180-degree rotation, the square root would amplify rounding error into a spurious angle.
   const double rest = 1 - b * b - c * c - d * d;
   const double a = rest < 3 * std::numeric_limits<float>::epsilon() ? 0 : std::sqrt(rest);
   VoxelAffine affine{{{{a * a + b * b - c * c - d * d, 2 * (b * c + a * d), 2 * (b * d - a * c)},
@@ -207,7 +207,7 @@ Volume open_nifti(const std::string& path, Content content) {
     const auto extent = static_cast<Index>(std::clamp(header.get(version.dim, axis), 0.0, 0x1p62));
     if (axis <= 3 || extent != 1) stored.push_back(extent);
   }
-  // The first axis varies fastest, except that a voxel's colours lie side by side.
+  // The first axis varies fastest, except that a voxel's colours are interleaved.
   Axes axes = axis_range(0, count_of(stored));
   std::ranges::reverse(axes);
   if (has_colours) {

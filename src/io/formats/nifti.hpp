@@ -10,14 +10,14 @@ namespace tilewise {
 /// is not 1, and then the colours of RGB or RGBA.
 Volume open_nifti(const std::string& path, Content content = Content::values);
 
-/// The sform if its code is set, else the qform if that one's is.
+/// The sform if its code is set, else the qform if its code is set.
 std::optional<VoxelAffine> nifti_affine(const std::string& path);
 
-/// The header that goes with a name that ends with .hdr or .img, and perhaps .gz. Else empty.
+/// The header's path for a name ending in .hdr or .img, optionally with .gz. Otherwise empty.
 std::string header_of_pair(const std::string& path);
 
-/// What comes before the entries of a file, in which the first axis varies fastest. With the path
-/// of another file in `like`, it has that one's geometry, and `encoding` gets its byte order.
+/// The header of a file whose first axis varies fastest. If `like` is the path of another file, the
+/// header copies that file's geometry, and `encoding` is set to its byte order.
 std::string nifti_header(const Shape& shape, Encoding& encoding, const std::string& like);
 
 }  // namespace tilewise

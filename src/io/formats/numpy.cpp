@@ -25,15 +25,16 @@ std::optional<std::string> header_value(const std::string& header, std::string_v
   return std::regex_search(header, match, entry) ? std::optional(match.str(1)) : std::nullopt;
 }
 
-struct Header {
+struct NumpyHeader {
   Shape shape;
   Encoding encoding;
   bool is_column_major;
-  /// Where the entries begin.
+  /// The byte offset of the data.
   Index offset;
 };
 
-Header parse_header(const std::string& name, std::string_view text, bool takes_complex = false) {
+NumpyHeader parse_header(const std::string& name, std::string_view text,
+                         bool takes_complex = false) {
   if (!text.starts_with("\x93NUMPY")) {
     reject("{} is not a .npy array. {}", name,
            text.starts_with("PK") ? "It looks like a .npz, for the numpy_npz reader."
@@ -72,7 +73,7 @@ Header parse_header(const std::string& name, std::string_view text, bool takes_c
 }
 
 StoredArray parse_npy(const std::string& name, Bytes file, bool takes_complex = false) {
-  const Header header = parse_header(name, file.text(), takes_complex);
+  const NumpyHeader header = parse_header(name, file.text(), takes_complex);
   file.data = file.data.subspan(header.offset);
   return {name, std::move(file), header.shape, header.encoding, header.is_column_major};
 }
@@ -86,7 +87,7 @@ StoredArray open_npy(const std::string& path, bool takes_complex) {
 Volume open_npy_volume(const std::string& path) {
   const std::string name = fmt::format("'{}'", path);
   const auto file = std::make_shared<const OpenFile>(path);
-  Header header =
+  NumpyHeader header =
       parse_header(name, file->read(0, std::min<Index>(file->size(), 2 * max_header_bytes)));
   if (header.shape.empty()) header.shape = {1};
   if (header.is_column_major) std::ranges::reverse(header.shape);

@@ -13,7 +13,7 @@ using Vector = VoxelAffine::Vector;
 
 /// The two directions of each axis of the world, the positive one first.
 constexpr std::string_view directions = "RLAPSI";
-/// In voxels. Headers round to floats, and a qform's quaternion magnifies that.
+/// The tolerance in voxels. Headers round to floats, and a qform's quaternion amplifies the error.
 constexpr double rounding = 0.05;
 
 int world_axis(char letter) { return static_cast<int>(directions.find(letter) / 2); }
@@ -33,7 +33,7 @@ std::vector<Vector> steps_along(const VoxelAffine& affine, const Axes& axes) {
   return select(std::vector(affine.steps.begin(), affine.steps.end()), axes);
 }
 
-/// Gives each of the `wanted` directions one of the `steps`, the most nearly parallel pair first.
+/// Greedily matches each `wanted` direction to one of the `steps`, most nearly parallel first.
 Reorientation nearest(const std::vector<Vector>& steps, const std::vector<Vector>& wanted) {
   const int count = count_of(steps);
   std::vector<std::pair<int, int>> pairs;
@@ -76,7 +76,7 @@ std::string described(const VoxelGrid& grid) {
                      format_shape(grid.shape), orientation_of(grid.affine), fmt::join(rows, "; "));
 }
 
-/// The order of all axes of an array, of which `turn` moves the last.
+/// The permutation of all `rank` axes of an array, where `turn` permutes the trailing ones.
 Axes all_axes(const Reorientation& turn, int rank) {
   const int first = rank - count_of(turn.axes);
   ensure(first >= 0, "an array has fewer axes than its reorientation");

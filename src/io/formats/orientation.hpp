@@ -15,46 +15,46 @@ struct VoxelAffine {
   Vector origin;
 };
 
-/// Where each axis points, as in "RAS" or "LPI". It is what nibabel's `aff2axcodes` gives.
+/// The direction of each axis, such as "RAS" or "LPI", as nibabel's `aff2axcodes` returns it.
 std::string orientation_of(const VoxelAffine& affine);
 /// Empty if the file has no affine.
 std::string orientation_of_file(const std::string& path);
 /// True for three letters, one from each of "RL", "AP" and "SI".
 bool is_orientation(std::string_view letters);
 
-/// Flips and a permutation of the axes of space, which are the last ones of what it is applied to.
-/// The default changes nothing.
+/// A permutation and flips of the spatial axes, which are an array's trailing axes. The default is
+/// the identity.
 struct Reorientation {
   /// Axis i of the result is the source's `axes[i]`, reversed if `flips[i]`.
   Axes axes;
   std::vector<bool> flips;
 
-  /// It changes nothing if `from` is empty, or if `to` is no orientation, such as "" or "stored".
-  /// With less than 3 axes of `space`, those are the first of `from`.
+  /// Returns the identity if `from` is empty or `to` is not an orientation, such as "" or "stored".
+  /// If `space` is below 3, only the first `space` letters of `from` are used.
   static Reorientation between(std::string_view from, std::string_view to, int space = 3);
 
   Reorientation inverse() const;
   bool is_identity() const;
 
-  /// Reads and copies nothing.
+  /// Returns a lazy view.
   Volume apply(Volume source) const;
   Shape apply(const Shape& shape) const;
-  /// Where a box of a source of shape `whole` comes to lie.
+  /// Maps a box of a source of shape `whole` to the result's coordinates.
   Box apply(const Box& box, const Shape& whole) const;
 };
 
-/// Where the voxels of a volume lie.
+/// A volume's voxel grid in world coordinates.
 struct VoxelGrid {
   VoxelAffine affine;
-  /// The axes of the file that are axes of space, and their extents.
+  /// The file's spatial axes and their extents.
   Axes axes;
   Shape shape;
-  /// For messages: the file.
+  /// The file name, for error messages.
   std::string name;
 };
 
-/// What lays `other` over `scan`. It rejects grids that differ by more than that and rounding. With
-/// `allows_other_resolution`, a grid of another shape need only cover the same field of view.
+/// The reorientation that aligns `other` with `scan`. Throws if the grids still differ by more than
+/// rounding. With `allows_other_resolution`, another shape need only cover the same field of view.
 Reorientation alignment(const VoxelGrid& other, const VoxelGrid& scan,
                         bool allows_other_resolution);
 

@@ -6,7 +6,7 @@ namespace tilewise {
 
 namespace {
 
-/// Like `changed`, but the rule sees each entry as a double even if floats are asked for.
+/// Like `changed`, but evaluates `rule` on doubles even if the caller reads floats.
 template <class Rule> Volume changed_exactly(Volume source, const Rule& rule) {
   source.read = [exact = changed(source, rule)](const Box& box, const Landing& landing) {
     if (std::holds_alternative<double*>(landing.corner)) return exact.read(box, landing);
@@ -46,9 +46,9 @@ Volume unpacked(Volume stored, Encoding encoding, Packing packing, Content conte
     return x >= range / 2 ? x - range : x;
   };
   const bool is_float = encoding.kind == 'f' && encoding.size == 4;
-  // An attribute may be wider than the entries that were set to it.
+  // The attribute may have a wider type than the stored entries.
   for (double& mark : packing.missing) mark = is_float ? static_cast<float>(mark) : meant(mark);
-  // Packing has moved each class number by up to half a step, and the scale itself is rounded.
+  // Quantization shifts each class number by up to half a step, and the scale itself is rounded.
   const double step = std::abs(packing.scale);
   const double slack = content == Content::labels && is_integer && step < 1
                            ? 0.51 * step + 1e-6 * std::abs(packing.offset)

@@ -10,7 +10,7 @@ namespace {
 
 constexpr Index page_bytes = 4096;
 constexpr Index slab_bytes = Index{1} << 20;
-/// Deflate cannot shrink anything by more.
+/// Deflate's maximum compression ratio.
 constexpr Index max_compression = 1032;
 
 class GzipStream {
@@ -94,7 +94,7 @@ Volume raw_volume(std::string name, Shape shape, Encoding encoding, ByteSource s
   }
   const auto read = [=, strides = row_major_strides(shape), source = std::move(source)](
                         const Box& box, const Landing& landing) {
-    // Gaps below a page are read along with their neighbours.
+    // Gaps smaller than a page are read too, to merge adjacent reads.
     Box wide = box;
     int axis = count_of(box) - 1;
     for (;

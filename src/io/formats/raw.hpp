@@ -7,24 +7,24 @@
 
 namespace tilewise {
 
-/// The bytes of a file, or what they are once gzip is undone.
+/// The bytes of a file, decompressed if it is gzipped.
 struct ByteSource {
   /// No more bytes than this can be read.
   Index limit;
   std::function<void(Index offset, std::span<std::byte> target)> read;
-  /// Rejects a stream that is cut short or fails its checksum. It takes time once per file.
+  /// Throws if the stream is truncated or fails its checksum. Each file is scanned only once.
   std::function<void()> verify = [] {};
 };
 
-/// Rejects a stream in which zlib has met a fault.
+/// Throws if zlib has reported an error on the stream.
 void require_sound(gzFile stream, const std::string& path);
 
 ByteSource plain_bytes(const std::shared_ptr<const OpenFile>& file);
 ByteSource source_of(const Bytes& bytes);
-/// A gzip stream is decoded in constant memory, and from its start for each step back.
+/// A gzip stream is decoded in constant memory. Each backward seek restarts from the beginning.
 ByteSource unzipped_bytes(const std::string& path);
 
-/// Row-major entries from `offset` on. A read takes just the pages that its box lies on.
+/// A row-major array starting at `offset`. A read touches only the pages that its box overlaps.
 Volume raw_volume(std::string name, Shape shape, Encoding encoding, ByteSource source,
                   Index offset);
 

@@ -7,7 +7,7 @@
 namespace tilewise {
 namespace {
 
-/// A mapped file gives its pages back whenever reads may have paged in this many bytes.
+/// A mapped file's pages are released whenever reads may have paged in this many bytes.
 constexpr Index max_paged_in = Index{16} << 20;
 /// Linux may page in this much around a fault.
 constexpr Index fault_bytes = Index{2} << 20;
@@ -76,7 +76,7 @@ void StoredArray::note_read(Interval run) const {
 }
 
 Index StoredArray::held_bytes() const {
-  // One sample of a column-major file lies on all its pages.
+  // One sample of a column-major file spans all the file's pages.
   const Index size = std::ssize(bytes_.data);
   return bytes_.is_mapped && strides_.empty() ? std::min(size, max_paged_in + 2 * fault_bytes)
                                               : size;

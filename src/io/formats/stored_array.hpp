@@ -4,10 +4,10 @@
 
 namespace tilewise {
 
-/// An array as a file holds it, read as if it were row-major.
+/// An array in its stored encoding and order, indexed as if it were row-major.
 class StoredArray {
  public:
-  /// Rejects `bytes` too short for the shape.
+  /// Throws if `bytes` is too short for the shape.
   StoredArray(std::string name, Bytes bytes, Shape shape, Encoding encoding, bool is_column_major);
 
   /// Fills `target` with the entries from `first` on.
@@ -15,9 +15,9 @@ class StoredArray {
   double at(Index entry) const;
   Volume as_volume() const;
 
-  /// For messages: the file, and the member of an archive.
+  /// The file and archive member, for error messages.
   const std::string& name() const { return name_; }
-  /// The memory that it takes at most, however much of it is read.
+  /// An upper bound on the array's resident memory, however much of it is read.
   Index held_bytes() const;
   const Shape& shape() const { return shape_; }
   const Encoding& encoding() const { return encoding_; }

@@ -9,8 +9,8 @@
 
 namespace tilewise {
 
-/// Reads a stream until `read` gives 0 bytes or there are `limit`. Memory follows what the stream
-/// really holds, whatever its header claims.
+/// Reads a stream until `read` returns 0 or `limit` bytes are read. The buffer grows with the
+/// actual data, so a corrupt header cannot force a large allocation.
 inline Bytes read_stream(Index limit, const std::function<Index(std::byte*, Index)>& read) {
   constexpr Index chunk = Index{1} << 22;
   // A vector would hold the bytes twice while it grows.

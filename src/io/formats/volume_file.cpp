@@ -36,7 +36,7 @@ std::string name_of_file(const std::string& path) {
   return fs::path(path.substr(0, path.find_last_not_of('/') + 1)).filename();
 }
 
-/// Null if the name has none of them.
+/// Null if the name has no known suffix.
 const Suffix* suffix_of(const std::string& path) {
   std::string name = name_of_file(path);
   for (char& letter : name)

@@ -17,7 +17,7 @@ using Json = nlohmann::json;
 /// The chunk whose bytes are `span` of a file.
 Volume open_chunk(const StoreFile& file, Interval span, const ZarrCodecs& codecs, double fill);
 
-/// `open` gives the chunk at a place of the grid, if it was written.
+/// `open` returns the chunk at a grid position, or nothing if it was never written.
 void read_chunks(const Box& box, const Landing& landing, const Shape& chunk, double fill,
                  const std::function<std::optional<Volume>(const Position&)>& open) {
   for_each_cell(box, chunk, [&](const Position& place, const Box& cell) {
@@ -88,7 +88,7 @@ void find_arrays(const ZarrStore& store, const std::string& group, int depth,
   }
 }
 
-/// The folder of the store that holds the array which the user means by `key`.
+/// The store's folder for the array that `key` selects.
 std::string folder_of(const ZarrStore& store, const std::string& path, const std::string& key,
                       std::string_view remedy) {
   std::string folder = fs::path(key).relative_path().lexically_normal();

@@ -4,13 +4,13 @@
 
 namespace tilewise {
 
-/// An array of Zarr version 2 or 3 in a folder or a zip file, with its CF attributes applied. A
-/// group's array has a `key`, unless it is the only one; `remedy` ends the message if that does not
-/// settle it.
+/// Opens a Zarr version 2 or 3 array in a folder or zip file, and applies its CF attributes. `key`
+/// selects an array of a group, and may be empty if there is only one. If none is selected, the
+/// error message ends with `remedy`.
 Volume open_zarr(const std::string& path, const std::string& key, std::string_view remedy,
                  Content content = Content::values);
 
-/// Each is true only for a folder.
+/// Both return true only for a folder.
 bool is_zarr_array(const std::string& path);
 bool is_zarr_group(const std::string& path);
 

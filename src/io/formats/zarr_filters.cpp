@@ -13,12 +13,12 @@ std::vector<double> numbers_in(const std::string& bytes, Encoding encoding) {
   return numbers;
 }
 
-/// Where byte `place` of an integer lies, counted from the least significant.
+/// The offset of an integer's byte `place`, where 0 is the least significant.
 int byte_index(Encoding encoding, int place) {
   return encoding.is_big_endian ? encoding.size - 1 - place : place;
 }
 
-/// Doubles would neither wrap nor hold 64 bits.
+/// Uses integer arithmetic, since doubles neither wrap nor hold 64 bits.
 std::string summed_integers(const std::string& bytes, Encoding stored, Encoding plain) {
   const Index count = std::ssize(bytes) / stored.size;
   std::string result(count * plain.size, '\0');

@@ -78,7 +78,7 @@ double first_entry(const void* bytes, Encoding encoding) {
   return value;
 }
 
-/// A string may spell a number, its bits in hexadecimal, or, as xarray has it, a double in base64.
+/// A string may hold a number, its bits in hexadecimal, or a base64 double as xarray writes it.
 double parse_scalar(const Json& value, Encoding encoding, std::string_view what,
                     const std::string& name) {
   if (value.is_boolean() || value == "true" || value == "false")
@@ -107,7 +107,7 @@ Packing parse_packing(const Json& attributes, Encoding encoding, const std::stri
   return cf_packing(
       [&](const std::string& key) {
         std::vector<double> numbers;
-        // A value that is no list counts as a list of one, and null as one of none.
+        // A scalar iterates as a list of one element, and null as an empty list.
         for (const Json& item : attributes.contains(key) ? attributes.at(key) : Json())
           numbers.push_back(parse_scalar(item, encoding, key, name));
         return numbers;
@@ -115,7 +115,7 @@ Packing parse_packing(const Json& attributes, Encoding encoding, const std::stri
       name);
 }
 
-/// Adds codecs in the order in which they were applied, and follows what they make of a chunk.
+/// Collects codecs in encoding order, and tracks the chunk's type and maximum size after each.
 class Pipeline {
  public:
   Pipeline(const Shape& chunk, Encoding encoding, std::string name)
@@ -125,7 +125,7 @@ class Pipeline {
         limit_(codecs.plain_bytes()) {}
 
   void add(const std::string& kind, const Json& settings) {
-    // These two only round, which nothing undoes.
+    // These two codecs only round, so there is nothing to decode.
     if (kind == "bitround" || (kind == "quantize" && type(settings, "astype", stored_) == stored_))
       return;
     if (codecs.plain_bytes() > max_chunk_bytes)
@@ -138,7 +138,7 @@ class Pipeline {
         return is_checksum(kind) ? verified_bytes(kind, std::move(bytes), location == "start", path)
                                  : unpack_bytes(kind, bytes, limit, path);
       });
-      // A compressor may enlarge what it cannot shrink.
+      // Incompressible data may grow.
       limit_ += is_checksum(kind) ? 4 : limit_ / 64 + 1024;
     } else if (kind == "shuffle") {
       add_filter([size = settings.value("elementsize", Index{4})](const std::string& bytes) {
@@ -149,7 +149,7 @@ class Pipeline {
     }
   }
 
-  /// Of version 3, where a codec that turns entries into bytes, or into a shard, is in the list.
+  /// Adds a version 3 codec list, which includes the array-to-bytes or sharding codec.
   void add_all(const Json& list) {
     for (const Json& codec : list) {
       const std::string kind = codec.is_string() ? codec : codec.at("name");
@@ -240,7 +240,7 @@ class Pipeline {
   }
 
   std::string name_;
-  /// What the entries are after the filters so far, and the most bytes that a chunk then has.
+  /// The entry type after the filters so far, and the chunk's maximum size in bytes at that point.
   Encoding stored_;
   Index limit_;
   bool depends_on_order_ = false;
@@ -253,7 +253,7 @@ ZarrMetadata parse_version_2(const Json& json, const Json& attributes, const std
   for (const Json& filter : json.value("filters", Json())) pipeline.add(filter.at("id"), filter);
   if (const Json& codec = json.at("compressor"); !codec.is_null())
     pipeline.add(codec.at("id"), codec);
-  // Before zarr 2.8, a store with nested folders did not say so.
+  // Before zarr 2.8, the metadata did not record that a store has nested folders.
   const bool is_nested = json.value("dimension_separator", Json()) == "/";
   ZarrMetadata array{parse_shape(json.at("shape"), name),
                      parse_fill(json, encoding, name),

@@ -5,13 +5,13 @@
 
 namespace tilewise {
 
-/// How the entries of a Zarr chunk became bytes.
+/// How a Zarr chunk is encoded.
 struct ZarrCodecs {
   /// Undoes one codec. `path` is for messages.
   using Decoder = std::function<std::string(std::string bytes, const std::string& path)>;
 
   Shape chunk;
-  /// From the outermost.
+  /// The storage order of the axes, outermost first.
   Axes order = row_major_order(count_of(chunk));
   Encoding encoding;
   /// In the order in which the codecs were applied.
@@ -26,9 +26,9 @@ struct ZarrCodecs {
 
 struct ZarrMetadata {
   Shape shape;
-  /// What a chunk that is absent holds. NaN if the array has no fill value.
+  /// The value of absent chunks. NaN if the array has no fill value.
   double fill;
-  /// Of the chunks' keys. Any of the `separators` may be the one.
+  /// The prefix of chunk keys, and the candidate separators, which are tried in order.
   std::string prefix;
   std::string separators;
   ZarrCodecs codecs;
@@ -38,7 +38,7 @@ struct ZarrMetadata {
 /// True if the store has an array of version 2 or 3 in the folder `key`.
 bool has_zarr_array(const ZarrStore& store, const std::string& key);
 
-/// `name` is the array's, for messages.
+/// `name` identifies the array in error messages.
 ZarrMetadata read_zarr_metadata(const ZarrStore& store, const std::string& key,
                                 const std::string& name);
 

@@ -23,7 +23,7 @@ class FolderStore : public ZarrStore {
 
   std::optional<StoreFile> open(const std::string& key) const override {
     const fs::path path = root_ / key;
-    // A link whose target is gone is lost data, and no chunk that was left out.
+    // A dangling symlink is lost data, not an omitted chunk.
     std::error_code ignored;
     if (fs::symlink_status(path, ignored).type() == fs::file_type::not_found) return std::nullopt;
     return StoreFile{path, plain_bytes(std::make_shared<const OpenFile>(path))};
@@ -48,7 +48,7 @@ class ZipStore : public ZarrStore, public std::enable_shared_from_this<ZipStore>
     if (!archive_)
       reject("'{}' is truncated, or is neither a folder nor a zip file. Copy or write it again.",
              path);
-    // Zarr adds a member again when it changes, and the last one holds.
+    // Zarr appends a duplicate member when it rewrites one, so the last one is current.
     for (zip_int64_t i = 0; i < zip_get_num_entries(archive_.get(), 0); ++i) {
       const char* name = zip_get_name(archive_.get(), i, 0);
       if (name != nullptr) members_[name] = i;
@@ -81,7 +81,7 @@ class ZipStore : public ZarrStore, public std::enable_shared_from_this<ZipStore>
     if (size < 0 || size > max_inflated_bytes)
       reject("'{}' is past the limit of 1 GiB. Zip it without compression.", path);
     const Member file = open_member(index, path);
-    // libzip checks the sum when a read passes the end.
+    // libzip verifies the CRC only when a read passes the end.
     const Bytes bytes = read_stream(size + 1, [&](std::byte* target, Index room) {
       const Index got = zip_fread(file.get(), target, room);
       if (got < 0) reject_damaged(path);
@@ -133,7 +133,7 @@ class ZipStore : public ZarrStore, public std::enable_shared_from_this<ZipStore>
   std::string path_;
   std::unique_ptr<zip_t, void (*)(zip_t*)> archive_;
   std::map<std::string, zip_int64_t> members_;
-  /// What the names of the members have in front of the keys.
+  /// The prefix that member names have before the keys.
   std::string root_;
   mutable std::mutex turns_;
 };

@@ -41,8 +41,8 @@ class MetricsTable final : public Callback {
     std::string_view header = first_columns;
     columns_ = take_row(header);
     const std::vector<Pass>& known = run.history.finished;
-    keep_rows_up_to(known.empty() ? run.learner.step : known[0].step - 1);
-    for (const Metric& metric : run.learner.model.metrics()) add_column(as_cell(metric.name));
+    keep_rows_up_to(known.empty() ? run.runner.state.step : known[0].step - 1);
+    for (const Metric& metric : run.runner.model.metrics()) add_column(as_cell(metric.name));
     write(run);
   }
 

@@ -1,4 +1,4 @@
-"""What LBANN has for its authors' sites, without the sites' own settings."""
+"""LBANN's `contrib` package, without its site-specific settings."""
 
 from tilewise.lbann.contrib import args, launcher
 

@@ -26,7 +26,7 @@ OPTIMIZERS: dict[str, Callable[[float], Optimizer]] = {
 
 
 def add_scheduler_arguments(parser: ArgumentParser, default_job_name: str | None = None) -> None:
-    """With a default job name, there is --job-name too."""
+    """Adds the scheduler's flags, and --job-name if `default_job_name` is given."""
     for name, (kind, meaning) in SCHEDULER_ARGUMENTS.items():
         parser.add_argument(f"--{name.replace('_', '-')}", type=kind, help=meaning)
     parser.add_argument("--setup-only", action="store_true", help="write the job's files, and stop")
@@ -75,5 +75,5 @@ def add_amp_arguments(parser: ArgumentParser) -> None:
 def get_distconv_environment(
     parallel_io: bool = False, num_io_partitions: int = 1, init_nvshmem: bool = False
 ) -> dict[str, Any]:
-    """A split needs no variables, and each rank always reads just its part."""
+    """Empty: splits need no environment variables, and each rank always reads only its shard."""
     return {}

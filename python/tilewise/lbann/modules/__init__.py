@@ -1,4 +1,4 @@
-"""Patterns of layers. Applying a module again shares its weights."""
+"""Reusable groups of layers. All calls of one module share its weights."""
 
 from tilewise.lbann.modules.attention import MultiheadAttention
 from tilewise.lbann.modules.base import (

@@ -8,10 +8,10 @@ from tilewise.lbann.modules.base import NamedModule
 
 
 class MultiheadAttention(NamedModule):
-    """With `self_attention`, one matrix makes the queries, keys and values.
+    """With `self_attention`, one matrix projects the queries, keys and values.
 
-    A mask or bias is queries by keys, with or without the heads before. Heads always run as one
-    batch, so `batch_heads` changes nothing.
+    A mask or bias has shape (queries, keys) or (heads, queries, keys). Heads always run as one
+    batch, so `batch_heads` has no effect.
     """
 
     def __init__(

@@ -1,4 +1,4 @@
-"""The base of all modules, and those of one learned layer."""
+"""The module base classes, and the modules that wrap one learned layer."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -20,7 +20,7 @@ class Module:
 
 
 class NamedModule(Module):
-    """Without a name, it has its stem and a number."""
+    """A module whose default name is `stem` followed by a counter."""
 
     _counts: ClassVar[Counter[str]] = Counter()
 

@@ -1,4 +1,4 @@
-"""Patterns without weights to learn. They have LBANN's names."""
+"""Groups of layers with no learned weights, under LBANN's names."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,7 @@ from tilewise.graph import Layer, Shape
 
 
 def Gelu(x: Layer) -> Layer:
-    """The approximation by tanh."""
+    """GELU with the tanh approximation."""
     return layers.Gelu(x)
 
 
@@ -24,7 +24,7 @@ def Permute(
     name: str = "",
     return_dims: bool = False,
 ) -> Layer | tuple[Layer, Shape]:
-    """Without axes, it reverses them."""
+    """Permutes the axes, or reverses them if `axes` is None."""
     order = [axis % len(dims) for axis in (range(len(dims))[::-1] if axes is None else axes)]
     y = layers.TensorPermute(layers.Reshape(x, dims=dims), axes=order, name=name)
     return (y, tuple(dims[axis] for axis in order)) if return_dims else y

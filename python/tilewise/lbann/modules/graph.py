@@ -1,4 +1,4 @@
-"""Graph convolution, on a matrix of nodes' features and two lists of edges' ends."""
+"""Graph convolution, on a node feature matrix and the edges' source and target indices."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -11,14 +11,14 @@ from tilewise.lbann.refusals import refusing
 
 
 def GraphExpand(features: Layer, indices: Layer, name: str | None = None) -> Layer:
-    """A node's row for each edge."""
+    """Gathers one node's features for each edge."""
     return layers.Gather(features, indices, axis=0, name=name)
 
 
 def GraphReduce(
     features: Layer, indices: Layer, dims: Sequence[int], name: str | None = None
 ) -> Layer:
-    """The sum of the edges' rows for each node."""
+    """Scatter-adds the edges' features into their nodes."""
     return layers.Scatter(features, indices, dims=dims, axis=0, name=name)
 
 

@@ -30,7 +30,7 @@ def _gru_step(from_input: Layer, from_state: Layer, state: Layer, size: int, axi
 
 
 class LSTMCell(NamedModule):
-    """Its matrix has the rows of the update, and then of the forget, input and output gates."""
+    """An LSTM cell. Its matrix's rows are the cell update, then the forget, input, output gates."""
 
     def __init__(
         self,
@@ -92,7 +92,7 @@ class GRU(NamedModule):
 
 
 class ChannelwiseGRU(NamedModule):
-    """The same for each row of a matrix."""
+    """A GRU cell applied to each row of a matrix."""
 
     def __init__(
         self,

@@ -6,7 +6,7 @@ from typing import Any
 from tilewise import layers
 from tilewise.lbann.experiment import AmpOptions, Model
 
-# Indices, sums and losses keep their digits in the other layers.
+# Only these layers run in FP16, so that indices, sums and losses keep full precision.
 PRODUCTS = (
     layers.Convolution,
     layers.Deconvolution,
@@ -17,7 +17,7 @@ PRODUCTS = (
 
 
 def enable_amp(model: Model, args: Namespace, **scaling: Any) -> None:
-    """If `args.amp` is set. `scaling` has the other fields of `AmpOptions`."""
+    """Enables mixed precision if `args.amp` is set. `scaling` has other `AmpOptions` fields."""
     if args.amp:
         model.amp = AmpOptions(enabled=True, **scaling)
         for layer in model.layers:

@@ -11,7 +11,7 @@ from tilewise.settings import build
 
 
 class Sample:
-    """It has an attribute for each part that is given."""
+    """One sample, with an attribute for each part that is not None."""
 
     def __init__(self, sample: Any = None, label: Any = None, response: Any = None) -> None:
         parts = {"sample": sample, "label": label, "response": response}
@@ -34,7 +34,7 @@ class Dataset(ABC):
 
 
 class DistConvDataset(Dataset):
-    """It is asked for whole samples, of which each rank takes its part."""
+    """A data set that returns whole samples. The engine gives each rank its shard."""
 
     rank = 0
     num_io_partitions = 1

@@ -4,11 +4,11 @@
 
 namespace tilewise::cpu {
 
-// What `make_conv` chooses from. All but the last are for float.
+// The algorithms that `make_conv` chooses from. All but the last support only float.
 
-/// For dense tensors, where every window meets data.
+/// For contiguous tensors, where no window lies wholly in the padding.
 std::unique_ptr<Kernel> make_onednn_conv(const Call& call, int threads);
-/// The same, without groups or dilation along the width.
+/// Has the limits of `make_onednn_conv`, and supports neither groups nor dilation along the width.
 std::unique_ptr<Kernel> make_filter_gradient(const Call& call, int threads);
 /// For the output of a layer with few channels or filters, without dilation.
 std::unique_ptr<Kernel> make_direct_conv(const Correlation& correlation, int threads);

@@ -7,21 +7,21 @@
 namespace tilewise::cpu {
 namespace {
 
-/// Direct sums round less and keep exact zeros, so Winograd's must save this share of their time.
+/// Direct sums are more accurate and keep exact zeros, so Winograd must save this fraction of time.
 constexpr double least_saving = 0.25;
-/// oneDNN's kernels want at least this many channels and filters.
+/// oneDNN's kernels need at least this many channels and filters to be efficient.
 constexpr Index thin = 16;
 
 enum class Algorithm : std::uint8_t { winograd, direct, dense };
 
 using DenseMaker = std::unique_ptr<Kernel> (*)(const Call&, int threads);
 
-/// The call of a rank that has everything.
+/// The call for the unsharded node.
 Call whole_call(const Op& op, const NodeTypes& types) {
   const auto whole = [](const Type& type) {
     return Layout::dense(type.dtype, whole_box(type.shape), row_major_order(count_of(type.shape)));
   };
-  // The pointer owns nothing.
+  // A non-owning pointer.
   return {{std::shared_ptr<const Op>(), &op},
           types,
           {whole(types.operands[0]), whole(types.operands[1])},
@@ -47,7 +47,7 @@ Algorithm algorithm_of(const Op& op, const NodeTypes& types, Convolutions allowe
   }
   const bool is_thin =
       whole.channels < thin || (whole.filters < thin && whole.channels <= 2 * thin);
-  // Windows that skip inputs would have a band copy much that they never read.
+  // If windows skip inputs, a band would copy many entries that are never read.
   const bool is_close = std::ranges::all_of(conv.windows, [](const Window& window) {
     return window.dilation == 1 && window.stride <= window.size;
   });
@@ -63,7 +63,7 @@ WinogradPlan winograd_plan(const Call& call) {
 DenseMaker dense_maker(const Call& call) {
   const auto& conv = op_of<Conv>(call);
   const auto [x, w, y] = conv.by_role(call.operands[0], call.operands[1], call.results[0]);
-  // oneDNN has no double convolution on CPUs, and its kernels expect every window to meet data.
+  // oneDNN has no double convolution on CPUs, and expects no window to lie wholly in the padding.
   const bool is_ordinary =
       std::ranges::all_of(local_volume(conv.windows, x.box, y.box), [](const SpatialAxis& axis) {
         return axis.inputs > 0 && axis.window.pad >= 0 &&
@@ -98,7 +98,7 @@ bool can_link_conv(const Call& slab, Convolutions allowed) {
   const Formats formats = conv_formats({*slab.op, slab.types, {}, {}}, allowed);
   const std::vector<AxisOrder> orders = joined(formats.operands, formats.results);
   const auto is_dense = [&](int tensor) { return slab.layout(tensor).is_dense(orders[tensor]); };
-  // oneDNN brings its own threads.
+  // oneDNN runs its own threads, so it cannot run inside a chain.
   return std::ranges::all_of(formats.dense, is_dense) &&
          (algorithm_of(*slab.op, slab.types, allowed) != Algorithm::dense ||
           dense_maker(slab) == make_filter_gradient);

@@ -5,7 +5,7 @@
 
 namespace tilewise::cpu {
 
-// The algorithm follows from the whole tensors' shapes, so all ranks agree on its formats.
+// The algorithm depends only on global shapes, so all ranks agree on its formats.
 
 Formats conv_formats(const FormatQuery& query, Convolutions allowed);
 std::unique_ptr<Kernel> make_conv(const Call& call, int threads, Convolutions allowed);

@@ -8,8 +8,9 @@
 namespace tilewise::cpu {
 namespace {
 
-/// The output as products with the rows of a padded band. With channels innermost, the taps along
-/// the width times all channels are one run of the sum, so even 1 or 3 channels keep it long.
+/// Computes the output as matrix products with the rows of a padded band. With channels last, the
+/// taps along the width times all channels form one contiguous reduction, which stays long even
+/// with 1 or 3 channels.
 class DirectOutput final : public Kernel {
  public:
   DirectOutput(const Correlation& correlation, int threads)
@@ -47,7 +48,7 @@ class DirectOutput final : public Kernel {
  private:
   Index filter_floats() const { return round_up(shape_.taps() * shape_.channels * pitch_, 16); }
 
-  /// As taps x channels x filters.
+  /// Packs the filter as taps x channels x filters.
   void pack_filter(const float* filter, float* packed) const {
     const Index taps = shape_.taps();
     parallel_for(threads_for(filter_floats(), threads_), taps, [&](Index tap) {

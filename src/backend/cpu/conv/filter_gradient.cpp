@@ -9,16 +9,16 @@
 namespace tilewise::cpu {
 namespace {
 
-/// Output positions per step, so that a panel of `dy` stays in the first-level cache.
+/// Output positions per step, so that a panel of `dy` stays in the L1 cache.
 constexpr Index chunk_positions = 256;
-/// Filters whose totals take more than this many floats are shared out, not copied for each thread.
+/// Gradients of more than this many floats are split across threads, not accumulated per thread.
 constexpr Index large_filter = Index{1} << 17;
 
-/// The filter gradient as a product over output positions, without a matrix of patches.
+/// The filter gradient as a matrix product over output positions, without im2col.
 ///
-/// With channels innermost, the taps along the width times a block of channels are adjacent in a
-/// row of the image. Call that run of the filter a strip. Each position finds its entries for a
-/// strip at an offset into a padded copy of a few image rows, so even 1 or 3 channels fill a tile.
+/// With channels last, the taps along the width times a block of channels are contiguous in a row
+/// of the image. That part of the filter is a strip. Each position reads its entries for a strip at
+/// an offset into a padded copy of a few image rows, so even 1 or 3 channels fill a register tile.
 class FilterGradient final : public Kernel {
  public:
   FilterGradient(const Call& call, int threads)
@@ -97,7 +97,7 @@ class FilterGradient final : public Kernel {
     for (Index chunk = 0; chunk < chunks; ++chunk) {
       const Interval share = even_piece(segments.size(), chunks, chunk);
       const Index first = segments.begin + share.begin;
-      // Segments differ in length only where a row has several, and then a chunk has one.
+      // Segments differ in length only if a row has several, and then each chunk is one segment.
       const Index length = outputs_of(first).size();
       const Index positions = share.size() * length;
       const Index start = first / pieces_ * width().outputs + outputs_of(first).begin;
@@ -128,7 +128,7 @@ class FilterGradient final : public Kernel {
     }
   }
 
-  /// The image row that a segment reads for a strip, with its padding.
+  /// Copies the image row that a segment reads for a strip, with its padding.
   void copy_row(const float* image, Index segment, Index strip, float* row) const {
     Index line = segment / pieces_;
     std::array<Index, 2> input{};

@@ -22,7 +22,7 @@ Descriptor channels_last(const Layout& tensor) {
   return {tensor.shape(), f32, tags[tensor.rank() - first_spatial_axis - 1]};
 }
 
-/// A primitive for one of the three passes. The filter may have any layout that it likes.
+/// A primitive for one of the three passes. oneDNN chooses the filter's layout.
 dnnl::primitive_desc describe(const Conv& conv, const Volume& volume, const Descriptor& x,
                               const Descriptor& w, const Descriptor& y) {
   dnnl::memory::dims stride;
@@ -50,7 +50,7 @@ dnnl::primitive_desc describe(const Conv& conv, const Volume& volume, const Desc
                                                             low, high, forward, attributes);
 }
 
-/// oneDNN's direct convolution. The filter passes through the workspace, in oneDNN's own layout.
+/// oneDNN's direct convolution. The filter is reordered through the workspace, in oneDNN's layout.
 class OneDnnConv final : public Kernel {
  public:
   explicit OneDnnConv(const Call& call) : op_(call.op), conv_(op_of<Conv>(call)) {
@@ -109,7 +109,7 @@ class OneDnnConv final : public Kernel {
   std::shared_ptr<const Op> op_;
   const Conv& conv_;
   dnnl::stream stream_{engine()};
-  /// By role.
+  /// Indexed by `Conv::Role`.
   std::array<dnnl::memory, 3> tensors_;
   dnnl::memory packed_;
   dnnl::memory scratch_;

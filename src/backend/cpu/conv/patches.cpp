@@ -8,7 +8,7 @@
 namespace tilewise::cpu {
 namespace {
 
-/// Lays out the windows of a few output positions as the rows of a matrix, in the filter's order.
+/// im2col: the windows of a few output positions become a matrix's rows, in the filter's order.
 template <class T> class GemmConv final : public Kernel {
  public:
   GemmConv(const Call& call, int threads)
@@ -66,7 +66,7 @@ template <class T> class GemmConv final : public Kernel {
   }
 
  private:
-  /// Pairs each entry of one position's patch with its entry of the image, leaving out padding.
+  /// Visits each entry of one position's patch with the matching image entry, skipping padding.
   template <class Visit>
   void for_each_entry(Index position, T* image, T* patch, Visit visit) const {
     std::array<Index, max_spatial_axes> output{};
@@ -97,7 +97,7 @@ template <class T> class GemmConv final : public Kernel {
   int threads_;
   Volume volume_;
   VolumeStrides image_strides_;
-  /// Of one group.
+  /// Channels per group.
   Index channels_;
   Index filters_;
   Index groups_;

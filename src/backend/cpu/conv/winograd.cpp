@@ -10,8 +10,8 @@ Interval piece_of(Index extent, Index size, Index number) {
   return {number * size, std::min((number + 1) * size, extent)};
 }
 
-/// What the three passes share. Each chunk of channels of the input's points is a matrix per point,
-/// and so is each chunk and panel of the filter's, and each panel of the output's.
+/// The base of the three passes. Each Winograd point has a matrix per channel chunk of the input,
+/// per chunk and panel of the filter, and per panel of the output.
 class Winograd : public Kernel {
  protected:
   Winograd(const Correlation& correlation, const WinogradPlan& plan, int threads)
@@ -59,7 +59,7 @@ class Winograd : public Kernel {
   TensorTiles input_;
 };
 
-/// The output from the input and the filter.
+/// Computes the output from the input and the filter.
 class WinogradOutput final : public Winograd {
  public:
   WinogradOutput(const Correlation& correlation, const WinogradPlan& plan, int threads)
@@ -135,7 +135,7 @@ class WinogradOutput final : public Winograd {
   TensorTiles output_;
 };
 
-/// The filter's gradient from the input and the output's gradient.
+/// Computes the filter's gradient from the input and the output's gradient.
 class WinogradFilter final : public Winograd {
  public:
   WinogradFilter(const Correlation& correlation, const WinogradPlan& plan, int threads)
@@ -154,7 +154,7 @@ class WinogradFilter final : public Winograd {
   }
 
  private:
-  /// The way back amplifies the sums' rounding, so they take it after this many blocks.
+  /// The inverse transform amplifies rounding error, so sums are flushed after this many blocks.
   static constexpr Index blocks_per_sum = 64;
 
   Index entries() const { return shape_.channels * shape_.filters * shape_.taps(); }

@@ -5,9 +5,9 @@
 namespace tilewise::cpu {
 namespace {
 
-/// What one transformed piece may take of the second-level cache.
+/// The L2 cache budget of one transformed piece.
 constexpr Index piece_floats = 56 << 10;
-/// Transforming one channel by one point along one axis takes as long as this many operations.
+/// The cost, in matmul FLOPs, of transforming one channel at one point along one axis.
 constexpr double work_per_point = 8;
 
 std::vector<WinogradRule> rules_for(const Window& window) {
@@ -18,7 +18,7 @@ std::vector<WinogradRule> rules_for(const Window& window) {
   return fitting;
 }
 
-/// The entries that the passes write for one channel, going from `terms` to the points.
+/// The number of entries that the passes write per channel, going from `terms` to the points.
 double passes(const WinogradRules& rules, Index (*terms)(const WinogradRule&)) {
   Index size = terms(rules[0]) * terms(rules[1]) * terms(rules[2]);
   Index written = 0;
@@ -37,8 +37,7 @@ double work_of(const WinogradPlan& plan, const Correlation& correlation, bool co
   const double image = passes(plan.rules, [](const WinogradRule& rule) { return rule.points(); });
   const double output = passes(plan.rules, [](const WinogradRule& rule) { return rule.outputs; });
   const double filter = passes(plan.rules, [](const WinogradRule& rule) { return rule.taps; });
-  // A register tile of fewer than 4 rows waits for its own additions, and a short sum is mostly
-  // stores.
+  // A register tile of fewer than 4 rows is latency-bound, and a short sum is dominated by stores.
   const double rows = std::max(computes_filter ? channels : tiles, 4.0);
   const double depth = (computes_filter ? tiles : channels) + 3;
   return 2.3 * static_cast<double>(plan.points) * rows * depth * filters +
@@ -56,8 +55,8 @@ void choose_blocks(WinogradPlan& plan, const Correlation& correlation, bool comp
   plan.block = plan.tiles;
   if (!plan.holds_filter) return;
   plan.chunk = channels;
-  // Each block passes over all of the filter, so one that spills from the cache must serve several
-  // tiles. Its gradient is written too, and the tiles are the length of its sums.
+  // Each block reads the whole filter, so a filter that spills from the cache needs several tiles
+  // per block. The gradient pass also writes the filter, and the tiles are its reduction axis.
   const bool spills = correlation.channels * correlation.filters > fitting;
   const Index least = computes_filter ? 6 : (spills ? 2 : 1);
   plan.block = std::min(

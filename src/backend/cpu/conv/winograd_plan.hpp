@@ -9,28 +9,28 @@ namespace tilewise::cpu {
 
 using WinogradRules = std::array<WinogradRule, max_spatial_axes>;
 
-/// How Winograd's algorithm takes a correlation. The output is cut into tiles. At each point of
-/// their transforms, a matrix of tiles by channels is multiplied by one of channels by filters.
+/// The blocking of a Winograd convolution. The output is split into tiles. At each point of the
+/// transform, a tiles x channels matrix is multiplied by a channels x filters matrix.
 ///
-/// The smaller of the two is transformed whole. The other streams through the cache, and is
-/// transformed, multiplied and dropped piece by piece.
+/// The smaller of the two is transformed up front. The other streams through the cache, and is
+/// transformed, multiplied and discarded piece by piece.
 struct WinogradPlan {
   WinogradRules rules;
   Index points;
-  /// Tiles along each axis, and in all samples.
+  /// The number of tiles along each axis, and the total over all samples.
   Triple grid;
   Index tiles;
-  /// Otherwise the tiles are held whole, and the filter streams.
+  /// If true, the filter is transformed up front and the tiles stream. If false, the reverse.
   bool holds_filter;
   /// The tiles, channels and filters in one product.
   Index block;
   Index chunk;
   Index panel;
-  /// The predicted time, in operations of a matrix product.
+  /// The predicted cost, in matmul FLOPs.
   double work;
 };
 
-/// The quickest plan by a cost model, unless no rule fits the windows.
+/// The fastest plan by a cost model, or nullopt if no rule fits the windows.
 std::optional<WinogradPlan> plan_winograd(const Correlation& correlation, bool computes_filter);
 
 }  // namespace tilewise::cpu

@@ -1,17 +1,17 @@
 #include "ops/composite.hpp"
 #include "ops/conv.hpp"
-#include "ops/gradients.hpp"
 #include "ops/map.hpp"
 #include "ops/parameter.hpp"
 #include "support/harness.hpp"
+#include "transforms/gradients.hpp"
 
 namespace tilewise::testing {
 namespace {
 
-/// Relative to the largest entry.
+/// The error bound, relative to the largest entry.
 constexpr double bound = 2e-5;
 
-/// The output and both gradients. The image is computed, so that it has halos when it is split.
+/// The output and both gradients. The image is an intermediate, so that sharding gives it halos.
 Graph convolution(const Mesh& mesh, const Shape& image, Index filters, const Windows& windows,
                   DType dtype = DType::f32) {
   Graph graph(mesh);
@@ -46,7 +46,7 @@ TEST_CASE("Winograd's algorithm stays within its bound on random shapes and spli
   }
 }
 
-// The reference interpreter would take minutes over these, so the plain kernels in double stand in.
+// The reference interpreter would take minutes here, so these compare with the double kernels.
 TEST_CASE("Winograd's algorithm stays within its bound on every schedule and instruction set") {
   const Window three{3, 1, 1};
   const struct {

@@ -23,7 +23,7 @@ TileTransform::TileTransform(const WinogradRules& rules, Transform kind, const T
   const bool returns = kind >= Transform::output;
   const Index width = rules[2].points();
   const Triple point_strides = {rules[1].points() * width * pitch, width * pitch, pitch};
-  // The pass that touches the tensor runs along its rows.
+  // The pass that accesses the tensor runs along its rows.
   Axes axes = returns ? Axes{0, 1, 2} : Axes{2, 1, 0};
   std::erase_if(axes, [&](int axis) { return rules[axis].taps == 1; });
   Triple sizes;
@@ -96,7 +96,7 @@ void TensorTiles::read(const float* tensor, Interval tiles, Interval channels, f
                   const bool is_half = part.floats <= line_floats / 2;
                   const TileTransform* transform = &transforms_[is_half ? 2 : 0];
                   float* target = points + tile * row + channel;
-                  // A short line runs on into its neighbour, which does no harm within the tensor.
+                  // A short line over-reads, which is harmless inside the tensor.
                   if (is_whole && offset + reach + line_floats <= span_) {
                     transform[0](tensor + offset, target);
                   } else {

@@ -7,15 +7,15 @@
 
 namespace tilewise::cpu {
 
-/// Floats between the matrices of two points. The odd number of lines staggers them over the cache.
+/// Floats between the matrices of two points. An odd number of cache lines avoids set conflicts.
 constexpr Index point_pitch(Index floats) {
   return (ceil_div(floats, line_floats) | 1) * line_floats;
 }
 
-/// A transform of one line of channels along all axes, between a tile and its points.
+/// Transforms one cache line of channels along all axes, between a tile and its Winograd points.
 class TileTransform {
  public:
-  /// `strides` are the tile's. `lead` is the distance to the tile that comes next, if that is cold.
+  /// `strides` are the tile's. `lead` is the prefetch distance to the next tile, or 0 for none.
   TileTransform(const WinogradRules& rules, Transform kind, const Triple& strides, Index pitch,
                 bool is_half, Index lead = 0);
 
@@ -32,22 +32,22 @@ class TileTransform {
   std::vector<std::pair<LinePass, Sweep>> passes_;
 };
 
-/// Moves tiles of the input or the output to or from their points. Tiles count in memory order.
+/// Transforms input or output tiles, numbered in memory order, to or from their points.
 class TensorTiles {
  public:
-  /// `kind` says which tensor, and which way. `pitch` is that of the points.
+  /// `kind` selects the tensor and the direction. `pitch` is the stride between points.
   TensorTiles(const Correlation& correlation, const WinogradPlan& plan, Transform kind,
               Index pitch);
 
-  /// At each point, the tiles are the rows of a matrix, `row` floats apart. Its columns are the
-  /// channels, which begin at a whole line. Beyond them, the last line gets or may hold anything.
+  /// At each point, the tiles are the rows of a matrix, `row` floats apart. The columns are the
+  /// channels, which start on a line boundary. The rest of the last line is unspecified.
   void read(const float* tensor, Interval tiles, Interval channels, float* points, Index row) const;
   void write(const float* points, Index row, Interval tiles, Interval channels,
              float* tensor) const;
 
  private:
-  /// Calls `visit(offset, part, is_whole, tile, channel)` for each line, with its first entry
-  /// inside.
+  /// Calls `visit(offset, part, is_whole, tile, channel)` for each line. `offset` is that of the
+  /// tile's first entry inside the tensor.
   template <class Visit> void for_each_line(Interval tiles, Interval channels, Visit visit) const;
 
   LineRoutines routines_ = line_routines();
@@ -59,11 +59,11 @@ class TensorTiles {
   VolumeStrides strides_;
   /// The floats from the tensor's first entry to its end.
   Index span_;
-  /// For whole lines and then half ones; each straight from the tensor, and then staged.
+  /// Full lines, then half lines. Each has a direct transform, then one for a staged tile.
   std::vector<TileTransform> transforms_;
 };
 
-/// Moves a line of filters to or from its points, a channel at a time.
+/// Transforms a line of filters to or from its points, one channel at a time.
 class FilterTiles {
  public:
   FilterTiles(const Correlation& correlation, const WinogradPlan& plan, Transform kind,
@@ -75,7 +75,8 @@ class FilterTiles {
              float* filter) const;
 
  private:
-  /// Calls `visit(offset, count, place)` for each channel of each line, with its two offsets.
+  /// Calls `visit(offset, count, place)` for each channel of each line, with its offsets in the
+  /// filter and in the points.
   template <class Visit>
   void for_each_line(const float* filter, Interval channels, Interval filters, Visit visit) const;
 

@@ -57,8 +57,8 @@ template <Reduction R, class V> HWY_INLINE V merge(V a, V b) {
   return R == Reduction::sum ? hn::Add(a, b) : hn::Max(a, b);
 }
 
-/// Combines `count` vectors that lie `stride` apart. Four chains hide the latency, and keep each
-/// short enough to round well before the total continues in double.
+/// Reduces `count` vectors that lie `stride` apart. Four accumulators hide the latency, and keep
+/// each partial sum short, which limits rounding error before the total continues in double.
 template <Reduction R, class D>
 HWY_INLINE hn::Vec<D> merge_vectors(D d, const hn::TFromD<D>* data, Index count, Index stride) {
   auto a = hn::Set(d, static_cast<hn::TFromD<D>>(identity_of(R)));
@@ -95,7 +95,7 @@ template <Reduction R, class D> HWY_INLINE void merge_into(D d, hn::Vec<D> terms
   }
 }
 
-/// Combines the rows of a dense matrix into one row of totals.
+/// Reduces the rows of a dense matrix into one row of totals.
 template <Reduction R, class T>
 HWY_INLINE void merge_rows(const T* dense, Index rows, Index columns, Index stride,
                            double* totals) {
@@ -149,7 +149,7 @@ struct Spaced {
   Index size() const { return count; }
 };
 
-/// 16 bytes from row `i` and, in a vector of 32 bytes, 16 more from as many rows further down.
+/// Loads 16 bytes of row `i` and, for a 32-byte vector, 16 bytes of row `i + lanes / 2`.
 template <class D, class Offsets>
 HWY_INLINE hn::Vec<D> load_halves(D d, const hn::TFromD<D>* source, const Offsets& rows, Index i) {
   if constexpr (HWY_MAX_LANES_D(D) * sizeof(*source) == 16) {
@@ -161,7 +161,7 @@ HWY_INLINE hn::Vec<D> load_halves(D d, const hn::TFromD<D>* source, const Offset
   }
 }
 
-/// Transposes a vector's worth of rows by 16 bytes of columns, with shuffles inside 16 bytes only.
+/// Transposes one vector's worth of rows by 16 bytes of columns, with only in-lane shuffles.
 template <class D, class T, class Offsets>
 HWY_INLINE void transpose_strip(D d, const T* source, const Offsets& rows, Index i, T* target,
                                 const Offsets& columns, Index j) {
@@ -184,7 +184,7 @@ HWY_INLINE void transpose_strip(D d, const T* source, const Offsets& rows, Index
   }
 }
 
-/// `target[columns[j] + i] = source[rows[i] + j]`. It reads a few rows at a time from end to end.
+/// `target[columns[j] + i] = source[rows[i] + j]`. Reads a few whole rows at a time.
 template <class T, class Offsets, std::size_t VectorBytes = 32>
 void transpose_by(const T* source, Offsets rows, T* target, Offsets columns) {
   const hn::CappedTag<T, VectorBytes / sizeof(T)> d;
@@ -193,7 +193,7 @@ void transpose_by(const T* source, Offsets rows, T* target, Offsets columns) {
   const Index row_count = rows.size();
   const Index column_count = columns.size();
   if (row_count >= height && column_count >= width) {
-    // The last strip of each kind overlaps the one before it, so there is no ragged edge.
+    // The last strip along each axis overlaps the one before it, so there is no remainder loop.
     for (Index i = 0; i < row_count; i += height) {
       for (Index j = 0; j < column_count; j += width) {
         transpose_strip(d, source, rows, std::min(i, row_count - height), target, columns,
@@ -235,7 +235,7 @@ template <class T> void copy(const T* source, T* target, Index count, Index lead
 
 template <class T> void stream(const T* source, T* target, Index count) {
   const hn::CappedTag<T, line<T>> d;
-  // Only whole lines can pass the cache.
+  // Non-temporal stores need whole cache lines.
   const auto misalignment =
       static_cast<Index>(reinterpret_cast<std::uintptr_t>(target) % 64 / sizeof(T));
   const Index begin = std::min((line<T> - misalignment) % line<T>, count);

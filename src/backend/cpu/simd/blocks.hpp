@@ -7,7 +7,7 @@
 
 namespace tilewise::cpu {
 
-/// A small matrix somewhere in a tensor. A stride of 0 broadcasts, or reduces.
+/// A small strided matrix within a tensor. A stride of 0 broadcasts, or reduces.
 struct Block {
   Index rows;
   Index columns;
@@ -24,9 +24,9 @@ struct Block {
 
 /// SIMD routines between a block and a dense row-major matrix of its shape.
 template <class T> struct BlockRoutines {
-  /// It may write up to one vector past the end of `dense`.
+  /// May write up to one vector past the end of `dense`.
   void (*gather)(const T* source, const Block& block, T* dense);
-  /// Combines the entries of `dense` into the block's totals.
+  /// Reduces the entries of `dense` into the block's totals.
   void (*reduce)(const T* dense, const Block& block, Reduction reduction, double* totals);
   /// `target[j * target_stride + i] = source[i * source_stride + j]` for i < rows, j < columns.
   void (*transpose)(const T* source, Index source_stride, T* target, Index target_stride,
@@ -34,9 +34,9 @@ template <class T> struct BlockRoutines {
   /// `target[columns[j] + i] = source[rows[i] + j]`.
   void (*transpose_listed)(const T* source, std::span<const Index> rows, T* target,
                            std::span<const Index> columns);
-  /// Copies, and meanwhile fetches the target's memory `lead` entries further on.
+  /// Copies, and prefetches the target `lead` entries ahead.
   void (*copy)(const T* source, T* target, Index count, Index lead);
-  /// Copies past the cache. Other threads see the result once this one calls `hwy::FlushStream`.
+  /// Copies with non-temporal stores, which other threads see after `hwy::FlushStream`.
   void (*stream)(const T* source, T* target, Index count);
   /// Adds the rows of a matrix, which lie `pitch` apart, to one row of totals.
   void (*add_rows)(const T* source, Index pitch, Index rows, Index columns, double* totals);

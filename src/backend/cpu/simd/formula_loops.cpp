@@ -35,7 +35,7 @@ HWY_INLINE void sweep(const Stream* arguments, T* result, Index count, const T* 
   const std::array<const T*, sizeof...(I)> data = {static_cast<const T*>(arguments[I].data)...};
   const std::array<Index, sizeof...(I)> masks = {arguments[I].mask...};
   constexpr Index lanes = hn::MaxLanes(d);
-  // Two vectors at a time halve the loop's own work, which is most of a simple formula's.
+  // Two vectors per iteration halve the loop overhead, which dominates a simple formula.
   constexpr Index step = std::min(2 * lanes, max_lanes);
   for (Index i = 0; i < count; i += step) {
     hwy::Prefetch(later + i);
@@ -57,7 +57,7 @@ void loop(const Stream* arguments, void* result, Index count, const void* later)
 FormulaLoop find_loop(int slot, DType dtype) {
   FormulaLoop found = nullptr;
   for_each_formula(Operators(), [&]<class Operator, int Which>() {
-    if constexpr (arity<Operator>(Which) > 0) {
+    if constexpr (has_float_formula<Operator>(Which)) {
       if (slot == 0) {
         found = dtype == DType::f32 ? loop<float, Operator, Which> : loop<double, Operator, Which>;
       }

@@ -8,7 +8,7 @@
 namespace tilewise::testing {
 namespace {
 
-constexpr Index count = 2048;
+constexpr Index tested_entries = 2048;
 
 template <class T> std::vector<T> arguments_for(int seed, bool with_extremes) {
   constexpr double infinity = std::numeric_limits<double>::infinity();
@@ -16,7 +16,7 @@ template <class T> std::vector<T> arguments_for(int seed, bool with_extremes) {
                                         -0.5, 2.5, 1e-30, 1e30,     -1e30,     100,
                                         -100, 5e4, 0.99,  infinity, -infinity, std::nan("")};
   Dice dice(seed);
-  std::vector<T> values(count);
+  std::vector<T> values(tested_entries);
   for (T& value : values) {
     const double ordinary =
         static_cast<double>(dice.between(-100'000, 100'000)) / dice.pick<double>({25'013, 100'003});
@@ -25,7 +25,7 @@ template <class T> std::vector<T> arguments_for(int seed, bool with_extremes) {
   return values;
 }
 
-/// Values meet extreme arguments too. Gradients do not, since theirs would not fit each other.
+/// Only forward formulas get extreme arguments. A gradient's would be mutually inconsistent.
 template <class T> void check_loop(Formula formula, DType dtype) {
   std::vector<std::vector<T>> arguments;
   std::vector<cpu::Stream> streams;
@@ -33,10 +33,10 @@ template <class T> void check_loop(Formula formula, DType dtype) {
   for (int i = 0; i < formula.arity(); ++i) {
     streams.push_back({arguments.emplace_back(arguments_for<T>(i, formula.is_value())).data(), -1});
   }
-  std::vector<T> results(count);
-  cpu::formula_loop(formula, dtype)(streams.data(), results.data(), count, results.data());
+  std::vector<T> results(tested_entries);
+  cpu::formula_loop(formula, dtype)(streams.data(), results.data(), tested_entries, results.data());
   std::string difference;
-  for (Index entry = 0; entry < count && difference.empty(); ++entry) {
+  for (Index entry = 0; entry < tested_entries && difference.empty(); ++entry) {
     std::vector<double> x;
     x.reserve(arguments.size());
     for (const auto& argument : arguments) x.push_back(argument[entry]);
@@ -47,7 +47,7 @@ template <class T> void check_loop(Formula formula, DType dtype) {
         32 * std::numeric_limits<T>::epsilon() * std::max<double>(std::abs(expected), 0.5);
     const bool agrees = actual == expected || (std::isnan(actual) && std::isnan(expected)) ||
                         (std::isfinite(expected) && std::abs(actual - expected) <= slack);
-    // In float, a result on the way may overflow where the double one does not.
+    // An intermediate may overflow in float where it does not in double.
     const bool overflows = sizeof(T) == 4 && x.size() > 1 && std::abs(exact) > 1e30;
     if (!agrees && !overflows) {
       difference = fmt::format("{}{} in {} is {}, not {}", formula.name(), x, name_of(dtype),
@@ -60,6 +60,7 @@ template <class T> void check_loop(Formula formula, DType dtype) {
 TEST_CASE("every SIMD loop matches its scalar formula") {
   for_each_instruction_set([] {
     for (const Formula value : Formula::all_values()) {
+      if (!value.takes(DType::f32)) continue;
       std::vector<Formula> formulas = {value};
       for (int input = 0; input < value.arity(); ++input) {
         if (value.saved_for(input) < saves::passes_dy) formulas.push_back(value.gradient(input));

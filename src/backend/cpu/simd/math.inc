@@ -1,8 +1,8 @@
-// A SIMD vector with the arithmetic that scalar/operators.inc asks for. It is included once per
-// instruction set, inside that set's namespace.
+// A SIMD vector with the arithmetic that scalar/operators.inc requires. This file is included once
+// per instruction set, inside that set's namespace.
 //
-// Each function takes any argument. Lanes outside the range of the fast method go to the C library,
-// and no lane's result depends on its neighbours, so a split cannot change it.
+// Each function accepts any argument. Lanes outside the range of the fast method fall back to the C
+// library. No lane's result depends on its neighbours, so sharding cannot change a result.
 
 template <class T> using Tag = hn::ScalableTag<T>;
 
@@ -50,6 +50,7 @@ TW_UNARY(Vec, sqrt, Vec, Sqrt)
 TW_UNARY(Vec, ceil, Vec, Ceil)
 TW_UNARY(Vec, floor, Vec, Floor)
 TW_UNARY(Vec, trunc, Vec, Trunc)
+TW_UNARY(Vec, rint, Vec, Round)
 
 #undef TW_BINARY
 #undef TW_UNARY
@@ -70,7 +71,7 @@ template <class T> HWY_INLINE Vec<T> at_least(double low, Vec<T> x) {
   return choose(x < Vec<T>(low), Vec<T>(low), x);
 }
 
-/// Halves go away from zero.
+/// Rounds half away from zero.
 template <class T> HWY_INLINE Vec<T> round(Vec<T> x) {
   const Vec<T> whole = trunc(x);
   return choose(abs(x - whole) >= Vec<T>(0.5), whole + copysign(Vec<T>(1), x), whole);
@@ -94,8 +95,8 @@ HWY_INLINE Vec<double> bounded_exp(Tag<double> d, Vec<double> x) {
   return hn::Exp(d, at_least(-1000, x).raw);
 }
 
-/// For x up to 70, with half the instructions of Highway's. It is e^r 2^n, where the series takes
-/// 2^-25 from the power of two, so that this is a normal number even where the product is not.
+/// For x up to 70, with half the instructions of Highway's `Exp`. Computes e^r 2^n with a factor of
+/// 2^-25 moved into the series, so the power of two is normal even if the result is subnormal.
 HWY_INLINE Vec<float> bounded_exp(Tag<float> d, Vec<float> x) {
   using V = Vec<float>;
   x = hn::Max(x.raw, V(-104.5).raw);
@@ -142,7 +143,7 @@ TW_GUARDED(atanh, abs(x) < V(1), hn::Atanh(d, x.raw))
 
 template <class T> HWY_INLINE Vec<T> fmod(Vec<T> a, Vec<T> b) {
   using V = Vec<T>;
-  // With a fused multiply-add, the remainder of the right quotient is exact.
+  // With a fused multiply-add, the remainder is exact if the quotient is correct.
   const V quotient = trunc(abs(a) / abs(b));
   const V remainder = fma(-quotient, abs(b), abs(a));
   const Mask<T> valid =
@@ -150,7 +151,7 @@ template <class T> HWY_INLINE Vec<T> fmod(Vec<T> a, Vec<T> b) {
   return guarded(valid, copysign(remainder, a), ::fmod, a, b);
 }
 
-/// `a` is positive. The error grows with `b * log(a)`, so floats work in double.
+/// `a` must be positive. The error grows with `b * log(a)`, so floats are computed in double.
 template <class T> HWY_INLINE Vec<T> positive_power(Vec<T> a, Vec<T> b) {
   if constexpr (sizeof(T) == 8) {
     return exp(b * Vec<T>(hn::Log(Tag<T>(), a.raw)));
@@ -177,7 +178,7 @@ template <class T> HWY_INLINE Vec<T> pow(Vec<T> a, Vec<T> b) {
                  ::pow, a, b);
 }
 
-/// Clenshaw's sum, with as many terms as the type can show.
+/// Clenshaw's recurrence, with as many terms as the type's precision needs.
 template <class T> HWY_INLINE Vec<T> evaluate(const ChebyshevSeries& series, Vec<T> x) {
   using V = Vec<T>;
   const V u = (x - V(series.centre)) * V(1 / series.radius);

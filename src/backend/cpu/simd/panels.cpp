@@ -22,11 +22,11 @@ using Tag = hn::ScalableTag<float>;
 constexpr Index lanes = hn::MaxLanes(Tag());
 constexpr Index width = 2 * lanes;
 
-/// For a matrix whose rows are adjacent. It reads a column at a time, and fetches a later one.
+/// Packs a column-major matrix. Reads one column at a time, and prefetches a later column.
 template <Index Side>
 void pack_adjacent(const float* source, Index stride, Index count, Index depth, float* panels,
                    Index pitch) {
-  // Panels have a gap behind them, so a copy may run on to the end of a vector.
+  // Each panel is followed by a gap, so a copy may overrun to the end of a vector.
   const hn::CappedTag<float, std::bit_ceil(std::size_t{Side})> d;
   constexpr Index copied = round_up(Side, hn::MaxLanes(d));
   const Index lead = ceil_div(1024, std::max<Index>(count, 32)) * stride;

@@ -17,7 +17,7 @@ namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-/// The taps of a row's windows, which change only where padding cuts one short.
+/// The taps of a row's windows, which change only where padding clips a window.
 class Taps {
  public:
   Taps(const PoolGeometry& pool, const PoolRow& row, Interval depths, Interval heights,
@@ -30,7 +30,7 @@ class Taps {
         own_heights_(heights),
         taps_(room, 0) {}
 
-  /// Moves to the window of `column`, and returns where that begins.
+  /// Moves to the window of `column`, and returns the offsets of its first entry.
   HWY_INLINE PoolTap move_to(Index column) {
     const Interval widths = pool_.volume[2].inputs_of(column);
     if (widths.size() != width_) list(widths.size());
@@ -99,7 +99,7 @@ template <class D> struct Pair {
   V high;
 };
 
-/// A NaN wins.
+/// Propagates NaN.
 template <class D>
 HWY_INLINE Pair<D> greatest_of(std::span<const PoolTap> taps, const hn::TFromD<D>* x, Index gap) {
   auto greatest = Pair<D>::all(identity_of(Reduction::max));
@@ -113,7 +113,7 @@ HWY_INLINE Pair<D> greatest_of(std::span<const PoolTap> taps, const hn::TFromD<D
   return {hn::Or(greatest.low, nans.low), hn::Or(greatest.high, nans.high)};
 }
 
-/// The first winner takes all of `share`, and leaves nothing for later ones.
+/// The first maximum takes all of `share`, which is then zeroed for later ties.
 template <class V> HWY_INLINE V take_if_equal(V entry, V greatest, V& share) {
   const auto wins = hn::Eq(entry, greatest);
   const V taken = hn::IfThenElseZero(wins, share);
@@ -160,8 +160,8 @@ HWY_INLINE void hand_back_channels(const Taps& taps, const Tensors<T>& at, Index
   }
 }
 
-/// Takes the channels from `first` on with pairs of vectors of type D, and leaves those that do not
-/// fill one vector to vectors of half the size.
+/// Processes the channels from `first` on with pairs of vectors of type D. A remainder of less than
+/// one vector recurses with half-size vectors.
 template <bool IsAdjoint, bool IsMax, class D, class T>
 void sweep_row(Index first, const PoolGeometry& pool, const PoolRow& row, Taps taps,
                const Tensors<T> tensors) {

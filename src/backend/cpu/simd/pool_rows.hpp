@@ -5,20 +5,20 @@
 
 namespace tilewise::cpu {
 
-/// A pooling, or its adjoint, on this rank's tiles. Channels lie innermost.
+/// A pooling, or its adjoint, on this rank's tiles. Channels are innermost.
 struct PoolGeometry {
   PoolMode mode;
   Index channels;
   Volume volume;
   VolumeStrides x;
-  /// Of `dy` in the adjoint.
+  /// The strides of `y`, or of `dy` in the adjoint.
   VolumeStrides y;
   VolumeStrides dx;
-  /// Each input lies in exactly one window, so the adjoint need not add.
+  /// True if each input lies in exactly one window, so the adjoint need not accumulate.
   bool is_tiling;
 };
 
-/// Where one entry of a window is, from the window's first.
+/// The offsets of one entry of a window, relative to the window's first entry.
 struct PoolTap {
   static constexpr Index skipped = -1;
 
@@ -33,7 +33,7 @@ struct PoolRow {
   Index height;
 };
 
-/// `taps` is room for those of one window.
+/// `taps` is a scratch buffer for one window's taps.
 template <class T> struct PoolRoutines {
   void (*forward)(const PoolGeometry& pool, const PoolRow& row, PoolTap* taps, const T* x, T* y);
   /// Adds the row's gradients to `dx`, but only at the given input depths and heights.

@@ -23,7 +23,7 @@ using Vector = hn::Vec<Tag>;
 constexpr Index lanes = hn::MaxLanes(Tag());
 /// With one vector of columns, it takes this many rows to hide the latency of the additions.
 constexpr Index narrow_rows = 8;
-/// How far ahead `b` is fetched, in rows.
+/// The prefetch distance for `b`, in rows.
 constexpr Index lead = 24;
 
 template <int Vectors> using Row = std::array<Vector, Vectors>;
@@ -45,14 +45,14 @@ template <int Vectors> HWY_INLINE void store_row(const Row<Vectors>& row, float*
   if constexpr (Vectors == 2) hn::StoreU(row[1], Tag(), target + lanes);
 }
 
-/// Tiles of one size, and the steps from each to the next through `a`, `b` and `c`.
+/// Tiles of one size, and the strides between them in `a`, `b` and `c`.
 struct Series {
   Index count;
   std::array<Index, 3> steps;
   Index columns;
 };
 
-/// Stores rows of one to two vectors as two that overlap, since masked stores are slow on AMD.
+/// Stores rows of one to two vectors as two overlapping vectors: masked stores are slow on AMD.
 template <class D = Tag>
 HWY_NOINLINE void store_ragged(const float* sums, Index rows, Index pitch, Index columns,
                                const Product& product, float* c) {

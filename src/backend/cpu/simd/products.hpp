@@ -9,8 +9,8 @@ namespace tilewise::cpu {
 /// A product is made of tiles that fit in registers: up to this many rows, by two vectors.
 inline constexpr Index tile_rows = 6;
 
-/// A matrix product that reads its operands where they lie, so they had better be in cache. Rows of
-/// `b` and `c` are contiguous, and those of `b` can be read to the end of their last vector.
+/// A matrix product without packing, so its operands should be in cache. Rows of `b` and `c` are
+/// contiguous, and rows of `b` must be readable to the end of their last vector.
 struct Product {
   static constexpr Index one_run = 0;
 
@@ -21,9 +21,9 @@ struct Product {
   Index b_row;
   Index c_row;
   bool accumulate = false;
-  /// The sum takes `depth` steps from each of these offsets into `a`, while `b` goes straight on.
+  /// The sum takes `depth` steps from each of these offsets into `a`, and reads `b` sequentially.
   std::span<const Index> runs = {&one_run, 1};
-  /// So many products, with these steps through `a`, `b` and `c`.
+  /// A batch of `repeats` products, with these strides through `a`, `b` and `c`.
   Index repeats = 1;
   std::array<Index, 3> steps = {};
 };
@@ -33,7 +33,7 @@ struct ProductRoutines {
   Index lanes;
   void (*multiply)(const Product& product, const float* a, const float* b, float* c);
 
-  /// The columns of a tile.
+  /// The number of columns in a register tile.
   Index width() const { return 2 * lanes; }
 };
 

@@ -3,7 +3,7 @@
 #include <array>
 #include <cstddef>
 
-/// What simd/math.inc needs that is the same for every instruction set.
+/// The helpers of simd/math.inc that do not depend on the instruction set.
 namespace tilewise::cpu {
 
 /// A function on [centre - radius, centre + radius].

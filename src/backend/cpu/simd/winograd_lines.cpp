@@ -18,7 +18,7 @@ namespace {
 namespace hn = hwy::HWY_NAMESPACE;
 
 // The points are 0, one or two pairs of opposite numbers, and infinity, in that order. Opposite
-// points share their even and odd terms. The pairs 2/3 and 3/2 round less than 1 and 2 do.
+// points share their even and odd terms. The pairs 2/3 and 3/2 are more accurate than 1 and 2.
 template <int Points> constexpr int pairs = Points / 2 - 1;
 
 template <int Points> constexpr float power(int pair, int exponent) {
@@ -88,8 +88,8 @@ HWY_INLINE Line<D, Terms> collect(D d, const Line<D, Points>& values) {
   return terms;
 }
 
-/// For each point, the coefficients of the polynomial that is 0 at all other finite points, times
-/// the image.
+/// The input transform: for each point, the dot product of the image with the coefficients of the
+/// polynomial that is 0 at all other finite points.
 template <int Points, class D> HWY_INLINE Line<D, Points> spread(D d, const Line<D, Points>& x) {
   if constexpr (Points == 4) {
     return {hn::Sub(x[0], x[2]), hn::Add(x[2], x[1]), hn::Sub(x[2], x[1]), hn::Sub(x[3], x[1])};

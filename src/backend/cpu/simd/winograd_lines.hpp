@@ -17,14 +17,14 @@ struct WinogradRule {
   bool operator==(const WinogradRule&) const = default;
 };
 
-/// Rules of more than 6 points would round too badly in float.
+/// Rules of more than 6 points are too inaccurate in float.
 inline constexpr std::array<WinogradRule, 3> winograd_rules = {{{4, 3}, {2, 3}, {2, 5}}};
 inline constexpr Index max_points = 6;
 
-/// The first three go to the points, and the others come back.
+/// The first three transform into the Winograd domain, and the last two transform back.
 enum class Transform : std::uint8_t { image, filter, output_gradient, output, filter_gradient };
 
-/// A figure for each of depth, height and width.
+/// One value each for depth, height and width.
 using Triple = std::array<Index, 3>;
 
 /// A transform along the last of three loops, for each iteration of the other two.
@@ -32,21 +32,21 @@ struct Sweep {
   std::array<Index, 2> counts;
   Triple from;
   Triple to;
-  /// Unless they are 0, the lines that lie this much further on are fetched for later.
+  /// Prefetch distances, or 0 for no prefetch.
   Index source_lead = 0;
   Index target_lead = 0;
 };
 
-/// The target may be the source.
+/// The target may alias the source.
 using LinePass = void (*)(const Sweep& sweep, const float* source, float* target);
 
 /// The part of a tile that lies inside its tensor.
 struct TilePart {
   Triple extents;
   std::array<Interval, 3> inside;
-  /// Of the tensor.
+  /// The tensor's strides.
   Triple strides;
-  /// The channels of the line that exist.
+  /// The number of valid channels in the line.
   Index floats;
 };
 
@@ -56,11 +56,11 @@ inline constexpr Triple staged_strides = {max_points * max_points * line_floats,
 using StagedTile = std::array<float, max_points * staged_strides[0]>;
 
 struct LineRoutines {
-  /// With `is_half`, the pass leaves out the second half of each line.
+  /// With `is_half`, the pass skips the second half of each line.
   LinePass (*pass)(WinogradRule rule, Transform transform, bool is_half);
-  /// `source` is the first entry inside. The rest of the tile is filled with zeros.
+  /// `source` is the first entry inside the tensor. The rest of the tile is filled with zeros.
   void (*stage)(const TilePart& part, const float* source, float* staged);
-  /// The part begins at the tile's corner.
+  /// The part must begin at the tile's corner.
   void (*unstage)(const TilePart& part, const float* staged, float* target);
 };
 

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/function.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+namespace tilewise {
+
+namespace nb = nanobind;
+
+/// The engine's threads take the lock when they call Python.
+using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+
+/// Experiments: `Session` and its requests.
+void bind_sessions(nb::module_& module);
+/// The builders, `GraphRecorder` and `Function`.
+void bind_graphs(nb::module_& module);
+
+}  // namespace tilewise

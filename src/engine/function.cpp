@@ -1,0 +1,291 @@
+#include "engine/function.hpp"
+
+#include <cstring>
+#include <ranges>
+
+#include "base/text.hpp"
+#include "ops/parameter.hpp"
+#include "transforms/gradients.hpp"
+
+namespace tilewise {
+namespace {
+
+std::string output_gradient_name(int index) { return fmt::format("gradient of output {}", index); }
+
+void check_split(const Split& split, const Shape& shape, int ranks, std::string_view tensor) {
+  const Mesh& mesh = split.mesh;
+  const bool is_in_job =
+      std::ranges::all_of(axis_range(0, mesh_rank), [&](int axis) { return mesh[axis] > 0; }) &&
+      mesh.first >= 0 && mesh.first + mesh.ranks() <= ranks;
+  if (!is_in_job || (shape.empty() && mesh.ranks() != ranks))
+    reject("the sharding of {} has the mesh {} from rank {}, which does not fit {} rank(s).",
+           tensor, format_mesh(mesh), mesh.first, ranks);
+  for (const int axis : split.axes) {
+    if (axis == Split::uncut) continue;
+    if (axis < 0 || axis >= count_of(shape))
+      reject("the sharding of {} cuts axis {}, but it has {} axes.", tensor, axis, shape.size());
+    if (std::ranges::count(split.axes, axis) > 1)
+      reject("the sharding of {} cuts axis {} twice. Use one mesh axis for it.", tensor, axis);
+  }
+}
+
+/// Copies a box of a row-major tensor of `shape` into dense memory.
+void copy_box(const std::byte* tensor, const Shape& shape, const Layout& box, std::byte* target) {
+  const Index size = size_of(box.dtype);
+  for_each_run(shape, box.box, [&](Interval run) {
+    target = std::copy_n(tensor + run.begin * size, run.size() * size, target);
+  });
+}
+
+/// Copies boxes out of `views`, which must outlive it.
+Feeder feeder_for(const Tensors& views) {
+  return
+      [&views](const std::string& name, const Shape& shape, const Layout& box, std::byte* target) {
+        const TensorView& view = views.at(name);
+        const auto* data = static_cast<const std::byte*>(view.data);
+        // A shard is fed as it is. Only an input that is not sharded is read in parts.
+        if (volume(box.box) == entries(view.shape)) {
+          std::copy_n(data, box.bytes(), target);
+        } else {
+          copy_box(data, shape, box, target);
+        }
+      };
+}
+
+void copy_output(const Frame& frame, int index, const TensorView& target) {
+  frame.lend_output(index, [&](const Layout& layout, const std::byte* data) {
+    std::copy_n(data, layout.bytes(), static_cast<std::byte*>(target.data));
+  });
+}
+
+}  // namespace
+
+struct Frame::Pool {
+  Runtime& runtime;
+  Program program;
+  std::vector<std::unique_ptr<Executor>> idle;
+};
+
+Frame::Frame(const std::shared_ptr<Pool>& pool) : executor_(nullptr, {pool}) {
+  if (pool->idle.empty())
+    pool->idle.push_back(std::make_unique<Executor>(pool->runtime, pool->program));
+  executor_.reset(pool->idle.back().release());
+  pool->idle.pop_back();
+}
+
+void Frame::Recycle::operator()(Executor* executor) const { pool->idle.emplace_back(executor); }
+
+Array Frame::output(int index) const {
+  Array array;
+  lend_output(index, [&](const Layout& layout, const std::byte* data) {
+    array = to_array(data, {layout.dtype, layout.shape()});
+  });
+  return array;
+}
+
+void Frame::lend_output(int index,
+                        const std::function<void(const Layout&, const std::byte*)>& use) const {
+  executor_->lend_output(index, use);
+}
+
+Function::Function(Runtime& runtime, Graph&& graph, const FunctionOptions& options)
+    : runtime_(runtime),
+      differentiable_(options.differentiable),
+      gathers_outputs_(graph.gathers_outputs) {
+  const int ranks = runtime.communicator.size();
+  if (graph.ranks() != ranks)
+    reject("the graph's mesh has {} rank(s), but the job has {}.", graph.ranks(), ranks);
+  if (runtime.backends.gpu == nullptr &&
+      std::ranges::count(graph.origins, Device::gpu, &Origin::device) > 0)
+    reject("the graph has nodes on a GPU, but the runtime has none.");
+  const Split replicated{graph.origins[0].mesh.flat()};
+
+  for (Node& node : graph.nodes) {
+    const auto* parameter = op_as<Parameter>(node);
+    if (parameter == nullptr) continue;
+    const std::string name = parameter->name;
+    const Type& type = graph.type(node.results[0]);
+    const auto given = options.shardings.find(name);
+    const bool is_sharded = given != options.shardings.end();
+    if (is_sharded) check_split(given->second, type.shape, ranks, fmt::format("'{}'", name));
+    if (op_as<Input>(node) == nullptr) continue;
+    inputs_[name] = {name, type, 0,
+                     Distribution::even(type.shape, is_sharded ? given->second : replicated)};
+    if (is_sharded) node.op = std::make_shared<Input>(name, given->second);
+  }
+
+  CompileOptions compiling = options.compile;
+  VariableShardings shardings =
+      compiling.variable_shardings ? *compiling.variable_shardings : variable_shardings_for(graph);
+  for (const auto& [name, split] : options.shardings) shardings[name] = split;
+  for (const Node& node : graph.nodes) {
+    const auto* state = op_as<Variable>(node);
+    if (state == nullptr) continue;
+    const Type& type = graph.type(node.results[0]);
+    const Split split =
+        type.shape.empty() ? replicated : sharding_of(*state, shardings, replicated.mesh);
+    variables_[state->name] = {state->name, type, state->initial,
+                               Distribution::even(type.shape, split), graph.device(node)};
+  }
+  compiling.variable_shardings = std::move(shardings);
+  for (const auto& [name, split] : options.shardings) find(name);
+
+  for (const auto& [index, split] : options.output_shardings) {
+    if (index < 0 || index >= count_of(graph.outputs))
+      reject("output {} has a sharding, but the graph has {} outputs.", index,
+             graph.outputs.size());
+    check_split(split, graph.shape(graph.outputs[index]), ranks, fmt::format("output {}", index));
+    graph.output_shardings[index] = split;
+  }
+  for (int i = 0; i < count_of(graph.outputs); ++i) {
+    const Type& type = graph.type(graph.outputs[i]);
+    const Split split = graph.output_shardings.contains(i) ? graph.output_shardings[i] : replicated;
+    outputs_.push_back({output_gradient_name(i), type, 0, Distribution::even(type.shape, split)});
+  }
+  if (!differentiable_.empty()) add_backward_pass(graph);
+
+  const Backends& backends = runtime.backends;
+  pool_ =
+      std::make_shared<Frame::Pool>(runtime, compile(prepare(std::move(graph), backends, compiling),
+                                                     backends, runtime.communicator.rank()));
+  if (runtime.gpu != nullptr) backends.gpu->load(program().kernels(Device::gpu));
+}
+
+void Function::add_backward_pass(Graph& graph) const {
+  std::multimap<std::string, Value> parameters;
+  for (Node& node : graph.nodes) {
+    node.phase = Phase::forward;
+    if (const auto* parameter = op_as<Parameter>(node))
+      parameters.emplace(parameter->name, Value(graph, node.results[0]));
+  }
+  Values targets;
+  for (const std::string& name : differentiable_) {
+    if (const DType dtype = find(name).type.dtype; !is_floating(dtype))
+      reject("'{}' is {}, and only floats are differentiable.", name, name_of(dtype));
+    if (parameters.count(name) > 1)
+      reject("'{}' is differentiable, but the graph declares it twice. Use one value for it.",
+             name);
+    targets.push_back(parameters.find(name)->second);
+  }
+
+  Yield& yield = graph.yield.emplace(output_count());
+  graph.current_phase = Phase::backward;
+  graph.current_origin = 0;
+  Values outputs;
+  Values output_gradients;
+  for (int i = 0; i < output_count(); ++i) {
+    const Declaration& output = outputs_[i];
+    if (!is_floating(output.type.dtype)) continue;
+    if (parameters.contains(output.name)) reject("the name '{}' is reserved.", output.name);
+    const std::optional<Split> split =
+        graph.output_shardings.contains(i) ? std::optional(output.sharding.split) : std::nullopt;
+    yield.late_inputs.insert(output.name);
+    outputs.emplace_back(graph, graph.outputs[i]);
+    output_gradients.push_back(
+        graph.add(std::make_shared<Input>(output.name, split), {}, output.type));
+  }
+  if (outputs.empty()) reject("the graph has no output of floats, so nothing is differentiable.");
+  const Values found = gradients(outputs, output_gradients, targets);
+  for (int i = 0; i < count_of(found); ++i) {
+    graph.output_shardings[count_of(graph.outputs)] = sharding(differentiable_[i]).split;
+    graph.output(found[i]);
+  }
+}
+
+const Declaration& Function::find(const std::string& name) const {
+  if (inputs_.contains(name)) return inputs_.at(name);
+  if (variables_.contains(name)) return variables_.at(name);
+  Names known;
+  for (const auto* tensors : {&inputs_, &variables_})
+    std::ranges::copy(std::views::keys(*tensors), std::back_inserter(known));
+  reject("the graph has no input or variable '{}'.{}", name, suggestion(name, known));
+}
+
+const Declaration& Function::find_output(int index) const {
+  if (index < 0 || index >= output_count())
+    reject("there is no output {}: the graph has {}.", index, output_count());
+  return outputs_[index];
+}
+
+const Program& Function::program() const { return pool_->program; }
+
+void Function::check(const TensorView& view, const Declaration& tensor,
+                     std::string_view role) const {
+  const int rank = runtime_.communicator.rank();
+  const Shape shape = shape_of(tensor.sharding.box(rank));
+  if (view.dtype != tensor.type.dtype || view.shape != shape)
+    reject("{} is {} of shape {}, but rank {} needs {} of shape {}.", role, name_of(view.dtype),
+           view.shape, rank, name_of(tensor.type.dtype), shape);
+  if (view.data == nullptr && entries(shape) > 0) reject("{} has no memory.", role);
+}
+
+void Function::check_outputs(std::span<const TensorView> views, bool are_gradients) const {
+  if (!gathers_outputs_) reject("the graph does not gather its outputs. Read them from a frame.");
+  if (count_of(views) != output_count())
+    reject("the graph has {} output(s), but the call has {}.", output_count(), views.size());
+  for (int i = 0; i < output_count(); ++i) {
+    if (are_gradients && !is_floating(outputs_[i].type.dtype)) continue;
+    check(views[i], outputs_[i],
+          fmt::format("{}output {}", are_gradients ? "the gradient of " : "", i));
+  }
+}
+
+void Function::adopt(const std::string& variable, const Type& box, Memory memory) {
+  const Declaration& declared = find(variable);
+  if (inputs_.contains(variable)) reject("'{}' is an input. Pass it to each call.", variable);
+  check({memory.get(), box.dtype, box.shape}, declared, fmt::format("variable '{}'", variable));
+  // A GPU's kernels choose the width of their loads when they are generated.
+  const Index alignment = declared.device == Device::gpu ? memory_alignment : size_of(box.dtype);
+  if (reinterpret_cast<std::uintptr_t>(memory.get()) % alignment != 0)
+    reject("the memory of variable '{}' is not aligned to {} bytes.", variable, alignment);
+  runtime_.variables.adopt(declared, std::move(memory));
+}
+
+void Function::allocate() { tilewise::allocate(runtime_, program()); }
+
+Frame Function::run(const Feeder& feed, Index ticket) {
+  Frame frame(pool_);
+  frame.executor_->run(Stage::forward, feed, ticket);
+  return frame;
+}
+
+Index Function::prefetch(const Feeder& feed) {
+  return send_inputs(runtime_, program(), Stage::forward, feed);
+}
+
+Frame Function::forward(const Tensors& inputs, std::span<const TensorView> outputs) {
+  for (const auto& [name, view] : inputs) {
+    const Declaration& declared = find(name);
+    if (!inputs_.contains(name)) reject("'{}' is a variable, not an input. Adopt it.", name);
+    check(view, declared, fmt::format("input '{}'", name));
+  }
+  for (const std::string& name : std::views::keys(inputs_)) {
+    if (!inputs.contains(name)) reject("the call lacks the input '{}'.", name);
+  }
+  check_outputs(outputs, false);
+  Frame frame = run(feeder_for(inputs));
+  for (int i = 0; i < output_count(); ++i) copy_output(frame, i, outputs[i]);
+  return frame;
+}
+
+void Function::backward(Frame&& frame, std::span<const TensorView> output_gradients,
+                        const Tensors& gradients) {
+  if (differentiable_.empty()) reject("the function has no backward pass. Set 'differentiable'.");
+  if (!frame.executor_) reject("the frame has had its backward pass. Run the forward pass again.");
+  if (frame.executor_.get_deleter().pool != pool_) reject("the frame is from another function.");
+  check_outputs(output_gradients, true);
+  for (const auto& [name, view] : gradients) {
+    if (std::ranges::count(differentiable_, name) == 0) reject("'{}' is not differentiable.", name);
+    check(view, find(name), fmt::format("the gradient of '{}'", name));
+  }
+  Tensors inputs;
+  for (int i = 0; i < output_count(); ++i) inputs[outputs_[i].name] = output_gradients[i];
+  const Frame consumed = std::move(frame);
+  consumed.executor_->run(Stage::backward, feeder_for(inputs));
+  for (int i = 0; i < count_of(differentiable_); ++i) {
+    if (const auto wanted = gradients.find(differentiable_[i]); wanted != gradients.end())
+      copy_output(consumed, output_count() + i, wanted->second);
+  }
+}
+
+}  // namespace tilewise

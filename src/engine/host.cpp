@@ -1,0 +1,87 @@
+#include "engine/host.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+
+#include "backend/cpu/threads.hpp"
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "comm/launcher.hpp"
+
+namespace tilewise {
+namespace {
+
+/// Groups processors that are hardware threads of one core.
+std::vector<std::vector<int>> cores_of(const std::vector<int>& processors) {
+  std::vector<std::string> names;
+  std::vector<std::vector<int>> cores;
+  for (const int processor : processors) {
+    std::string name = std::to_string(processor);
+    std::ifstream(
+        fmt::format("/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list", processor)) >>
+        name;
+    const auto index = std::ranges::find(names, name) - names.begin();
+    if (index == std::ssize(names)) {
+      names.push_back(name);
+      cores.emplace_back();
+    }
+    cores[index].push_back(processor);
+  }
+  return cores;
+}
+
+std::optional<int> threads_from_environment() {
+  const char* text = std::getenv("OMP_NUM_THREADS");
+  if (text == nullptr || *text == '\0') return std::nullopt;
+  const std::string_view list = text;
+  const Index count = parse_integer(list.substr(0, list.find(','))).value_or(0);
+  if (count < 1 || count > max_threads) {
+    reject("OMP_NUM_THREADS is '{}'. Set it to a number from 1 to {}, or unset it.", list,
+           max_threads);
+  }
+  return static_cast<int>(count);
+}
+
+}  // namespace
+
+int set_up_threads(const std::vector<std::vector<int>>& neighbours, int place,
+                   std::optional<int> wanted, bool uses_gpu) {
+  const std::vector<int>& own = neighbours[place];
+  const std::vector<std::vector<int>> cores = cores_of(own);
+  const auto sharers = std::ranges::count(neighbours, own);
+  const auto earlier = std::count(neighbours.begin(), neighbours.begin() + place, own);
+  const auto share = static_cast<int>(std::ssize(cores) / sharers);
+  if (!wanted) wanted = threads_from_environment();
+  const int threads = wanted.value_or(std::max(share, 1));
+  // With cores to spare, other jobs may be using the first ones, so the system places the threads.
+  const bool user_binds =
+      std::getenv("OMP_PROC_BIND") != nullptr || std::getenv("OMP_PLACES") != nullptr;
+  // CUDA's and NCCL's threads would inherit the first one's core, and compete with it.
+  if (threads == share && !user_binds && !uses_gpu)
+    pin_cpu_threads(std::span(cores).subspan(earlier * share, share));
+  return threads;
+}
+
+void use_threads(int threads) { use_cpu_threads(threads); }
+
+int threads_if_run_here(const std::vector<int>& processors, int ranks, std::optional<int> wanted) {
+  if (!wanted) wanted = threads_from_environment();
+  return wanted.value_or(std::max(count_of(cores_of(processors)) / ranks, 1));
+}
+
+bool output_is_terminal() {
+  if (const char* kind = std::getenv("TERM"); kind != nullptr && std::string_view(kind) == "dumb")
+    return false;
+  if (!has_launcher()) return isatty(STDOUT_FILENO) != 0;
+  // Open MPI gives ranks a terminal even when its own output goes to a file.
+  std::error_code unreadable;
+  const std::string target =
+      std::filesystem::read_symlink(fmt::format("/proc/{}/fd/1", getppid()), unreadable);
+  return target.starts_with("/dev/pts/") || target.starts_with("/dev/tty");
+}
+
+}  // namespace tilewise

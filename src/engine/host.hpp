@@ -1,0 +1,25 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+/// What the program needs to know about the machine that it runs on.
+namespace tilewise {
+
+inline constexpr int max_threads = 4096;
+
+/// Chooses this rank's number of threads, and pins them if the ranks that share its processors fill
+/// them. `neighbours` has the processors of each rank on the host, and this rank is at `place`.
+int set_up_threads(const std::vector<std::vector<int>>& neighbours, int place,
+                   std::optional<int> wanted, bool uses_gpu);
+
+/// Sets the number of threads for the libraries that ask OpenMP.
+void use_threads(int threads);
+
+/// The threads that each of `ranks` ranks would get here, if they shared all processors.
+int threads_if_run_here(const std::vector<int>& processors, int ranks, std::optional<int> wanted);
+
+/// Whether a person is watching the output, also through a launcher on this host.
+bool output_is_terminal();
+
+}  // namespace tilewise
