@@ -313,6 +313,18 @@ TEST_CASE("random networks match the reference") {
   for (int seed = 0; seed < networks(); ++seed) check_random_case(7000 + seed, 1 + seed / 2 % 3);
 }
 
+TEST_CASE("random networks keep their gradients across a yield") {
+  for (int seed = 0; seed < networks() * (tested_device() == Device::cpu ? 12 : 1) / 2; ++seed) {
+    const RandomCase c(6000 + seed, 1 + seed / 2 % 4);
+    INFO(fmt::format("seed {}: {}", seed, c.describe()));
+    RunOptions options{.compile = c.options};
+    if (seed % 3 > 0) options.compile.chaining = Chaining::at_any_cost;
+    check_backward_pass(
+        [&] { return placed(c.net.graph(c.samples, c.placement), tested_device()); }, c.dtype,
+        options);
+  }
+}
+
 TEST_CASE("random networks in narrow types stay near the reference") {
   // Rounding can flip a ReLU or a maximum, so a few networks may diverge. All must stay finite.
   int strays = 0;

@@ -44,24 +44,35 @@ struct OpenGpu {
   Gpu card{*driver, *messages, is_direct};
 };
 
-std::vector<Array> run_rank(const Graph& graph, Bindings& bindings, Communicator& self,
-                            const RunOptions& options) {
-  const auto backend = make_cpu_backend(options.threads, options.convolutions);
-  const auto on_gpu = std::ranges::count(graph.origins, Device::gpu, &Origin::device);
-  const auto open = on_gpu == 0 ? nullptr
-                                : std::make_unique<OpenGpu>(options.gpu, self,
-                                                            on_gpu == std::ssize(graph.origins));
-  Runtime runtime({backend.get(), open ? open->backend.get() : nullptr}, self,
-                  open ? &open->card : nullptr);
-  runtime.poison = true;
-  Function function(runtime, Graph(graph), {.compile = options.compile});
-  function.allocate();
-  std::vector<std::string> variables;
-  for (const Buffer& buffer : function.program().buffers) {
-    if (buffer.variable) variables.push_back(buffer.variable->name);
+/// One rank's runtime on the devices that a graph names, with dead memory poisoned.
+struct RankRuntime {
+  RankRuntime(const Graph& graph, Communicator& self, const RunOptions& options)
+      : backend(make_cpu_backend(options.threads, options.convolutions)),
+        on_gpu(std::ranges::count(graph.origins, Device::gpu, &Origin::device)),
+        open(on_gpu == 0 ? nullptr
+                         : std::make_unique<OpenGpu>(options.gpu, self,
+                                                     on_gpu == std::ssize(graph.origins))),
+        runtime({backend.get(), open ? open->backend.get() : nullptr}, self,
+                open ? &open->card : nullptr) {
+    runtime.poison = true;
   }
-  const auto feed = [&](const std::string& name, const Shape& shape, const Layout& box,
-                        std::byte* target) {
+
+  void set_variables(const Bindings& bindings) {
+    for (const std::string& name : runtime.variables.names()) {
+      runtime.variables.fill(name, [&](Index first, std::span<double> values) {
+        std::copy_n(bindings.at(name).values.begin() + first, values.size(), values.begin());
+      });
+    }
+  }
+
+  std::unique_ptr<Backend> backend;
+  Index on_gpu;
+  std::unique_ptr<OpenGpu> open;
+  Runtime runtime;
+};
+
+Feeder feeder_of(const Bindings& bindings) {
+  return [&](const std::string& name, const Shape& shape, const Layout& box, std::byte* target) {
     const Strides strides = row_major_strides(shape);
     const double* corner = bindings.at(name).values.data() + dot(corner_of(box.box), strides);
     with_any_type(box.dtype, [&]<class T>() {
@@ -71,20 +82,73 @@ std::vector<Array> run_rank(const Graph& graph, Bindings& bindings, Communicator
       });
     });
   };
+}
+
+std::vector<Array> run_rank(const Graph& graph, Bindings& bindings, Communicator& self,
+                            const RunOptions& options) {
+  RankRuntime own(graph, self, options);
+  Function function(own.runtime, Graph(graph), {.compile = options.compile});
+  function.allocate();
   std::vector<Array> outputs;
   // The second run shows that the first left nothing behind.
   for (int run = 0; run < 2; ++run) {
-    for (const std::string& name : variables) {
-      runtime.variables.fill(name, [&](Index first, std::span<double> values) {
-        std::copy_n(bindings.at(name).values.begin() + first, values.size(), values.begin());
-      });
-    }
-    const Frame frame = function.run(feed);
+    own.set_variables(bindings);
+    const Frame frame = function.run(feeder_of(bindings));
     outputs.clear();
     for (int i = 0; i < function.output_count(); ++i) outputs.push_back(frame.output(i));
   }
-  for (const std::string& name : variables) bindings[name] = runtime.read(name);
+  for (const std::string& name : own.runtime.variables.names())
+    bindings[name] = own.runtime.read(name);
   return outputs;
+}
+
+/// The whole gradients of `names`, from a backward pass that follows a second forward pass.
+std::vector<Array> gradients_on_rank(Graph graph, const Names& names, const Bindings& bindings,
+                                     Communicator& self, const RunOptions& options) {
+  RankRuntime own(graph, self, options);
+  graph.outputs = {graph.outputs.back()};
+  const Type y = graph.type(graph.outputs[0]);
+  Function function(own.runtime, std::move(graph),
+                    {.differentiable = names, .compile = options.compile});
+  function.allocate();
+  Bindings others = bindings;
+  for (auto& [name, array] : others) {
+    if (!array.shape.empty()) std::ranges::reverse(array.values);
+  }
+  std::vector<double> dy(entries(y.shape));
+  feeder_of(bindings)("seed", y.shape, {y.dtype, whole_box(y.shape)},
+                      reinterpret_cast<std::byte*>(dy.data()));
+  std::map<std::string, std::vector<double>> memory;
+  Tensors views;
+  for (const std::string& name : names) {
+    const Box box = function.sharding(name).box(self.rank());
+    memory[name].resize(volume(box));
+    views[name] = {memory[name].data(), function.dtype(name), shape_of(box)};
+  }
+  // A GPU captures the second round, and replays it.
+  for (int round = 0; round < 3; ++round) {
+    own.set_variables(bindings);
+    Frame frame = function.run(feeder_of(bindings));
+    const Frame later = function.run(feeder_of(others));
+    function.backward(std::move(frame), std::array{TensorView{dy.data(), y.dtype, y.shape}}, views);
+  }
+  std::vector<Array> wholes;
+  for (const std::string& name : names) {
+    const Distribution& sharding = function.sharding(name);
+    const auto& [data, dtype, shape] = views[name];
+    const Array part = to_array(static_cast<const std::byte*>(data), {dtype, shape});
+    Array& whole = wholes.emplace_back(sharding.shape);
+    if (sharding.has_first_copy(self.rank())) {
+      const Box box = sharding.box(self.rank());
+      for_each_position(shape, [&](const Position& at) {
+        Position global = corner_of(box);
+        std::ranges::transform(global, at, global.begin(), std::plus());
+        whole[global] = part[at];
+      });
+    }
+    self.combine_all(whole.values, Reduction::sum);
+  }
+  return wholes;
 }
 
 bool same(double a, double b) { return a == b || (std::isnan(a) && std::isnan(b)); }
@@ -219,6 +283,25 @@ void check_against_reference(const Graph& graph, DType dtype, const RunOptions& 
     }
   };
   options.every_instruction_set ? for_each_instruction_set(check) : check();
+}
+
+void check_backward_pass(const std::function<Graph()>& build, DType dtype,
+                         const RunOptions& options) {
+  Graph whole = build();
+  const Names names = output_with_gradients({whole, whole.outputs.back()});
+  const Bindings bindings = random_bindings(whole);
+  Bindings state = bindings;
+  const std::vector<Array> expected = run_reference(whole, state);
+  std::vector<Array> actual;
+  run_in_process(whole.ranks(), [&](Communicator& self) {
+    std::vector<Array> own = gradients_on_rank(build(), names, bindings, self, options);
+    if (self.rank() == 0) actual = std::move(own);
+  });
+  for (int i = 0; i < count_of(names); ++i) {
+    CAPTURE(names[i]);
+    check_close(actual[i], expected[expected.size() - names.size() + i],
+                dtype == DType::f32 ? 1e-4 : 1e-11);
+  }
 }
 
 void check_finite_differences(const Graph& graph, const std::vector<std::string>& names) {

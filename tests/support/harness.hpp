@@ -82,6 +82,11 @@ void check_close(const Array& actual, const Array& expected, double tolerance);
 /// Compares all outputs and updates of `run_split` with the reference's.
 void check_against_reference(const Graph& graph, DType dtype, const RunOptions& options = {});
 
+/// Compares the gradients of a graph's last output, from a `Function` with a yield, with the
+/// reference's.
+void check_backward_pass(const std::function<Graph()>& build, DType dtype,
+                         const RunOptions& options = {});
+
 /// Compares the reference's gradients with central differences. The graph's last outputs are those
 /// of `output_with_gradients`, which gave `names`.
 void check_finite_differences(const Graph& graph, const std::vector<std::string>& names);
