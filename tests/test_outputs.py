@@ -148,7 +148,7 @@ def test_other_ranks_never_look_for_a_name_that_is_not_there_yet():
     rank = ["tilewise", NET, SAVING, "--metrics-csv=saved/passes.csv", "--split=depth=2"]
     traced = ["strace", "-o", "log", "-e", "trace=%file", *rank]
     output_of(launch(["mpirun", "-n", 1, *rank, ":", "-n", 1, *traced]))
-    looks = re.findall(r'^(?!execve).*"saved[/"].*', Path("log").read_text(), re.MULTILINE)
+    looks = re.findall(r'^(?!execve).*[/"]saved[/"].*', Path("log").read_text(), re.MULTILINE)
     assert looks
     assert [line for line in looks if "ENOENT" in line] == []
 

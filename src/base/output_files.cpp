@@ -11,6 +11,7 @@
 #include <filesystem>
 #include <fstream>
 #include <optional>
+#include <utility>
 
 #include "base/error.hpp"
 #include "base/open_file.hpp"
@@ -92,7 +93,15 @@ void require_writable(const std::string& path) {
 }
 
 void OutputFiles::protect(const std::string& pattern) {
-  if (!pattern.empty()) inputs_.push_back(escaped(resolved(pattern), R"(\[?)"));
+  if (!pattern.empty()) unresolved_inputs_.push_back(fs::absolute(pattern));
+}
+
+bool OutputFiles::is_input(const std::string& target) const {
+  for (const std::string& pattern : std::exchange(unresolved_inputs_, {}))
+    inputs_.push_back(escaped(resolved(pattern), R"(\[?)"));
+  return std::ranges::any_of(inputs_, [&](const std::string& input) {
+    return fnmatch(input.c_str(), target.c_str(), FNM_PATHNAME | FNM_LEADING_DIR) == 0;
+  });
 }
 
 void OutputFiles::require_replaceable(const std::string& path) const {
@@ -101,9 +110,7 @@ void OutputFiles::require_replaceable(const std::string& path) const {
   const auto reservation = reserved_.find(target);
   const auto [use, signature] =
       reservation == reserved_.end() ? Reservation{"an output"} : reservation->second;
-  if (std::ranges::any_of(inputs_, [&](const std::string& input) {
-        return fnmatch(input.c_str(), target.c_str(), FNM_PATHNAME | FNM_LEADING_DIR) == 0;
-      }))
+  if (is_input(target))
     reject("{} would replace '{}', which is an input. Choose another path.", use, path);
   if (overwrites_ || fs::is_empty(target)) return;
   const std::optional<std::string> stamp = stored_stamp(target);

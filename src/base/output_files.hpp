@@ -15,7 +15,8 @@ class OutputFiles {
   /// With `overwrites`, other files are replaced too.
   explicit OutputFiles(bool overwrites) : overwrites_(overwrites) {}
 
-  /// Protects an input from being replaced. `*` matches any part of a name.
+  /// Protects an input from being replaced. `*` matches any part of a name. Looks nothing up, since
+  /// NFS clients cache a missing name that another rank may be about to create.
   void protect(const std::string& pattern);
 
   /// Throws now if a later write would fail, or if the path is reserved for another use. `use`
@@ -36,11 +37,14 @@ class OutputFiles {
     std::string signature;
   };
 
+  bool is_input(const std::string& target) const;
   void require_replaceable(const std::string& path) const;
 
   bool overwrites_;
+  /// Absolute. The first `is_input` after `protect` moves them to `inputs_`.
+  mutable std::vector<std::string> unresolved_inputs_;
   /// Patterns for fnmatch, without symbolic links.
-  std::vector<std::string> inputs_;
+  mutable std::vector<std::string> inputs_;
   std::map<std::string, Reservation> reserved_;
 };
 
