@@ -21,5 +21,7 @@ using Unlocked = nb::call_guard<nb::gil_scoped_release>;
 void bind_sessions(nb::module_& module);
 /// The builders, `GraphRecorder` and `Function`.
 void bind_graphs(nb::module_& module);
+/// The functions of compiled PyTorch modules, and host calls.
+void bind_modules(nb::module_& module);
 
 }  // namespace tilewise

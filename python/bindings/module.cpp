@@ -56,6 +56,7 @@ void bind(nb::module_& module) {
       });
   bind_sessions(module);
   bind_graphs(module);
+  bind_modules(module);
   bind_world(module);
 }
 

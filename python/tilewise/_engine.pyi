@@ -69,6 +69,40 @@ class GraphRecorder:
     def type(self, tensor: int, /) -> tuple[str, list[int]]: ...
     def dump(self) -> str: ...
 
+class ModuleEngine:
+    def __init__(self, threads: int, storage: str, exact_convolution: bool, /) -> None: ...
+
+class ModuleFrame: ...
+
+class ModuleFunction:
+    def __init__(
+        self,
+        engine: ModuleEngine,
+        stored: str,
+        inputs: Sequence[str],
+        variables: Sequence[str],
+        differentiable: Sequence[str],
+        /,
+    ) -> None: ...
+    def forward(
+        self, variables: Sequence[int], inputs: Sequence[int], outputs: Sequence[int], /
+    ) -> ModuleFrame: ...
+    def backward(
+        self,
+        frame: ModuleFrame,
+        keeps_frame: bool,
+        variables: Sequence[int],
+        output_gradients: Sequence[int],
+        gradients: Sequence[int],
+        /,
+    ) -> None: ...
+    def release_frames(self) -> None: ...
+    def bytes(self) -> tuple[int, int]: ...
+
+def register_host_function(
+    name: str, function: Callable[[list[NDArray[Any]], NDArray[Any]], None] | None, /
+) -> None: ...
+
 class Frame: ...
 
 class Function:

@@ -22,8 +22,10 @@ class Notice(UserWarning):
 
 
 def notify(text: str) -> None:
-    package = str(Path(__file__).parent)
-    warnings.warn(_without_line_numbers(text), Notice, skip_file_prefixes=(package,), stacklevel=2)
+    """The warning points at the user's code that called Tilewise, or called it through PyTorch."""
+    packages = (sys.modules.get(name) for name in ("tilewise", "torch"))
+    folders = tuple(str(Path(one.__file__ or "").parent) for one in packages if one)
+    warnings.warn(_without_line_numbers(text), Notice, skip_file_prefixes=folders, stacklevel=2)
 
 
 def _without_line_numbers(text: str) -> str:

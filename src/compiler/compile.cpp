@@ -57,7 +57,7 @@ SplitGraph prepare(Graph graph, const Backends& backends, const CompileOptions& 
   optimize(graph);
   const VariableShardings variable_shardings =
       options.variable_shardings ? *options.variable_shardings : choose_variable_shardings(graph);
-  if (options.budget || has_bulky_values(graph)) {
+  if (options.budget || always_recomputes(graph)) {
     recompute(graph, partition(graph, variable_shardings),
               options.budget.value_or(std::numeric_limits<Index>::max()));
     remove_dead_nodes(graph);

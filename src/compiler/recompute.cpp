@@ -18,6 +18,32 @@ constexpr Index small_ratio = 256;
 /// either operand are bulky.
 constexpr Index bulky_ratio = 16;
 
+/// A value's place with respect to the regions of activation checkpointing.
+enum class Checkpointing : std::uint8_t { outside, inside, boundary };
+
+/// By value.
+std::vector<Checkpointing> checkpointing_of(const Graph& graph) {
+  std::vector<Checkpointing> places(graph.value_count(), Checkpointing::outside);
+  std::vector<int> regions(graph.value_count(), 0);
+  std::vector<ValueId> roots = axis_range(0, graph.value_count());
+  for (const Node& node : graph.nodes) {
+    if (node.phase != Phase::forward) continue;
+    if (op_as<ViewOp>(node) != nullptr) {
+      roots[node.results[0]] = roots[node.operands[0]];
+      continue;
+    }
+    const int region = graph.origins[node.origin].checkpoint;
+    for (const ValueId operand : node.operands) {
+      if (regions[roots[operand]] != region) places[roots[operand]] = Checkpointing::boundary;
+    }
+    for (const ValueId result : node.results) {
+      regions[result] = region;
+      if (region > 0) places[result] = Checkpointing::inside;
+    }
+  }
+  return places;
+}
+
 /// By value.
 std::vector<bool> bulky_values(const Graph& graph) {
   std::vector<bool> is_bulky(graph.value_count(), false);
@@ -40,6 +66,15 @@ std::vector<bool> bulky_values(const Graph& graph) {
     }
   }
   return is_bulky;
+}
+
+/// By value: whether the backward pass recomputes it under any budget.
+std::vector<bool> always_recomputed(const Graph& graph) {
+  std::vector<bool> chosen = bulky_values(graph);
+  const std::vector<Checkpointing> places = checkpointing_of(graph);
+  for (ValueId value = 0; value < graph.value_count(); ++value)
+    chosen[value] = chosen[value] || places[value] == Checkpointing::inside;
+  return chosen;
 }
 
 /// What is known about a value of the original graph.
@@ -69,10 +104,13 @@ class Recomputer {
       : graph_(graph),
         budget_(budget),
         values_(graph.value_count()),
-        is_bulky_(bulky_values(graph)) {
+        is_transient_(always_recomputed(graph)) {
     for (int n = 0; n < count_of(graph.nodes); ++n) track(n, partition);
     const Index largest = std::ranges::max_element(values_, {}, &Tracked::bytes)->bytes;
     for (Tracked& value : values_) value.is_kept |= value.bytes * small_ratio < largest;
+    const std::vector<Checkpointing> places = checkpointing_of(graph);
+    for (ValueId id = 0; id < graph.value_count(); ++id)
+      values_[id].is_kept |= places[id] == Checkpointing::boundary;
     std::vector<ValueId> lasting = graph.outputs;
     for (const Update& update : graph.updates) lasting.push_back(update.value);
     for (const ValueId value : lasting) {
@@ -100,7 +138,7 @@ class Recomputer {
   bool is_wanted_soon(ValueId value) const {
     const int next = next_read(value, now_ + 1);
     if (next == never) return false;
-    return !is_bulky_[value] || values_[value].is_kept ||
+    return !is_transient_[value] || values_[value].is_kept ||
            graph_.nodes[next].phase == graph_.nodes[now_].phase;
   }
 
@@ -224,7 +262,7 @@ class Recomputer {
   Graph& graph_;
   Index budget_;
   std::vector<Tracked> values_;
-  std::vector<bool> is_bulky_;
+  std::vector<bool> is_transient_;
   std::set<ValueId> droppable_;
   /// Read or computed for the present node, and so perhaps dead after it.
   std::vector<ValueId> touched_;
@@ -242,8 +280,8 @@ void recompute(Graph& graph, const Partition& partition, Index budget) {
   graph.nodes = Recomputer(graph, partition, budget).run();
 }
 
-bool has_bulky_values(const Graph& graph) {
-  return std::ranges::count(bulky_values(graph), true) > 0;
+bool always_recomputes(const Graph& graph) {
+  return std::ranges::count(always_recomputed(graph), true) > 0;
 }
 
 }  // namespace tilewise

@@ -12,6 +12,6 @@ namespace tilewise {
 /// such as attention's scores, and elementwise functions of those.
 void recompute(Graph& graph, const Partition& partition, Index budget);
 
-bool has_bulky_values(const Graph& graph);
+bool always_recomputes(const Graph& graph);
 
 }  // namespace tilewise

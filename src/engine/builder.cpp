@@ -37,4 +37,12 @@ Values Builder::operator()(Graph& graph, const ArgumentReader& reader,
   return build_(graph, {*this, reader, arguments});
 }
 
+const Builder& find_builder(const std::string& name) {
+  const auto found = std::ranges::find(builders(), name, &Builder::name);
+  if (found != builders().end()) return *found;
+  Names known;
+  for (const Builder& builder : builders()) known.push_back(builder.name);
+  reject("there is no such operation.{}", suggestion(name, known));
+}
+
 }  // namespace tilewise

@@ -75,5 +75,6 @@ class Builder {
 
 /// Every builder that Python binds and that stored graphs name.
 const std::vector<Builder>& builders();
+const Builder& find_builder(const std::string& name);
 
 }  // namespace tilewise

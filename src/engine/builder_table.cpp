@@ -12,6 +12,7 @@
 #include "ops/fourier.hpp"
 #include "ops/gather.hpp"
 #include "ops/generate.hpp"
+#include "ops/host_call.hpp"
 #include "ops/normalize.hpp"
 #include "ops/parameter.hpp"
 #include "ops/pool.hpp"
@@ -65,10 +66,30 @@ void add_update(Value target, Value value) {
   graph.update(target, value);
 }
 
-void begin_layer(Graph& graph, Text name) {
+void begin_layer(Graph& graph, Text name, int checkpoint) {
   Origin origin = graph.origins[0];
   origin.name = name;
+  origin.checkpoint = checkpoint;
   graph.begin_origin(std::move(origin));
+}
+
+void require(Graph& /*graph*/, Index a, Text relation, Index b) {
+  constexpr std::array relations = {"==", "!=", "<", "<=", ">", ">="};
+  const std::array holds = {a == b, a != b, (a < b), a <= b, (a > b), a >= b};
+  if (!holds[index_among(relations, relation)])
+    reject("the calls were recorded for sizes at which {} {} {} would hold.", a, relation, b);
+}
+
+Value apply_linear(Value x, Value w) {
+  if (x.rank() < 1 || w.rank() != 2)
+    reject("the shapes {} and {} are not those of features and a matrix.", x.shape(), w.shape());
+  const int inner = x.rank() - 1;
+  PerMeshAxis named = batch_axes(inner);
+  if (inner == 0) named[sample_axis] = Split::uncut;
+  if (inner == 1) named[channel_axis] = inner;
+  named[filter_axis] = inner + 1;
+  return contract(x, axis_range(0, inner + 1), w, {inner + 1, inner},
+                  joined(axis_range(0, inner), {inner + 1}), named);
 }
 
 template <Variate Kind> Value draw(Value like, Text stream, Value step) {
@@ -156,7 +177,13 @@ std::vector<Builder> listed_builders() {
        [](Value x) { x.graph().output(x); }},
       {"update(variable, value)", "Replaces a variable's contents at the end of each forward pass.",
        add_update},
-      {"layer(name)", "Names the nodes from here on, in plans and profiles.", begin_layer},
+      {"layer(name, checkpoint=0)",
+       "Names the nodes from here on. Those that share a positive `checkpoint` are recomputed in "
+       "the backward pass.",
+       begin_layer},
+      {"label(x, name)", "Marks the output of a `graph_part` layer.", [](Value, Text) {}},
+      {"require(a, relation, b)", "Refuses a replay unless two sizes compare so, as by \"<=\".",
+       require},
 
       {R"(full(value, shape=[], dtype="float32"))", "A tensor with the same number everywhere.",
        [](Graph& graph, Term value, const Shape& shape, DType dtype) {
@@ -174,6 +201,16 @@ std::vector<Builder> listed_builders() {
       {"convert(x, dtype)", "Floats round toward zero to integers, and integers wrap.", convert},
       {"round_to(x, dtype)", "Float32 with the precision of float16 or bfloat16.", rounded},
       {"stop_gradient(x)", "The same tensor, through which no gradient flows.", stop_gradient},
+      {"straight_through(x, source)", "The entries of `x`, whose gradient goes to `source`.",
+       straight_through},
+      {"custom_gradient(y, inputs, placeholder, gradients)",
+       "`y`, whose gradient takes the placeholder's place in computing those of `inputs`.",
+       with_traced_gradient},
+      {R"(host_call(name, operands, shape, dtype="float32"))",
+       "The result of a function that the program has registered, on whole tensors.",
+       [](Text name, const Values& operands, const Shape& shape, DType dtype) {
+         return host_call(name, operands, {dtype, shape});
+       }},
       {"where(condition, a, b)", "`a` where the condition is not zero, and else `b`.",
        choose_entries},
 
@@ -227,6 +264,8 @@ std::vector<Builder> listed_builders() {
        [](Value a, const Axes& a_labels, Value b, const Axes& b_labels, const Axes& labels) {
          return contract(a, a_labels, b, b_labels, labels);
        }},
+      {"linear(x, w)", "The last axis times the transpose of `w`, sharded as weights are.",
+       apply_linear},
       {"conv(x, w, stride=[], padding=[], dilation=[], groups=1)",
        "Cross-correlation in 1 to 3 spatial axes.",
        [](Value x, Value w, const Shape& stride, const Shape& padding, const Shape& dilation,

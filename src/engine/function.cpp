@@ -249,6 +249,20 @@ Frame Function::run(const Feeder& feed, Index ticket) {
   return frame;
 }
 
+Frame Function::copy(const Frame& frame) {
+  check_frame(frame);
+  Frame twin(pool_);
+  twin.executor_->copy_frame(*frame.executor_);
+  return twin;
+}
+
+void Function::release_frames() { pool_->idle.clear(); }
+
+void Function::check_frame(const Frame& frame) const {
+  if (!frame.executor_) reject("the frame has had its backward pass. Run the forward pass again.");
+  if (frame.executor_.get_deleter().pool != pool_) reject("the frame is from another function.");
+}
+
 Index Function::prefetch(const Feeder& feed) {
   return send_inputs(runtime_, program(), Stage::forward, feed);
 }
@@ -271,8 +285,7 @@ Frame Function::forward(const Tensors& inputs, std::span<const TensorView> outpu
 void Function::backward(Frame&& frame, std::span<const TensorView> output_gradients,
                         const Tensors& gradients) {
   if (differentiable_.empty()) reject("the function has no backward pass. Set 'differentiable'.");
-  if (!frame.executor_) reject("the frame has had its backward pass. Run the forward pass again.");
-  if (frame.executor_.get_deleter().pool != pool_) reject("the frame is from another function.");
+  check_frame(frame);
   check_outputs(output_gradients, true);
   for (const auto& [name, view] : gradients) {
     if (std::ranges::count(differentiable_, name) == 0) reject("'{}' is not differentiable.", name);

@@ -84,6 +84,11 @@ class Function {
   void backward(Frame&& frame, std::span<const TensorView> output_gradients,
                 const Tensors& gradients);
 
+  /// A second frame with the same contents, for a second backward pass.
+  Frame copy(const Frame& frame);
+  /// Frees the memory of the frames that are not in use.
+  void release_frames();
+
   /// A forward pass that asks `feed` for its inputs, and leaves its outputs in the frame.
   Frame run(const Feeder& feed, Index ticket = 0);
   /// Starts copying the inputs of a later `run` to the GPU, and returns the ticket for that run.
@@ -95,6 +100,7 @@ class Function {
  private:
   void add_backward_pass(Graph& graph) const;
   void check(const TensorView& view, const Declaration& tensor, std::string_view role) const;
+  void check_frame(const Frame& frame) const;
   void check_outputs(std::span<const TensorView> views, bool are_gradients) const;
   const Declaration& find(const std::string& name) const;
   const Declaration& find_output(int index) const;

@@ -28,17 +28,10 @@ void check_keys(const nlohmann::json& json, const Names& keys) {
     reject("it must be an object with the keys {}.", fmt::join(keys, ", "));
 }
 
-const Builder& find_builder(const std::string& name) {
-  const auto found = std::ranges::find(builders(), name, &Builder::name);
-  if (found != builders().end()) return *found;
-  Names known;
-  for (const Builder& builder : builders()) known.push_back(builder.name);
-  reject("there is no such operation.{}", suggestion(name, known));
-}
-
 }  // namespace
 
-GraphRecorder::GraphRecorder(std::string_view stored, const Sizes& sizes, const Mesh& mesh)
+GraphRecorder::GraphRecorder(std::string_view stored, const Sizes& sizes, const Mesh& mesh,
+                             UnknownSizes unknown)
     : graph_(mesh) {
   const nlohmann::json json = parse_json(stored);
   const ArgumentReader reader{tensors_, sizes_};
@@ -53,7 +46,7 @@ GraphRecorder::GraphRecorder(std::string_view stored, const Sizes& sizes, const 
     Sizes all;
     for (const auto& size : json["sizes"].items()) reader.read(size.value(), all[size.key()]);
     for (const auto& [name, value] : sizes) {
-      if (!all.contains(name)) reject("it has no size '{}'.", name);
+      if (!all.contains(name) && unknown == UnknownSizes::refuse) reject("it has no size '{}'.", name);
       all[name] = value;
     }
     for (const auto& [name, value] : all) define_size(name, value);

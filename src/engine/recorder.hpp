@@ -10,9 +10,13 @@ class GraphRecorder {
  public:
   using Sizes = std::map<std::string, Index>;
 
+  /// What becomes of a size that the stored calls do not declare.
+  enum class UnknownSizes : std::uint8_t { refuse, allow };
+
   explicit GraphRecorder(const Mesh& mesh = {}) : graph_(mesh) {}
   /// Replays the text of `dump`, with other values for some of its symbolic sizes.
-  GraphRecorder(std::string_view stored, const Sizes& sizes, const Mesh& mesh = {});
+  GraphRecorder(std::string_view stored, const Sizes& sizes, const Mesh& mesh = {},
+                UnknownSizes unknown = UnknownSizes::refuse);
 
   void define_size(const std::string& name, Index value);
   /// Returns the numbers of its results. `arguments` is JSON. A call that throws changes nothing.
@@ -21,6 +25,8 @@ class GraphRecorder {
   const Type& type(int tensor) const { return tensors_.at(tensor).type(); }
   /// As JSON, in the format that docs/graphs.md describes.
   std::string dump() const;
+  const nlohmann::json& calls() const { return calls_; }
+  const Sizes& sizes() const { return sizes_; }
   const Graph& graph() const { return graph_; }
   Graph finish() && { return std::move(graph_); }
 

@@ -77,6 +77,9 @@ struct Origin {
   DType storage = DType::f32;
   /// The layer's first output.
   ValueId output = no_value;
+  /// If positive, the region of activation checkpointing that it is part of. The backward pass
+  /// recomputes the values that only the region reads.
+  int checkpoint = 0;
 };
 
 enum class Phase : std::uint8_t { forward, backward, update };

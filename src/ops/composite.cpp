@@ -1,5 +1,7 @@
 #include "ops/composite.hpp"
 
+#include "base/error.hpp"
+
 namespace tilewise {
 
 Signature Composite::signature(const NodeTypes& types) const {
@@ -23,6 +25,38 @@ Value with_gradient(Value y, const Values& inputs, GradientRule rule) {
 
 Value stop_gradient(Value x) {
   return with_gradient(x, {}, [](Value) { return Values(); });
+}
+
+Value straight_through(Value x, Value source) {
+  if (x.type() != source.type()) reject("the two tensors differ in type or in shape.");
+  return with_gradient(x, {source}, [](Value dy) { return Values{dy}; });
+}
+
+Value with_traced_gradient(Value y, const Values& inputs, Value placeholder,
+                           const Values& gradients) {
+  if (placeholder.type() != y.type() ||
+      !std::ranges::equal(inputs, gradients, {}, &Value::type, &Value::type))
+    reject("each gradient needs the type and the shape of its tensor.");
+  const int known = count_of(y.graph().nodes);
+  return with_gradient(y, inputs, [=](Value dy) {
+    Graph& graph = dy.graph();
+    std::map<ValueId, Value> copies = {{placeholder.id(), dy}};
+    const auto copy_of = [&](ValueId id) {
+      return copies.contains(id) ? copies[id] : Value(graph, id);
+    };
+    for (int n = 0; n < known; ++n) {
+      if (std::ranges::none_of(graph.nodes[n].operands,
+                               [&](ValueId id) { return copies.contains(id); }))
+        continue;
+      const Node node = graph.nodes[n];
+      Values operands;
+      std::ranges::transform(node.operands, std::back_inserter(operands), copy_of);
+      copies[node.results[0]] = graph.add(node.op, operands, graph.type(node.results[0]));
+    }
+    Values found;
+    std::ranges::transform(gradients, std::back_inserter(found), copy_of, &Value::id);
+    return found;
+  });
 }
 
 }  // namespace tilewise

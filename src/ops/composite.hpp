@@ -29,4 +29,12 @@ Value with_gradient(Value y, const Values& inputs, GradientRule rule);
 
 Value stop_gradient(Value x);
 
+/// The entries of `x`, whose gradient goes to `source` instead.
+Value straight_through(Value x, Value source);
+
+/// Returns `y` with a custom gradient that the graph already has: `gradients`, one for each of
+/// `inputs`, were computed from `placeholder`, which stands for the gradient of `y`.
+Value with_traced_gradient(Value y, const Values& inputs, Value placeholder,
+                           const Values& gradients);
+
 }  // namespace tilewise

@@ -241,6 +241,14 @@ void Executor::poison_at_boundary(Index step) const {
   }
 }
 
+void Executor::copy_frame(const Executor& other) {
+  std::copy_n(other.frame_.cpu.get(), program_.frame.cpu, frame_.cpu.get());
+  if (program_.frame.gpu > 0) {
+    runtime_.gpu->driver.copy(gpu::Stream::compute, frame_.gpu.get(), other.frame_.gpu.get(),
+                              program_.frame.gpu);
+  }
+}
+
 void Executor::lend_output(int index,
                            const std::function<void(const Layout&, const std::byte*)>& use) const {
   const Tile& tile = program_.outputs[index];

@@ -31,6 +31,9 @@ class Executor {
   /// inputs are not read again.
   void run(Stage stage, const Feeder& feed, Index ticket = 0);
 
+  /// Takes the contents of the frame of another executor of the same program.
+  void copy_frame(const Executor& other);
+
   /// Passes this rank's entries of an output to `use`, on the host. They last until any program of
   /// the runtime runs or allocates.
   void lend_output(int index,

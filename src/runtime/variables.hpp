@@ -41,6 +41,8 @@ class Variables {
   bool was_offered(const std::string& name) const { return taken_offers_.contains(name); }
   /// Makes the variable copy-on-write, and returns it for a later `offer`.
   Shard borrow(const std::string& name);
+  /// For a variable that no program will use again.
+  void erase(const std::string& name) { slots_.erase(name); }
   void clear();
 
   /// Valid until `generation` changes.

@@ -419,6 +419,24 @@ struct Gelu {
   static constexpr double linear = 2 * 0.7978845608028654;
   static constexpr double cubic = linear * 0.044715;
 };
+struct ExactGelu {
+  TW_NAME("ExactGelu");
+  TW_SAVES(input0);
+  TW_FUNCTION value(V x) { return x * gate(x); }
+  TW_FUNCTION gradient0(V x, V dy) {
+    return dy * fma(V(0.3989422804014327) * x, exp(V(-0.5) * x * x), gate(x));
+  }
+  TW_FUNCTION gate(V x) { return fma(V(0.5), erf(V(0.7071067811865476) * x), V(0.5)); }
+};
+struct Silu {
+  TW_NAME("Silu");
+  TW_SAVES(input0);
+  TW_FUNCTION value(V x) { return x * logistic(x); }
+  TW_FUNCTION gradient0(V x, V dy) {
+    const V s = logistic(x);
+    return dy * s * fma(x, V(1) - s, V(1));
+  }
+};
 struct Sigmoid {
   TW_NAME("Sigmoid");
   TW_SAVES(output);
@@ -499,7 +517,7 @@ using Operators =
          LogicalAnd, LogicalOr, LogicalXor, BooleanAccuracy, BooleanFalseNegative,
          BooleanFalsePositive, BitwiseAnd, BitwiseOr, BitwiseXor, ShiftLeft, ShiftRight, BitwiseNot,
          Exp, Expm1, Log, Log1p, Cos, Sin, Tan, Acos, Asin, Atan, Cosh, Sinh, Tanh, Acosh, Asinh,
-         Atanh, Erf, ErfInv, Relu, LeakyRelu, Prelu, Elu, Selu, Gelu, Sigmoid, Logistic, LogSigmoid,
+         Atanh, Erf, ErfInv, Relu, LeakyRelu, Prelu, Elu, Selu, Gelu, ExactGelu, Silu, Sigmoid, Logistic, LogSigmoid,
          Softplus, Softsign, CrossEntropy, BinaryCrossEntropy, SigmoidBinaryCrossEntropy>;
 
 /// Formula 0 of an operator is its value, and formula 1 + i is the gradient of input i.

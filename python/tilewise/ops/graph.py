@@ -18,11 +18,22 @@ class Graph:
 
     def __init__(self) -> None:
         self.recorder = _engine.GraphRecorder()
+        self.has_sizes = False
+        self._required: set[str] = set()
 
     def size(self, name: str, value: int) -> "Size":
         """Declares a symbolic size, which `loads` can give another value."""
         self.recorder.define_size(name, value)
+        self.has_sizes = True
         return Size(self, {"size": name}, value)
+
+    def require(self, a: "Extent", relation: str, b: "Extent") -> None:
+        """Has a replay refuse sizes at which `a` and `b` do not compare so, as by "<="."""
+        arguments = {"a": _encoded(a, set()), "relation": relation, "b": _encoded(b, set())}
+        text = json.dumps(arguments)
+        if arguments["a"] != arguments["b"] and text not in self._required:
+            self.recorder.call("require", text)
+            self._required.add(text)
 
     def dumps(self) -> str:
         """The calls so far, as JSON."""
@@ -33,6 +44,7 @@ class Graph:
         """Replays the calls that `dumps` gave, with new values for some symbolic sizes."""
         graph = cls()
         graph.recorder = _engine.GraphRecorder(text, sizes)
+        graph.has_sizes = True
         return graph
 
 
@@ -51,9 +63,36 @@ def _size_operator(
     return method
 
 
+# Each relation's test, and its opposite.
+RELATIONS: dict[str, tuple[Callable[[int, int], bool], str]] = {
+    "==": (operator.eq, "!="),
+    "!=": (operator.ne, "=="),
+    "<": (operator.lt, ">="),
+    "<=": (operator.le, ">"),
+    ">": (operator.gt, "<="),
+    ">=": (operator.ge, "<"),
+}
+
+
+def _size_comparison(relation: str) -> Callable[["Size", Any], Any]:
+    test, opposite = RELATIONS[relation]
+
+    def method(self: "Size", other: Any) -> Any:
+        if not isinstance(other, Size | int):
+            return NotImplemented
+        holds = test(self.value, other.value if isinstance(other, Size) else other)
+        self.graph.require(self, relation if holds else opposite, other)
+        return holds
+
+    return method
+
+
 @dataclass(frozen=True, eq=False)
 class Size:
-    """A whole number that a replay computes again. It never turns into an `int` by itself."""
+    """A whole number that a replay computes again.
+
+    A comparison gives a `bool`, and `int` a number. A replay then requires the same outcome.
+    """
 
     graph: Graph
     expression: Any
@@ -68,6 +107,26 @@ class Size:
     __rsub__ = _size_operator("subtract", operator.sub, -1)
     __floordiv__ = _size_operator("floor_divide", operator.floordiv)
     __rfloordiv__ = _size_operator("floor_divide", operator.floordiv, -1)
+    __eq__, __ne__, __lt__, __le__, __gt__, __ge__ = map(_size_comparison, RELATIONS)  # type: ignore[assignment]
+
+    def __mod__(self, other: "Extent") -> Any:
+        return self - self // other * other
+
+    def __rmod__(self, other: int) -> Any:
+        return other - other // self * self
+
+    def __neg__(self) -> Any:
+        return 0 - self
+
+    def __bool__(self) -> bool:
+        return bool(self != 0)
+
+    def __index__(self) -> int:
+        self.graph.require(self, "==", self.value)
+        return self.value
+
+
+type Extent = int | Size
 
 
 def _operator(name: str, order: int = 1) -> Callable[["Value", Any], "Value"]:
@@ -105,12 +164,18 @@ class Value:
         self.shape = tuple(shape)
 
     @property
-    def sizes(self) -> tuple[Size, ...]:
-        """The shape, in a form that follows the symbolic sizes."""
+    def sizes(self) -> tuple[Any, ...]:
+        """The shape, as `Size`s if the graph has symbolic sizes."""
+        if not self.graph.has_sizes:
+            return self.shape
         return tuple(
             Size(self.graph, {"extent": [{"tensor": self.number}, axis]}, extent)
             for axis, extent in enumerate(self.shape)
         )
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
 
     def __repr__(self) -> str:
         return f"Value({self.dtype}{list(self.shape)})"

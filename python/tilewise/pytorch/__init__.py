@@ -1,1 +1,1 @@
-"""Turns the graph that `torch.export` traces into layers. Nothing else imports PyTorch."""
+"""Traces PyTorch modules into graphs. docs/architecture.md has the design."""

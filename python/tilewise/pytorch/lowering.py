@@ -1,264 +1,189 @@
-"""Walks a traced graph, and applies each operation's rule."""
+"""Lowers the nodes of a tape to the engine's builders."""
 
-import contextlib
-import operator
-import re
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.fx.node import map_arg
 
-from tilewise.pytorch import batches, tensors
-from tilewise.pytorch.rules import MIXES_SAMPLES, RULES, Call, Shared
-from tilewise.pytorch.shaping import VIEWS
-from tilewise.pytorch.tensors import Tensor, Unsupported
-from tilewise.pytorch.tracing import ROOT
-
-# They read a tensor's shape and type, and not its entries.
-BY_SHAPE = re.compile(
-    r"sym_(size|numel|stride)|(full|empty|zeros|ones)_like|new_(full|empty|zeros|ones)"
+from tilewise import ops
+from tilewise.ops import Value
+from tilewise.pytorch.registry import (
+    ENGINE_TYPES,
+    NARROW,
+    RULES,
+    Complex,
+    Rule,
+    aten,
+    find,
+    rule_for,
 )
-# Their arguments are shapes, in which the batch size has its place.
-TAKES_SHAPES = (*VIEWS, "expand", "repeat")
+from tilewise.pytorch.symbolic import OPERATORS
+from tilewise.pytorch.tape import Formula, Node, Ref, entries_of, leaves, mapped
+
+type Lowered = Value | Complex
 
 
-@dataclass(frozen=True)
-class Known:
-    """What does not depend on the input or on weights: its value for each of `batches.SIZES`."""
-
-    values: tuple[Any, ...]
+def engine_shape(meta: Any) -> list[int]:
+    """A complex tensor enters and leaves a graph with a last axis for its two parts."""
+    return [*meta.shape, 2] if meta.is_complex() else list(meta.shape)
 
 
-@dataclass(frozen=True)
-class Lowered:
-    # A Tensor, or a sequence of them with None for those that the layers lack.
-    result: Any
-    run: int | None = None
+def to_engine(tensor: Any) -> Any:
+    if tensor.is_complex():
+        tensor = torch.view_as_real(tensor.resolve_conj())
+    return (tensor.float() if tensor.dtype in NARROW else tensor).resolve_neg().contiguous()
 
 
-@dataclass(frozen=True)
-class Problem:
-    operation: str
-    reason: str
-    path: str
+def from_engine(tensor: Any, dtype: Any) -> Any:
+    return torch.view_as_complex(tensor).clone() if dtype.is_complex else tensor.to(dtype)
 
 
-def path_of(node: Any) -> tuple[str, str]:
-    """The innermost module's path and class."""
-    path, kind = next(reversed(node.meta.get("nn_module_stack", {"": ("", "")}).values()))
-    return path.removeprefix(ROOT).lstrip("."), str(kind).rpartition(".")[2]
+def split_parts(x: Value) -> Complex:
+    last = x.rank - 1
+    return Complex(*(ops.reshape(ops.slice(x, last, i, i + 1), x.sizes[:last]) for i in (0, 1)))
 
 
-def name_of(node: Any) -> str:
-    return str(getattr(node.target, "overloadpacket", node.target).__name__)
+def joined_parts(z: Lowered) -> Value:
+    if not isinstance(z, Complex):
+        return z
+    joined: Value = ops.concat([ops.reshape(x, [*x.sizes, 1]) for x in z], z.re.rank)
+    return joined
 
 
-def _first_tensor(fake: Any) -> Any:
-    return fake[0] if isinstance(fake, list | tuple) else fake
+def converted(x: Lowered, dtype: Any) -> Lowered:
+    name = ENGINE_TYPES[dtype]
+    if isinstance(x, Complex) and dtype is torch.bool:
+        return (x.re != 0) | (x.im != 0)
+    parts = [part if part.dtype == name else ops.convert(part, name) for part in _parts(x)]
+    if not dtype.is_complex:
+        return parts[0]
+    return Complex(parts[0], parts[1] if parts[1:] else ops.full(parts[0].graph, 0, parts[0].sizes, name))
 
 
-def _fake_of(argument: Any) -> Any:
-    """Of a list, that of its first tensor with entries."""
-    nodes = argument if isinstance(argument, list | tuple) else [argument]
-    fakes = [node.meta.get("val") for node in nodes if isinstance(node, torch.fx.Node)]
-    found = [fake for fake in fakes if isinstance(fake, torch.Tensor)]
-    return max(found, key=lambda fake: fake.dim(), default=None)
+def _parts(x: Lowered) -> list[Value]:
+    return list(x) if isinstance(x, Complex) else [x]
 
 
-def _in_schema_order(node: Any) -> list[Any]:
-    listed = node.target._schema.arguments
-    rest = [node.kwargs.get(one.name, one.default_value) for one in listed[len(node.args) :]]
-    return [*node.args, *rest]
+def _rounded(x: Value, dtype: Any) -> Value:
+    """A narrow type is held in float32. Its gradient is rounded too, as in PyTorch."""
+    name = str(dtype).removeprefix("torch.")
+    dy = ops.full(x.graph, 0, x.sizes)
+    rounded: Value = ops.custom_gradient(ops.round_to(x, name), [x], dy, [ops.round_to(dy, name)])
+    return rounded
+
+
+@dataclass
+class RuleContext:
+    """What a rule may need besides its arguments."""
+
+    lowering: "Lowering"
+    node: Node
+
+    @property
+    def graph(self) -> ops.Graph:
+        return self.lowering.graph
+
+    @property
+    def dtype(self) -> str:
+        """The engine's type for the first result."""
+        return ENGINE_TYPES[self.node.results[0].dtype]
 
 
 class Lowering:
-    """`sources` has the value of each of the graph's placeholders, by name."""
+    """Builds one graph. Subclasses say how tensors come in, and what a failed check does."""
 
-    def __init__(
-        self,
-        program: Any,
-        sources: Mapping[str, Known | Lowered],
-        shared: Shared,
-        is_training: bool,
-    ) -> None:
-        self.shared, self.is_training = shared, is_training
-        self.problems: list[Problem] = []
-        self.values: dict[Any, Known | Lowered] = {}
-        self._counts: dict[str, int] = defaultdict(int)
-        for node in program.graph.nodes:
-            if node.op == "placeholder":
-                self.values[node] = sources[node.name]
-            elif node.op == "call_function" and not name_of(node).lstrip("_").startswith(
-                ("assert", "sym_constrain")
-            ):
-                self._visit(node)
+    def __init__(self, graph: ops.Graph) -> None:
+        self.graph = graph
+        self.values: dict[Ref, Lowered] = {}
+        self.sizes: dict[str, ops.Size] = {}
+        # By the node that draws from it.
+        self.streams: dict[Node, str] = {}
 
-    def complain(self, node: Any, reason: str) -> None:
-        path, kind = path_of(node)
-        source = node.args[0] if node.target is operator.getitem else node
-        self.problems.append(
-            Problem(name_of(source), reason, f"{path or 'the module itself'} ({kind})")
-        )
+    def declare(self, ref: Ref) -> Value:
+        """A tensor that no node of this graph computes, in the form that `to_engine` gives."""
+        raise NotImplementedError
 
-    def _visit(self, node: Any) -> None:
-        try:
-            known = all(isinstance(self.values.get(one), Known) for one in node.all_input_nodes)
-            is_random = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
-            if (known and not is_random) or BY_SHAPE.fullmatch(name_of(node)):
-                self.values[node] = Known(
-                    tuple(self._evaluate(node, i) for i in range(len(batches.SIZES)))
-                )
+    def check(self, x: Value, is_valid: Value, error: Exception) -> Value:
+        """`x`, which means nothing unless all of `is_valid` holds."""
+        raise NotImplementedError
+
+    @functools.cached_property
+    def seed(self) -> Value:
+        raise NotImplementedError
+
+    def value(self, ref: Ref) -> Lowered:
+        if ref not in self.values:
+            number = _uniform_entry(ref)
+            if number is not None:
+                x = ops.full(self.graph, number, ref.meta.shape, ENGINE_TYPES[ref.dtype])
             else:
-                self.values[node] = (
-                    self._item(node) if node.target is operator.getitem else self._lower(node)
-                )
-        except Unsupported as obstacle:
-            self.complain(node, str(obstacle))
-            self._stand_in(node)
-        except _AlreadyListed:
-            self._stand_in(node)
+                x = self.declare(ref)
+            self.values[ref] = split_parts(x) if ref.dtype.is_complex else x
+        return self.values[ref]
 
-    def _stand_in(self, node: Any) -> None:
-        """Lets the walk go on, to find the other problems."""
-        fake = node.meta.get("val")
+    def size(self, formula: Any) -> Any:
+        if not isinstance(formula, Formula):
+            return formula
+        if formula.kind == "size":
+            return self.sizes[formula.operands[0]]
+        if formula.kind == "extent":
+            ref, axis = formula.operands
+            return _parts(self.value(ref))[0].sizes[axis]
+        return OPERATORS[formula.kind](*map(self.size, formula.operands))
 
-        def zeros(one: Any) -> Tensor | None:
-            return (
-                tensors.filled(0, batches.shape_for(one, 1))
-                if isinstance(one, torch.Tensor)
-                else None
-            )
+    def add(self, node: Node) -> None:
+        rule = rule_for(node.op, {ref.dtype for ref in node.operands + node.results})
+        assert rule is not None
+        dtype = _promoted_type(node, rule)
 
-        with contextlib.suppress(Unsupported):
-            result = [zeros(one) for one in fake] if isinstance(fake, list | tuple) else zeros(fake)
-            if result is not None:
-                self.values[node] = Lowered(result)
+        def argument(leaf: Any) -> Any:
+            if not isinstance(leaf, Ref):
+                return self.size(leaf)
+            if leaf.meta.numel() == 0:
+                return None
+            return self.value(leaf) if dtype is None else converted(self.value(leaf), dtype)
 
-    def _evaluate(self, node: Any, which: int) -> Any:
-        def value_of(source: Any) -> Any:
-            found = self._value(source)
-            if isinstance(found, Known):
-                return found.values[which]
-            fake = source.meta["val"]
-            return torch.zeros((), dtype=fake.dtype).expand(
-                batches.shape_for(fake, batches.SIZES[which])
-            )
+        # A Complex is a tuple, which `mapped` must not enter once it is an argument.
+        def lower(pick: Callable[[Any], Any] = lambda x: x) -> list[Any]:
+            args, kwargs = mapped(lambda leaf: pick(argument(leaf)), (node.args, node.kwargs))
+            context = {"context": RuleContext(self, node)} if rule.takes_context else {}
+            results = rule.lower(*args, **kwargs, **context)
+            return list(results) if type(results) in (list, tuple) else [results]
 
-        settings = {
-            key: "cpu" if key == "device" else value
-            for key, value in map_arg(node.kwargs, value_of).items()
-        }
-        try:
-            result = node.target(*map_arg(node.args, value_of), **settings)
-            return result.zero_() if "empty" in name_of(node) else result
-        except (IndexError, RuntimeError):
-            raise Unsupported("it needs a mini-batch of several samples") from None
+        if rule is find(RULES, node.op) and node.results[0].dtype.is_complex:
+            parts = (lower(lambda x, i=i: x[i] if isinstance(x, Complex) else x) for i in (0, 1))  # type: ignore[misc]
+            results = [Complex(*pair) for pair in zip(*parts, strict=True)]
+        else:
+            results = lower()
+        for ref, result in zip(node.results, results, strict=True):
+            self.values[ref] = self._finished(node, rule, ref, result)
 
-    def _value(self, node: Any) -> Known | Lowered:
-        if node not in self.values:
-            if node.op == "get_attr":
-                raise Unsupported("it is control flow")
-            raise _AlreadyListed
-        return self.values[node]
-
-    def _item(self, node: Any) -> Lowered:
-        source, index = self._value(node.args[0]), node.args[1]
-        assert isinstance(source, Lowered)
-        if index >= len(source.result) or source.result[index] is None:
-            raise Unsupported(f"its result {index} is used, and only the first is supported")
-        has_samples = batches.batch_axes(node.meta["val"])
-        return Lowered(source.result[index], source.run if has_samples else None)
-
-    def _lower(self, node: Any) -> Lowered:
-        name = name_of(node)
-        if name not in RULES or not hasattr(node.target, "_schema"):
-            raise Unsupported("")
-        arguments = _in_schema_order(node)
-        fakes = [_fake_of(argument) for argument in arguments]
-        fake = _first_tensor(node.meta["val"])
-        if fake.dtype.is_complex:
-            raise Unsupported("it works on complex numbers")
-        shape = batches.shape_for(fake, 1)
-        axes = [] if fakes[0] is None else batches.batch_axes(fakes[0])
-        runs: list[int | None] = []
-        own_samples = self._own_samples(arguments, axes) if name == "index" else None
-
-        def value_of(source: Any) -> Any:
-            found = self._value(source)
-            if isinstance(found, Lowered):
-                runs.append(found.run)
-                return found.result
-            if name not in TAKES_SHAPES and source is not own_samples:
-                runs.append(batches.run_of_constant(*found.values))
-            return found.values[0]
-
-        values = map_arg(arguments, value_of)
-        run = batches.run_of_result(fake, runs, fakes[0] if name in VIEWS else None)
-        if 0 in shape:
-            return Lowered(torch.empty(shape))
-        call = Call(
-            node.target,
-            self.shared,
-            self.is_training,
-            shape,
-            fake.dtype,
-            axes,
-            [getattr(one, "dtype", None) for one in fakes],
-        )
-        result = RULES[name](call, *values)
-        if isinstance(result, Tensor):
-            # A number may have stood for a larger operand.
-            result = tensors.expand(result, shape)
-        self._label(node, result if isinstance(result, Sequence) else [result])
-        return Lowered(result, run)
-
-    def _own_samples(self, arguments: list[Any], axes: list[int]) -> Any:
-        """An index of the batch axis must be that of `x[arange(len(x)), ...]`."""
-        lists = arguments[1]
-        if not axes or axes[0] >= len(lists) or lists[axes[0]] is None:
-            return None
-        found = self._value(lists[axes[0]])
-        rank = max(one.meta["val"].dim() for one in lists if one is not None)
-        if not isinstance(found, Known) or not batches.is_own_sample(
-            found.values[0], found.values[1], rank
-        ):
-            raise Unsupported(MIXES_SAMPLES)
-        return lists[axes[0]]
-
-    def _label(self, node: Any, results: Sequence[Any]) -> None:
-        """Names the new layers after their module, for plans and messages."""
-        path = plain_name(path_of(node)[0])
-        waiting = [one.layer for one in results if isinstance(one, Tensor)]
-        for layer in waiting:
-            if not layer.is_named:
-                stem = f"{path}:{type(layer).__name__.lower()}"
-                self._counts[stem] += 1
-                layer.name = (
-                    self.shared.constants.prefix
-                    + stem
-                    + (str(self._counts[stem]) if self._counts[stem] > 1 else "")
-                )
-                waiting += layer.parents
+    def _finished(self, node: Node, rule: Rule, ref: Ref, result: Lowered) -> Lowered:
+        result = converted(result, ref.dtype)
+        for part in _parts(result):
+            assert part.shape == ref.meta.shape, f"the rule of {node.name} gives {part.shape}"
+        moves_entries = rule.is_linear and node.op is not aten.sum.dim_IntList
+        if isinstance(result, Value) and ref.dtype in NARROW and not moves_entries:
+            return _rounded(result, ref.dtype)
+        return result
 
 
-class _AlreadyListed(Exception):
-    """An operand is missing because of an earlier problem."""
+def _uniform_entry(ref: Ref) -> Any:
+    """The one number that fills a real constant, if there is one."""
+    if not ref.is_folded or ref.dtype.is_complex:
+        return None
+    entries = entries_of(ref)
+    first = entries[(0,) * entries.dim()]
+    return first.item() if bool((entries == first).all()) else None
 
 
-def plain_name(text: str) -> str:
-    """The engine's names hold no whitespace."""
-    return re.sub(r"[\s%]", lambda match: f"%{ord(match[0]):02X}", text)
-
-
-def describe_problems(problems: Sequence[Problem]) -> str:
-    places: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
-    for problem in problems:
-        places[problem.operation, problem.reason][problem.path] = None
-    lines = [
-        f"  {operation} in {', '.join(paths)}{f': {reason}' if reason else ''}"
-        for (operation, reason), paths in places.items()
-    ]
-    return "\n".join([f"Tilewise cannot import {len(lines)} kind(s) of operation:", *lines])
+def _promoted_type(node: Node, rule: Rule) -> Any:
+    if rule.promotes != "common":
+        return rule.promotes and node.results[0].dtype
+    pair = (
+        leaf.meta if isinstance(leaf, Ref) else getattr(leaf, "hint", leaf)
+        for leaf in leaves(node.args[:2])
+    )
+    return torch.result_type(*pair)

@@ -1,109 +1,176 @@
-"""Has `torch.export` trace a module, and break down the operations that have no rule."""
+"""Runs a module's code once on tensors without entries, and collects all that it did."""
 
-import contextlib
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+import gc
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import torch
+from torch.utils import _pytree as pytree
 
-from tilewise.errors import UnsupportedError
-from tilewise.pytorch import entrywise, products, shaping, spatial  # noqa: F401
-from tilewise.pytorch.gradients import checking_own_gradients
-from tilewise.pytorch.mending import mend, while_exporting
-from tilewise.pytorch.rules import RULES
-
-# The wrapper's attribute for the module, with which all paths begin.
-ROOT = "module"
-aten = torch.ops.aten
+from tilewise.pytorch.guards import are_equal
+from tilewise.pytorch.interception import intercepting, one_at_a_time
+from tilewise.pytorch.tape import Ref, Tape, Untraceable, meta_like
+from tilewise.pytorch.traced import Slot, Traced
+from tilewise.pytorch.tracer import MODULE_CALL, Tracer, require_plain
+from tilewise.pytorch.watching import MISSING, Watch, look_up
 
 
-def pick_output(result: Any, choice: int | str | None) -> Any:
-    if isinstance(result, torch.Tensor) and choice is None:
-        return result
-    try:
-        if choice is not None and not isinstance(result, torch.Tensor):
-            return pick_output(result[choice], None)
-        parts = result.values() if isinstance(result, Mapping) else result
-        return pick_output(next(part for part in parts if part is not None), choice)
-    except (LookupError, TypeError, StopIteration, RecursionError):
-        has = (
-            f"the keys {list(result)}"
-            if isinstance(result, Mapping)
-            else f"a {type(result).__name__}"
-        )
-        raise OutputError(
-            f"output is {choice!r}, but the module returns {has}, with no such tensor."
-        ) from None
+class Tree(NamedTuple):
+    """Nested containers, with refs in the place of tensors."""
+
+    leaves: list[Any]
+    structure: Any
+
+    @property
+    def refs(self) -> list[Ref]:
+        return [leaf for leaf in self.leaves if isinstance(leaf, Ref)]
+
+    def build(self, tensors: Any) -> Any:
+        found = [tensors[leaf] if isinstance(leaf, Ref) else leaf for leaf in self.leaves]
+        return found[0] if self.structure.is_leaf() else pytree.tree_unflatten(found, self.structure)
 
 
-class OutputError(ValueError):
-    pass
+class Assignment(NamedTuple):
+    """The code has stored tensors in an attribute, a list or a dictionary."""
+
+    container: Any
+    key: Any
+    value: Tree
 
 
-class Wrapper(torch.nn.Module):  # type: ignore[misc]
-    """It takes just tensors, and returns one."""
-
-    def __init__(self, module: Any, keys: Sequence[str] | None, output: int | str | None) -> None:
-        super().__init__()
-        self.add_module(ROOT, module)
-        self.keys, self.output = keys, output
-
-    def forward(self, *inputs: Any) -> Any:
-        module = getattr(self, ROOT)
-        result = (
-            module(**dict(zip(self.keys, inputs, strict=True))) if self.keys else module(*inputs)
-        )
-        return pick_output(result, self.output)
-
-
-@contextlib.contextmanager
-def in_mode(module: Any, is_training: bool) -> Iterator[None]:
-    """Parts that the user has put into evaluation, in a module that is training, stay there."""
-    modes = {part: part.training for part in module.modules()}
-    if module.training != is_training or not is_training:
-        module.train(is_training)
-    try:
-        yield
-    finally:
-        for part, mode in modes.items():
-            part.training = mode
+@dataclass
+class Trace:
+    tape: Tape
+    # One for each tensor among the arguments.
+    inputs: list[Ref]
+    # The parameters, buffers and other tensors that the code read.
+    captured: dict[Ref, Any]
+    output: Tree
+    # The last version of each input and captured tensor that was written to.
+    writes: dict[Ref, Ref]
+    assignments: list[Assignment]
+    watch: Watch
+    # Other Python state has changed too, so that a replay would not do all that the code does.
+    has_side_effects: bool
 
 
-def _instance_norm(
-    x: Any,
-    scale: Any,
-    bias: Any,
-    mean: Any,
-    _variance: Any,
-    _own: bool,
-    _momentum: float,
-    epsilon: float,
-    _cudnn: bool,
-) -> Any:
-    return (
-        NotImplemented if mean is not None else aten.group_norm(x, x.shape[1], scale, bias, epsilon)
+class TraceFailure(Exception):
+    """`module` is the innermost one that was running. All Python state is as it was."""
+
+    def __init__(self, reason: str, module: Any = None, error: Exception | None = None) -> None:
+        super().__init__(reason)
+        self.reason, self.module = reason, module
+        # What the code itself raised.
+        self.error = error
+
+
+def _innermost_module(error: BaseException) -> Any:
+    found, level = None, error.__traceback__
+    while level:
+        if level.tb_frame.f_code is MODULE_CALL:
+            found = level.tb_frame.f_locals["self"]
+        level = level.tb_next
+    return found
+
+
+def _bare(error: Exception) -> Exception:
+    """Without the frames, which hold traced tensors."""
+    error.__cause__ = error.__context__ = None
+    return error.with_traceback(None)
+
+
+def trace(
+    function: Callable[..., Any],
+    tensors: Sequence[Any],
+    roots: Sequence[Any],
+    *,
+    device: Any,
+    symbolic: Callable[[Tracer, Ref, int], Any] | None = None,
+    traces_backward: bool = False,
+) -> Trace:
+    """Calls `function` with a stand-in for each of `tensors`, and watches what `roots` lead to.
+
+    `symbolic` may replace the stand-ins by others, given the ref and the number of each.
+    Tensors that the code stored are taken out again. Its other changes stay.
+    """
+    with one_at_a_time:
+        tracer, watch = Tracer(device), Watch(*roots)
+        try:
+            found = _run(function, tensors, tracer, watch, symbolic, traces_backward)
+            if not _survivors(tracer):
+                return found
+            failure = TraceFailure("it keeps a tensor where Tilewise cannot follow it")
+        except Untraceable as error:
+            failure = TraceFailure(str(error), _innermost_module(error))
+        except Exception as error:
+            cause = f"it raises {type(error).__name__}: {error}".strip().partition("\n")[0]
+            failure = TraceFailure(cause, _innermost_module(error), _bare(error))
+        except BaseException:
+            watch.restore()
+            raise
+        watch.restore()
+        raise failure
+
+
+def _run(
+    function: Callable[..., Any],
+    tensors: Sequence[Any],
+    tracer: Tracer,
+    watch: Watch,
+    symbolic: Any,
+    traces_backward: bool,
+) -> Trace:
+    for tensor in tensors:
+        require_plain(tensor, tracer.device) if not tensor.is_meta else None
+    inputs = [Ref(meta_like(x), requires_grad=x.requires_grad) for x in tensors]
+    stand_ins = [
+        symbolic(tracer, ref, i) if symbolic else tracer.fresh(ref) for i, ref in enumerate(inputs)
+    ]
+    slots = {ref: x.slot for ref, x in zip(inputs, stand_ins, strict=True)}
+    with intercepting(tracer, traces_backward), watch.running():
+        result = function(*stand_ins)
+    if watch.has_drawn:
+        raise Untraceable("it draws random numbers in Python or NumPy")
+
+    def latest(slot: Slot) -> Ref:
+        # A source that was written to is itself returned, as by an in-place activation.
+        first = next((ref for ref, own in slots.items() if own is slot), None)
+        return first or tracer.read(slot)
+
+    def as_tree(value: Any) -> Tree:
+        found, structure = pytree.tree_flatten(value)
+        known = [tracer.slot_of(leaf) if torch.is_tensor(leaf) else leaf for leaf in found]
+        slots.update({ref: slot for _, ref, slot in tracer.captured.values()})
+        return Tree([latest(x) if isinstance(x, Slot) else x for x in known], structure)
+
+    output, assignments = as_tree(result), []
+    before = {(id(container), key): value for container, key, value in watch.entries}
+    has_side_effects = watch.has_resized()
+    for container, key, value in watch.changes():
+        old = before.get((id(container), key), MISSING)
+        if any(isinstance(leaf, Traced) for leaf in pytree.tree_leaves(value)):
+            assignments.append(Assignment(container, key, as_tree(value)))
+            container[key] = None if old is MISSING else old
+        elif not are_equal(old, look_up(container, key)):
+            has_side_effects = True
+
+    captured = {ref: tensor for tensor, ref, _ in tracer.captured.values()}
+    writes = {ref: last for ref, slot in slots.items() if (last := slot.ref) is not ref}
+    _refuse_shared_memory({**dict(zip(inputs, tensors, strict=True)), **captured}, writes)
+    return Trace(
+        tracer.tape, inputs, captured, output, writes, assignments, watch, has_side_effects
     )
 
 
-def trace(wrapper: Wrapper, inputs: Sequence[Any], is_batched: bool) -> Any:
-    """With `is_batched`, for any size of the inputs' first axis."""
-    shapes = (tuple({0: torch.export.Dim.DYNAMIC} for _ in inputs),) if is_batched else None
-    table = torch.export.default_decompositions().materialize()
-    table = {op: way for op, way in table.items() if op.overloadpacket.__name__ not in RULES}
-    table[aten.instance_norm.default] = _instance_norm
-    try:
-        with torch.enable_grad(), warnings.catch_warnings():
-            warnings.simplefilter("ignore", FutureWarning)
-            with checking_own_gradients(), while_exporting():
-                program = torch.export.export(wrapper, tuple(inputs), dynamic_shapes=shapes)
-            mend(program)
-            return program.run_decompositions(table)
-    except (OutputError, UnsupportedError):
-        raise
-    except Exception as error:
-        cause = str(error).strip().split("\n\n")[0]
-        raise UnsupportedError(
-            "torch.export cannot trace the module, for any batch size, "
-            f"on inputs of {[tuple(x.shape) for x in inputs]}: {cause}"
-        ) from error
+def _refuse_shared_memory(tensors: dict[Ref, Any], writes: dict[Ref, Ref]) -> None:
+    storages = [x.untyped_storage()._cdata for x in tensors.values()] if writes else []
+    if any(storages.count(tensors[ref].untyped_storage()._cdata) > 1 for ref in writes):
+        raise Untraceable("it writes to a tensor that shares its memory with another")
+
+
+def _survivors(tracer: Tracer) -> bool:
+    """Whether anything still holds a traced tensor."""
+    if any(made() is not None for made in tracer.made):
+        gc.collect()
+    return any(made() is not None for made in tracer.made)

@@ -20,6 +20,7 @@
 #include "ops/gather.hpp"
 #include "ops/generate.hpp"
 #include "ops/hash.hpp"
+#include "ops/host_call.hpp"
 #include "ops/pool.hpp"
 #include "ops/resample.hpp"
 #include "ops/scan.hpp"
@@ -52,6 +53,7 @@ std::unordered_map<std::type_index, Implementation> implementations(Convolutions
       {typeid(Fused), {follow_operands, make_fused, can_link_fused, textbook_work, true}},
       {typeid(Gather), {all_dense_row_major, make_gather}},
       {typeid(Hash), {all_dense_row_major, make_hash}},
+      {typeid(HostCall), {all_dense_row_major, make_host_call}},
       {typeid(Iota), {dense_row_major, make_iota}},
       {typeid(Pool), {channels_last, make_pool, always}},
       {typeid(Random), {dense_row_major, make_random}},

@@ -42,6 +42,7 @@ std::unique_ptr<Kernel> make_copy(const Call& call, int threads);
 std::unique_ptr<Kernel> make_fused(const Call& call, int threads);
 std::unique_ptr<Kernel> make_gather(const Call& call, int threads);
 std::unique_ptr<Kernel> make_hash(const Call& call, int threads);
+std::unique_ptr<Kernel> make_host_call(const Call& call, int threads);
 std::unique_ptr<Kernel> make_iota(const Call& call, int threads);
 std::unique_ptr<Kernel> make_pool(const Call& call, int threads);
 std::unique_ptr<Kernel> make_random(const Call& call, int threads);

@@ -18,6 +18,8 @@
 
 namespace tilewise {
 
+class GraphReplay;
+
 /// What the variance-scaling initializers need to know about a layer's first weights.
 struct Fans {
   Index in;
@@ -91,6 +93,8 @@ class LayerScope {
   /// A samples x groups 0/1 membership matrix, for groups of `size` adjacent data-parallel shards.
   /// Null if there is only one group.
   virtual Value sample_groups(Value x, Index size) = 0;
+  /// Where the layers of a stored graph share its replay, by the name of the first.
+  virtual std::shared_ptr<GraphReplay>& replay(const std::string& name) = 0;
   virtual Notices& notices() = 0;
   /// Adds a line to the layer's description.
   virtual void describe(std::string line) = 0;

@@ -9,7 +9,7 @@ const LayerKinds& all_layer_kinds() {
          {activation_layers, chance_layers, extension_layers, image_layers, indexing_layers,
           linear_layers, loss_layers, normalization_layers, operator_layers, ranking_layers,
           recurrent_layers, resizing_layers, routing_layers, shape_layers, source_layers,
-          spectral_layers, statistics_layers, window_layers}) {
+          spectral_layers, statistics_layers, stored_graph_layers, window_layers}) {
       all = joined(all, family());
     }
     return all;

@@ -22,6 +22,7 @@ LayerKinds shape_layers();
 LayerKinds source_layers();
 LayerKinds spectral_layers();
 LayerKinds statistics_layers();
+LayerKinds stored_graph_layers();
 LayerKinds window_layers();
 
 const LayerKinds& all_layer_kinds();

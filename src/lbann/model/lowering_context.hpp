@@ -28,6 +28,9 @@ struct LoweringContext {
   std::map<std::string, Value> variables;
   std::map<std::string, int> origins;
   std::map<std::string, Value> statistics;
+  /// The weights behind each value that a layer was given for them.
+  std::map<ValueId, const Weights*> given;
+  std::map<std::string, std::shared_ptr<GraphReplay>> replays;
 };
 
 }  // namespace tilewise

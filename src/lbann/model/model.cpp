@@ -24,9 +24,11 @@ Model::Model(const Experiment& experiment, FieldShapes fields, const Placement& 
 }
 
 LoweredModel Model::lower_once() const {
-  const GraphRequest training{.purpose = Purpose::train, .is_training = true};
-  return lower_model(definition_, definition_.target ? GraphRequest() : training, placement_,
-                     *notices_);
+  GraphRequest request;
+  if (!definition_.target) request = {.purpose = Purpose::train, .is_training = true};
+  for (const proto::Layer& layer : experiment().root.model().layer())
+    request.batch = std::max<Index>(request.batch, layer.stored_graph().batch_size());
+  return lower_model(definition_, request, placement_, *notices_);
 }
 
 void Model::note_unused_settings() const {

@@ -89,7 +89,7 @@ Value ModelScope::weights(const WeightsSlot& slot) {
         transpose(reshape(value, found.is_by_columns ? select(matrix, {1, 0}) : matrix), {1, 0});
   }
   value = reshape(value, slot.shape);
-  given_[value.id()] = &found;
+  context_.given[value.id()] = &found;
   return value;
 }
 
@@ -109,8 +109,8 @@ Value ModelScope::shaped_weights() {
 
 void ModelScope::note_use(WeightsUse use) {
   if (!context_.curvature || addend_ != &Complex::re) return;
-  const Weights& matrix = *given_.at(use.factor.id());
-  const Weights* bias = use.bias ? given_.at(use.bias.id()) : nullptr;
+  const Weights& matrix = *context_.given.at(use.factor.id());
+  const Weights* bias = use.bias ? context_.given.at(use.bias.id()) : nullptr;
   context_.curvature->add(layer_, matrix, bias, std::move(use), notices());
 }
 
@@ -121,7 +121,7 @@ void ModelScope::skip_weights(std::string_view reason) {
 }
 
 void ModelScope::update(Value statistics, Value next) {
-  const Weights& target = *given_.at(statistics.id());
+  const Weights& target = *context_.given.at(statistics.id());
   context_.statistics[target.name()] = convert(reshape(next, target.type.shape), target.type.dtype);
 }
 

@@ -23,6 +23,9 @@ class ModelScope final : public LayerScope {
   Value random(Value like, Variate variate) override;
   Value first_sample() override;
   Value sample_groups(Value x, Index size) override;
+  std::shared_ptr<GraphReplay>& replay(const std::string& first) override {
+    return context_.replays[first];
+  }
   Notices& notices() override { return context_.notices; }
   void describe(std::string line) override { facts.details.push_back(std::move(line)); }
 
@@ -44,7 +47,6 @@ class ModelScope final : public LayerScope {
   Part addend_ = &Complex::re;
   int next_slot_ = 0;
   int draws_ = 0;
-  std::map<ValueId, const Weights*> given_;
 };
 
 }  // namespace tilewise

@@ -1,0 +1,243 @@
+"""A run of a tape's nodes as one engine function, under PyTorch's autograd."""
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from tilewise import _engine, ops
+from tilewise.ops import Value
+from tilewise.pytorch.aten.random import draw
+from tilewise.pytorch.lowering import (
+    Lowering,
+    engine_shape,
+    from_engine,
+    joined_parts,
+    to_engine,
+)
+from tilewise.pytorch.registry import ENGINE_TYPES
+from tilewise.pytorch.tape import Node, Ref, ancestors, entries_of, run_node
+
+# The functions of an engine share one table of variables.
+_numbers = itertools.count()
+_address = torch.Tensor.data_ptr
+
+
+def is_native(meta: Any) -> bool:
+    """Whether the engine can use the tensor's memory as it is."""
+    return bool(meta.is_contiguous()) and f"torch.{ENGINE_TYPES.get(meta.dtype)}" == str(meta.dtype)
+
+
+class _StageLowering(Lowering):
+    def __init__(self, state: set[Ref]) -> None:
+        super().__init__(ops.Graph())
+        self.state, self.prefix = state, f"{next(_numbers)}/"
+        self.inputs: dict[Ref, str] = {}
+        self.variables: dict[Ref, str] = {}
+        self.declared: dict[Ref, Value] = {}
+        self.checks: list[tuple[Value, Exception]] = []
+
+    def declare(self, ref: Ref) -> Value:
+        is_variable = ref.is_folded or (ref in self.state and is_native(ref.meta))
+        name = f"{self.prefix}{len(self.declared)}"
+        (self.variables if is_variable else self.inputs)[ref] = name
+        builder = ops.variable if is_variable else ops.input
+        self.declared[ref] = builder(self.graph, name, engine_shape(ref.meta), ENGINE_TYPES[ref.dtype])
+        return self.declared[ref]
+
+    def check(self, x: Value, is_valid: Value, error: Exception) -> Value:
+        faults = ops.convert(~is_valid, "float32")
+        total = ops.reduce_sum(faults, range(faults.rank)) if faults.rank else faults
+        self.checks.append((ops.reshape(total, [1]), error))
+        return x
+
+    @functools.cached_property
+    def seed(self) -> Value:
+        seed: Value = ops.input(self.graph, "seed", [], "int64")
+        return seed
+
+
+class Stage:
+    """`state` are the tensors that last from call to call. It updates some in their own memory."""
+
+    def __init__(
+        self,
+        engine: _engine.ModuleEngine,
+        nodes: list[Node],
+        outputs: list[Ref],
+        state: set[Ref],
+        updates: dict[Ref, Ref],
+        notify: Callable[[str], None],
+    ) -> None:
+        lowering = _StageLowering(state)
+        graph, region = lowering.graph, 0
+        for node in nodes:
+            if node.checkpoint != region:
+                region = node.checkpoint
+                ops.layer(graph, "", region)
+            lowering.add(node)
+        for ref in outputs:
+            ops.output(joined_parts(lowering.value(ref)))
+        for ref, new in updates.items():
+            lowering.value(ref)
+            ops.update(lowering.declared[ref], lowering.value(new))
+        self._errors = [error for _, error in lowering.checks]
+        if self._errors:
+            ops.output(ops.concat([faults for faults, _ in lowering.checks], 0) > 0)
+
+        names = lowering.inputs | lowering.variables
+        reach = [ancestors([ref], lambda one: one.requires_grad) for ref in outputs]
+        self.differentiable = [ref for ref in names if any(ref in found for found in reach)]
+        # For each output, the places among those of the tensors that get a gradient from it.
+        self._reach = [
+            {i for i, ref in enumerate(self.differentiable) if ref in found} for found in reach
+        ]
+        self.inputs, self.variables, self.outputs = [*lowering.inputs], [*lowering.variables], outputs
+        self._constants = {x: to_engine(entries_of(x)) for x in self.variables if x.is_folded}
+        self._saved = [x for x in self.variables if not x.is_folded and x not in updates]
+        self._streams, self._notify = lowering.streams, notify
+        needed = {ref.node for ref in ancestors(outputs)}
+        self._nodes = [node for node in nodes if node in needed]
+        self._converted = [ref for ref in outputs if not is_native(ref.meta.contiguous())]
+        self._output_types = [_engine_type(ref) for ref in outputs]
+        self._gradient_types = [_engine_type(ref) for ref in self.differentiable]
+        self.function = _engine.ModuleFunction(
+            engine,
+            graph.dumps(),
+            [*lowering.inputs.values(), *["seed"] * bool(self._streams)],
+            list(lowering.variables.values()),
+            [names[ref] for ref in self.differentiable],
+        )
+
+    def run(self, tensors: dict[Ref, Any]) -> None:
+        """Adds the outputs to `tensors`."""
+        own = tensors | self._constants | {ref: to_engine(tensors[ref]) for ref in self.inputs}
+        if self.differentiable:
+            results = _StageFunction.apply(self, own, *map(own.__getitem__, self.differentiable))
+        else:
+            results = self.forward(own)[0]
+        tensors.update(zip(self.outputs, results, strict=True))
+        for ref in self._converted:
+            tensors[ref] = from_engine(tensors[ref], ref.dtype)
+
+    def forward(self, tensors: dict[Ref, Any]) -> tuple[list[Any], "_Pass"]:
+        inputs = [tensors[ref] for ref in self.inputs]
+        seed = [torch.randint(1 << 48, (), device="cpu")] if self._streams else []
+        results = [torch.empty(shape, dtype=kind, device="cpu") for shape, kind in self._output_types]
+        faults = [torch.empty(len(self._errors), dtype=torch.bool, device="cpu")] if self._errors else []
+        variables = list(map(tensors.__getitem__, self.variables))
+        frame = self.function.forward(
+            list(map(_address, variables)),
+            list(map(_address, inputs + seed)),
+            list(map(_address, results + faults)),
+        )
+        if faults and faults[0].any():
+            error = self._errors[faults[0].tolist().index(True)]
+            raise type(error)(*error.args)
+        return results, _Pass(frame, inputs, variables, seed)
+
+    def backward(self, kept: "_Pass", given: Sequence[Any], keeps_frame: bool) -> list[Any]:
+        reached = set().union(*(own for own, dy in zip(self._reach, given, strict=True) if dy is not None))
+        if torch.is_grad_enabled():
+            self._notify("a backward pass with create_graph=True runs in PyTorch")
+            return self._backward_in_pytorch(kept, given, reached)
+        output_gradients = [
+            torch.zeros(shape, dtype=kind, device="cpu") if dy is None else dy.resolve_neg().contiguous()
+            for dy, (shape, kind) in zip(given, self._output_types, strict=True)
+        ]
+        gradients = [torch.empty(shape, dtype=kind, device="cpu") for shape, kind in self._gradient_types]
+        self.function.backward(
+            kept.frame,
+            keeps_frame,
+            list(map(_address, kept.variables)),
+            [*map(_address, output_gradients), *[0] * bool(self._errors)],
+            list(map(_address, gradients)),
+        )
+        if all(dy is not None or not own for own, dy in zip(self._reach, given, strict=True)):
+            return gradients
+        # The zeros of an output that the loss does not use may have met an infinite slope.
+        if not all(gradients[i].sum().isfinite() for i in reached):
+            return self._backward_in_pytorch(kept, given, reached)
+        return [one if i in reached else None for i, one in enumerate(gradients)]
+
+    def _backward_in_pytorch(self, kept: "_Pass", given: Sequence[Any], reached: set[int]) -> list[Any]:
+        """Replays the nodes, so that the gradients can be differentiated in turn."""
+        if any(x._version != version for x, version in zip(kept.inputs, kept.versions, strict=True)):
+            raise RuntimeError(
+                "an input of a compiled module, which its gradient needs, has been modified by an "
+                "inplace operation."
+            )
+        creates_graph = torch.is_grad_enabled()
+        own = dict(zip(self.inputs + self.variables, kept.inputs + kept.variables, strict=True))
+        with torch.enable_grad(), torch.autocast("cpu", enabled=False):
+            # Views, so that hooks do not run, and no gradient goes on to what the inputs came from.
+            own = {ref: x.view_as(x) for ref, x in own.items()}
+            tensors = {ref: from_engine(x, ref.dtype) for ref, x in own.items()}
+            for node in self._nodes:
+                if node in self._streams:
+                    tensors[node.results[0]] = _draw_again(node, self._streams[node], kept.seed[0])
+                else:
+                    tensors.update(run_node(node, tensors))
+            pairs = [
+                (to_engine(tensors[ref]), dy)
+                for ref, dy in zip(self.outputs, given, strict=True)
+                if dy is not None and tensors[ref].requires_grad
+            ]
+            if not pairs:
+                return [None] * len(self.differentiable)
+            results, output_gradients = zip(*pairs, strict=True)
+            targets = [own[ref] for ref in self.differentiable]
+            found = torch.autograd.grad(
+                results, targets, output_gradients, create_graph=creates_graph, allow_unused=True
+            )
+        return [one if i in reached else None for i, one in enumerate(found)]
+
+
+def _engine_type(ref: Ref) -> tuple[list[int], Any]:
+    return engine_shape(ref.meta), getattr(torch, ENGINE_TYPES[ref.dtype])
+
+
+def _draw_again(node: Node, stream: str, seed: Any) -> Any:
+    graph, meta = ops.Graph(), node.results[0].meta
+    like = ops.full(graph, 0, meta.shape, ENGINE_TYPES[meta.dtype])
+    ops.output(draw(like, node.args[1], stream, ops.full(graph, int(seed), [], "int64")))
+    engine = _engine.ModuleEngine(torch.get_num_threads(), "float32", False)
+    numbers = torch.empty(meta.shape, dtype=meta.dtype, device="cpu")
+    _engine.ModuleFunction(engine, graph.dumps(), [], [], []).forward([], [], [_address(numbers)])
+    return numbers
+
+
+class _Pass:
+    """What a forward pass leaves for its backward pass."""
+
+    def __init__(self, frame: Any, inputs: list[Any], variables: list[Any], seed: list[Any]) -> None:
+        self.frame, self.inputs, self.variables, self.seed = frame, inputs, variables, seed
+        self.versions: list[int] = []
+
+
+class _StageFunction(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(context: Any, stage: Stage, tensors: dict[Ref, Any], *_targets: Any) -> Any:
+        results, kept = stage.forward(tensors)
+        kept.versions = [0 if x.is_inference() else x._version for x in kept.inputs]
+        context.stage, context.kept = stage, kept
+        context.set_materialize_grads(False)
+        # The backward pass reads these in place, so PyTorch must refuse it if they have changed.
+        context.save_for_backward(*map(tensors.__getitem__, stage._saved))
+        pairs = zip(stage.outputs, results, strict=True)
+        context.mark_non_differentiable(*(y for ref, y in pairs if not ref.requires_grad))
+        return tuple(results)
+
+    @staticmethod
+    def backward(context: Any, *given: Any) -> Any:
+        context.saved_tensors  # noqa: B018
+        if context.kept is None:
+            raise RuntimeError(
+                "Trying to backward through the graph a second time. Specify retain_graph=True."
+            )
+        kept, keeps = context.kept, torch._C._autograd._get_current_graph_task_keep_graph()
+        if not keeps:
+            context.kept = None
+        return None, None, *context.stage.backward(kept, given, keeps)
