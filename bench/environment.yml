@@ -19,3 +19,7 @@ dependencies:
   - transformers
   # For torch.compile.
   - cxx-compiler
+  - pip
+  - pip:
+      # For PyTorch's operator database. conda-forge lacks it.
+      - expecttest

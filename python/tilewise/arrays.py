@@ -1,7 +1,7 @@
 """Checks users' arrays against the types, shapes and ranges that a model expects."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -38,6 +38,7 @@ class StoredArray:
     def __init__(self, array: Any) -> None:
         self.array = array
         self.shape: Shape = tuple(array.shape)
+        self.dtype = np.dtype(array.dtype)
 
     @classmethod
     def takes(cls, value: Any) -> bool:
@@ -46,7 +47,7 @@ class StoredArray:
 
     def outline(self) -> Array:
         """Zeros of the array's shape and dtype, broadcast so that they take no memory."""
-        return np.broadcast_to(np.zeros((), self.array.dtype), self.shape)
+        return np.broadcast_to(np.zeros((), self.dtype), self.shape)
 
     def read(self, begin: Sequence[int], end: Sequence[int]) -> Array:
         return as_array(self.array[tuple(map(slice, begin, end))])
@@ -67,6 +68,13 @@ class Spec:
     may_ignore: bool = False
     # Whether entries are probabilities, from 0 to 1.
     is_share: bool = False
+    # Whether samples may have other extents.
+    is_resizable: bool = False
+
+    def fitted_to(self, shape: Shape) -> "Spec":
+        """For data whose first sample has that shape. The others must have it too."""
+        fits = self.is_resizable and len(shape) == len(self.shape) and 0 not in shape
+        return replace(self, shape=tuple(shape) if fits else self.shape, is_resizable=False)
 
     def check(self, array: Array, name: str, is_batch: bool) -> Array:
         self.check_type_and_shape(array, name, is_batch)

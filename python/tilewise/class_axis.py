@@ -29,7 +29,7 @@ def find_class_axis(model: Any, output: str, shape: Shape) -> ClassAxis | None:
             features[layer.name] = 0, getattr(getattr(layer, kind), "out_channels", count)
         elif kind == "channelwise_fully_connected":
             dims = layer.channelwise_fully_connected.output_channel_dims
-            # The importer lowers spatial resizing to products with constant matrices.
+            # Models with notes of version 1 resize by products with constant matrices.
             if len(dims) == 1 and not any("constant/" in name for name in layer.weights[:1]):
                 features[layer.name] = -1, dims[0]
         elif kind == "embedding":

@@ -1,8 +1,10 @@
 """What a loss or a metric compares: a model's output and its target, as layers."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 from tilewise import layers
 from tilewise.arrays import IGNORED_LABEL, Array, Spec, show_batch
@@ -25,6 +27,17 @@ class Comparison:
     may_hold_ignored: bool = False
     # A loss must then not depend on the whole mini-batch.
     may_run_in_parts: bool = False
+    # For a PyTorch loss: NumPy's kind of the target's type, the sizes of the mini-batches, and all
+    # that an imported module returns.
+    target_kind: str = "f"
+    batch_sizes: Sequence[int] = ()
+    # Whether it is training, for each mode in which the loss is computed.
+    modes: Sequence[bool] = (True, False)
+    results: Any = None
+    uses_gpu: bool = False
+    # The places among those results that the last loss has a gradient for. None means `output`.
+    results_used: set[int] | None = None
+    host_functions: dict[str, Any] = field(default_factory=dict)
     # What the losses and metrics have made of the target so far.
     classes: int | None = None
     has_shares: bool = False

@@ -11,6 +11,8 @@ from tilewise import _engine
 from tilewise.arrays import Array
 from tilewise.display import notify
 from tilewise.model import Model
+from tilewise.network import Experiment, Network
+from tilewise.sources import Source
 from tilewise.state_dict import Entry, checked_state
 
 
@@ -18,6 +20,26 @@ class TorchModel(Model, saved_with="state_dict"):
     """What `tilewise.from_torch` returns."""
 
     _entries: dict[str, Entry]
+    # Traces the module again, for sizes that the stored calls refuse. A loaded model has none.
+    _importer: Any = None
+
+    def _prepare(
+        self, batch_size: int | None, *sources: Source, trains: bool = False
+    ) -> tuple[Network, Experiment]:
+        batch_size, network = self._batch_size(batch_size), self._network
+        inputs = sources[0].inputs
+        if self._importer and self._importer.cover(inputs, batch_size, sources, trains):
+            network.model = self._importer.layers()
+            self._store_constants()
+        if any(spec.shape != network.inputs[name].shape for name, spec in inputs.items()):
+            network = network.resized(inputs)
+        if self._importer:
+            network.results = self._importer.results(inputs)
+        return network, network.experiment(batch_size)
+
+    def _store_constants(self) -> None:
+        for name, values in self._importer.take_constants().items():
+            self._session.set_weights(name, values)
 
     def state_dict(self) -> dict[str, Any]:
         """Tensors for the original module's `load_state_dict`, whole on every rank."""
@@ -27,17 +49,17 @@ class TorchModel(Model, saved_with="state_dict"):
         state = OrderedDict()
         for key, entry in self._entries.items():
             if entry.weights not in tensors and (array := self._values(key, entry)) is not None:
-                tensors[entry.weights] = torch.from_numpy(array.reshape(entry.shape)).to(
-                    getattr(torch, entry.dtype)
-                )
+                dtype, values = getattr(torch, entry.dtype), torch.from_numpy(array)
+                values = torch.view_as_complex(values.reshape(-1, 2)) if dtype.is_complex else values
+                tensors[entry.weights] = values.reshape(entry.shape).to(dtype)
             if entry.weights in tensors:
                 state[key] = tensors[entry.weights]
         return state
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> None:
-        arrays = checked_state(
-            state, {key: entry.shape for key, entry in self._entries.items()}, strict
-        )
+        shapes = {key: entry.shape for key, entry in self._entries.items()}
+        has_complex = any(entry.dtype.startswith("complex") for entry in self._entries.values())
+        arrays = checked_state(state, shapes, strict, has_complex)
         for key, array in arrays.items():
             entry = self._entries[key]
             if entry.is_fixed and not np.array_equal(
@@ -55,6 +77,8 @@ class TorchModel(Model, saved_with="state_dict"):
             if entry.rate:
                 entry.start = int(array) - entry.rate * self._session.steps()
             elif array.size:
+                if entry.dtype.startswith("complex"):
+                    array = np.stack([array.real, array.imag], -1)
                 is_narrow = array.dtype.kind == "f" and array.itemsize <= 4
                 self._session.set_weights(
                     entry.weights, array.astype(np.float32 if is_narrow else np.float64, copy=False)

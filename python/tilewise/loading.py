@@ -56,4 +56,6 @@ def read_saved(folder: Path, layer: str | None) -> Saved:
     dtype = notes.get("dtype", "float32")
     network = Network(root.model, output, inputs, dtype, root.trainer.random_seed, shape)
     network.class_axis = None if shape is None else notes.get("class_axis")
+    if shape is not None:
+        network.found_axis = notes.get("found_axis", network.found_axis)
     return Saved(network, session, root.trainer.mini_batch_size, notes)

@@ -5,6 +5,7 @@ Those for classes take logits. Their targets are class numbers, or else have the
 
 import sys
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -132,6 +133,12 @@ METRICS: Mapping[str, Rule] = {**LOSSES, "accuracy": _accuracy, "dice_score": _d
 SKIPPING = tuple(name for name in METRICS if name not in ("mse", "mae"))
 
 
+def _imported(loss: Any, pair: Comparison) -> Layer:
+    from tilewise.pytorch.losses import import_loss
+
+    return import_loss(loss, pair)
+
+
 def apply(loss: Loss, pair: Comparison, table: Mapping[str, Rule]) -> Layer:
     if isinstance(loss, str):
         if loss not in table:
@@ -140,11 +147,19 @@ def apply(loss: Loss, pair: Comparison, table: Mapping[str, Rule]) -> Layer:
                 f"Use one of {', '.join(table)}, or a function."
             )
         return table[loss](pair)
-    if (torch := sys.modules.get("torch")) and isinstance(loss, torch.nn.Module):
-        from tilewise.pytorch.losses import import_loss
-
-        return import_loss(loss, pair)
-    result = loss(pair.output, pair.target)
+    torch = sys.modules.get("torch")
+    if torch and isinstance(loss, torch.nn.Module):
+        return _imported(loss, pair)
+    try:
+        result = loss(pair.output, pair.target)
+    except (TypeError, AttributeError) as error:
+        # It may be a function of PyTorch's tensors instead.
+        if not torch:
+            raise
+        try:
+            return _imported(loss, pair)
+        except ValueError as refusal:
+            raise error from refusal
     if not isinstance(result, Layer):
         raise TypeError(f"a loss must return a Layer, and not {type(result).__name__}.")
     return result

@@ -134,13 +134,13 @@ class Model:
         loss, metrics = self._judges(loss, metrics)
         optimizer = self._checked(optimizer)
         source = self._source(x, y, is_training=True)
-        experiment = self._experiment(batch_size)
         held_out = []
         if validation is not None:
             is_pair = isinstance(validation, tuple) and len(validation) == 2
             x, y = validation if is_pair else (validation, None)
-            held_out.append(self._source(x, y, source.reader_to_follow()))
-        target = self._network.judge(experiment, source, loss, metrics, held_out, flags=flags)
+            held_out.append(self._source(x, y, source.reader_to_follow(), inputs=source.inputs))
+        network, experiment = self._prepare(batch_size, source, *held_out, trains=True)
+        target = network.judge(experiment, source, loss, metrics, held_out, flags=flags)
         experiment.add_data("train", source, target, shuffle)
         for other in held_out:
             experiment.add_data("validate", other, target)
@@ -148,7 +148,7 @@ class Model:
         fill(experiment.root, {"optimizer": optimizer, "model": {"callback": callbacks}})
         if l2_penalty:
             experiment.root.model.objective_function.l2_weight_regularization.add(
-                scale_factor=l2_penalty, weights=self._network.trained
+                scale_factor=l2_penalty, weights=experiment.trained
             )
 
         if self._optimizer is not None and self._optimizer.message != optimizer.message:
@@ -169,8 +169,8 @@ class Model:
         """The mean "loss" and each metric, by default those of the last fit."""
         flags = as_flags({**self.options, **options}, Options, "evaluate")
         source = self._source(x, y)
-        experiment = self._experiment(batch_size)
-        target = self._network.judge(
+        network, experiment = self._prepare(batch_size, source)
+        target = network.judge(
             experiment, source, *self._judges(loss, metrics), only_evaluates=True, flags=flags
         )
         experiment.add_data("test", source, target)
@@ -182,15 +182,14 @@ class Model:
     ) -> Array:
         """The output for each sample, whole on every rank."""
         flags = as_flags({**self.options, **options}, Options, "predict")
-        experiment = self._experiment(batch_size)
-        experiment.add_data("test", self._source(x, None))
+        source = self._source(x, None)
+        network, experiment = self._prepare(batch_size, source)
+        experiment.add_data("test", source)
         with listening() as listener:
-            outputs = self._session.predict(
-                experiment.request(listener, flags), self._network.output
-            )
+            outputs = self._session.predict(experiment.request(listener, flags), network.output)
         # A scan's prediction has the order of axes of its file.
-        is_shaped = outputs.ndim == 1 + len(self.output_shape) and isinstance(x, Reader)
-        return outputs if is_shaped else outputs.reshape(len(outputs), *self.output_shape)
+        is_shaped = outputs.ndim == 1 + len(network.output_shape) and isinstance(x, Reader)
+        return outputs if is_shaped else outputs.reshape(len(outputs), *network.output_shape)
 
     def plan(
         self,
@@ -208,10 +207,10 @@ class Model:
         target, and by default the output's.
         """
         flags = as_flags({**self.options, **options}, Options, "plan")
-        experiment = self._experiment(batch_size)
         shape = self.output_shape if target_shape is None else tuple(target_shape)
-        source = placeholder(self._network.inputs, shape, experiment.root.trainer.mini_batch_size)
-        self._network.judge(experiment, source, loss, ())
+        source = placeholder(self._network.inputs, shape, self._batch_size(batch_size))
+        network, experiment = self._prepare(batch_size, source, trains=True)
+        network.judge(experiment, source, loss, (), flags=flags)
         experiment.add_data("train", source, Spec(shape))
         fill(experiment.root, {"optimizer": self._checked(optimizer), "model": {"num_epochs": 1}})
         lines: list[str] = []
@@ -273,6 +272,7 @@ class Model:
             "output": network.output,
             "output_shape": network.output_shape,
             "class_axis": network.class_axis,
+            "found_axis": network.found_axis,
             "inputs": {name: dataclasses.asdict(spec) for name, spec in network.inputs.items()},
             "dtype": network.dtype,
             "loss": self._loss if isinstance(self._loss, str) else None,
@@ -284,8 +284,17 @@ class Model:
         with listening() as listener:
             self._session.initialize(self._network.blank().request(listener), self._network.output)
 
-    def _experiment(self, batch_size: int | None) -> Experiment:
-        return self._network.experiment(self.batch_size if batch_size is None else batch_size)
+    def _batch_size(self, batch_size: int | None) -> int:
+        batch_size = self.batch_size if batch_size is None else batch_size
+        if batch_size < 1:
+            raise ValueError(f"batch_size is {batch_size}. Use 1 or more.")
+        return batch_size
+
+    def _prepare(
+        self, batch_size: int | None, *sources: Source, trains: bool = False
+    ) -> tuple[Network, Experiment]:
+        """The network for these samples, and an experiment of it. It trains on the first source."""
+        return self._network, self._network.experiment(self._batch_size(batch_size))
 
     def _judges(self, loss: Loss | None, metrics: Metrics | None) -> tuple[Loss, Metrics]:
         loss = self._loss if loss is None else loss
@@ -305,7 +314,14 @@ class Model:
             )
         return optimizer
 
-    def _source(self, x: Any, y: Any, trained: Any = None, is_training: bool = False) -> Source:
+    def _source(
+        self,
+        x: Any,
+        y: Any,
+        trained: Any = None,
+        is_training: bool = False,
+        inputs: Mapping[str, Spec] | None = None,
+    ) -> Source:
         """A reader follows `trained`, which by default is the reader of the last fit."""
         if isinstance(x, Reader):
             earlier = parse_experiment(self._session.training_reader()).data_reader.reader
@@ -313,13 +329,13 @@ class Model:
                 trained = earlier[0]
             if trained is not None:
                 x = x.following(trained, with_transforms=not is_training)
-        return source_of(x, y, self._network.inputs)
+        return source_of(x, y, inputs or self._network.inputs)
 
     def _run(self, experiment: Experiment, flags: Sequence[str], progress: bool) -> dict[str, Any]:
         for name, values in experiment.constants.items():
             self._session.set_weights(name, values)
         self._session.notes = json.dumps(self._notes(), default=float)
-        with listening(progress) as listener:
+        with listening(progress) as listener, experiment.hosting():
             if progress:
                 show = listener.end_of_pass
                 listener.end_of_pass = lambda text: show(

@@ -2,7 +2,8 @@
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,7 +19,7 @@ from tilewise.losses import Loss
 from tilewise.optimizers import SGD
 from tilewise.schema import as_text, new_message
 from tilewise.settings import fill
-from tilewise.sources import Files, Source, placeholder
+from tilewise.sources import Files, Source, batch_sizes, placeholder
 
 type Metrics = Sequence[str] | Mapping[str, Loss]
 # Internal metrics: the fraction of samples that have a label, and the loss without penalties.
@@ -28,6 +29,8 @@ LABELLED, BARE_LOSS = "labelled samples", "loss without penalty"
 @dataclass
 class Experiment:
     root: Any
+    # The names of the weights that it trains.
+    trained: list[str]
     data: dict[str, _engine.Samples] = field(default_factory=dict)
     # Values of the frozen weights that the losses created.
     constants: dict[str, Array] = field(default_factory=dict)
@@ -35,6 +38,18 @@ class Experiment:
     skipping: list[str] = field(default_factory=list)
     # Engine flags that the loss needs.
     flags: list[str] = field(default_factory=list)
+    # The Python functions that its graphs call, by name.
+    host_functions: dict[str, Any] = field(default_factory=dict)
+
+    @contextmanager
+    def hosting(self) -> Iterator[None]:
+        try:
+            for name, function in self.host_functions.items():
+                _engine.register_host_function(name, function)
+            yield
+        finally:
+            for name in self.host_functions:
+                _engine.register_host_function(name, None)
 
     def without_ignored_samples(self, one_pass: dict[str, Any]) -> dict[str, Any]:
         """Turns a pass's means over all samples into means over those that have a label."""
@@ -120,25 +135,37 @@ class Network:
             dtype,
             seed,
         )
+        self.trained: list[str] = []
         with listening() as listener:
             found = json.loads(_engine.Session.outline(self.blank().request(listener), output))
         self.output_shape: Shape = tuple(found["shape"]) if output_shape is None else output_shape
         self.weights: dict[str, Shape] = {
             name: tuple(shape) for name, shape in found["weights"].items()
         }
-        self.trained: list[str] = found["trained"]
+        self.trained = found["trained"]
+        # What the user has stated, and what the layers show.
         self.class_axis: ClassAxis | None = None
+        self.found_axis = find_class_axis(model, output, self.output_shape)
+        # All that an imported module returns, for a PyTorch loss.
+        self.results: Any = None
+
+    def resized(self, inputs: Mapping[str, Spec]) -> "Network":
+        """The same layers on samples of other shapes."""
+        shape = None if self.output_shape else ()
+        other = Network(self.model, self.output, inputs, self.dtype, self.seed, shape)
+        other.class_axis, other.found_axis = self.class_axis, self.found_axis
+        return other
 
     def experiment(self, batch_size: int) -> Experiment:
-        if batch_size < 1:
-            raise ValueError(f"batch_size is {batch_size}. Use 1 or more.")
         trainer = {"mini_batch_size": batch_size, "random_seed": self.seed}
-        return Experiment(fill(new_message("LbannPB"), {"model": self.model, "trainer": trainer}))
+        root = fill(new_message("LbannPB"), {"model": self.model, "trainer": trainer})
+        return Experiment(root, list(self.trained))
 
     def blank(self, batch_size: int = 1) -> Experiment:
         """An experiment with placeholder data, for calls that need only shapes."""
-        experiment = self.experiment(batch_size)
-        experiment.add_data("test", placeholder(self.inputs))
+        count = max(1, *(layer.stored_graph.batch_size for layer in self.model.layer))
+        experiment = self.experiment(batch_size if batch_size > 1 else count)
+        experiment.add_data("test", placeholder(self.inputs, count=count))
         fill(experiment.root, {"optimizer": SGD()})
         return experiment
 
@@ -173,13 +200,20 @@ class Network:
             shape or (),
             self.dtype,
             self.class_axis,
-            find_class_axis(self.model, self.output, self.output_shape),
+            self.found_axis,
             may_hold_ignored=any(one is not False for one in ignoring),
             may_run_in_parts=is_limited and True not in ignoring,
+            target_kind=source.target_kind,
+            batch_sizes=batch_sizes(experiment.root.trainer.mini_batch_size, sources),
+            modes=[not only_evaluates, *[False] * bool(held_out)],
+            results=self.results,
+            uses_gpu="--device=gpu" in flags,
         )
         if not isinstance(metrics, Mapping):
             metrics = {name: name for name in ([metrics] if isinstance(metrics, str) else metrics)}
         objective = losses.apply(loss, pair, losses.LOSSES)
+        if self.results is not None and not only_evaluates:
+            self.results.train_for(pair.results_used, experiment)
         measures = {name: losses.apply(one, pair, losses.METRICS) for name, one in metrics.items()}
         found = [_ignores(one, whole_samples=True) for one in sources if pair.may_hold_ignored]
         # The internal metrics would appear in training logs, so add them only where needed.
@@ -207,7 +241,7 @@ class Network:
             ],
         }
         experiment.root.model.MergeFrom(fill(part, terms))
-        experiment.constants = pair.constants
+        experiment.constants, experiment.host_functions = pair.constants, pair.host_functions
         return None if source.target_shape is None else pair.spec
 
 

@@ -31,8 +31,14 @@ TARGET_KEYS = ("labels", "label", "target", "y")
 class Source(ABC):
     """Samples for a model's `inputs`, perhaps with targets."""
 
+    # With the shapes that the samples have.
+    inputs: Specs
+    # The number of samples, if it is known.
+    count: int | None = None
     target_field = TARGET
     target_shape: Shape | None = None
+    # As NumPy names the kinds of type.
+    target_kind = "f"
     orientation = ""
 
     def reader(self) -> Any:
@@ -93,8 +99,10 @@ def _view(array: Array | StoredArray, spec: Spec, name: str) -> _engine.ArrayVie
 class Arrays(Source):
     def __init__(self, x: Any, y: Any, inputs: Specs) -> None:
         arrays = {name: _array_of(part) for name, part in _named_inputs(x, inputs).items()}
+        self.inputs = {name: inputs[name].fitted_to(one.shape[1:]) for name, one in arrays.items()}
         self.views = {
-            name: _view(array, inputs[name], _label(name, inputs)) for name, array in arrays.items()
+            name: _view(array, self.inputs[name], _label(name, inputs))
+            for name, array in arrays.items()
         }
         self.y = None if y is None else _array_of(y)
         everything = arrays | ({} if self.y is None else {TARGET: self.y})
@@ -104,7 +112,9 @@ class Arrays(Source):
                 for name, one in everything.items()
             )
             raise ValueError(f"{', but '.join(shapes)}. Give them the same number of samples.")
-        self.target_shape = None if self.y is None else self.y.shape[1:]
+        self.count = next(iter(arrays.values())).shape[0]
+        if self.y is not None:
+            self.target_shape, self.target_kind = self.y.shape[1:], self.y.dtype.kind
 
     def samples(self, target: Spec | None) -> _engine.Samples:
         if target is None or self.y is None:
@@ -172,7 +182,10 @@ class Items(Source):
         with self._turn, _seeded(dataset, 0):
             self.crops = len(_crops_in(dataset[0]))
         first = self._read(0, 0)
-        self.target_shape = first[TARGET].shape if TARGET in first else None
+        self.inputs = {name: spec.fitted_to(first[name].shape) for name, spec in inputs.items()}
+        self.count = len(dataset) * self.crops
+        if TARGET in first:
+            self.target_shape, self.target_kind = first[TARGET].shape, first[TARGET].dtype.kind
 
     def _read(self, index: int, seed: int) -> dict[str, Array]:
         with self._turn, _seeded(self.dataset, seed):
@@ -186,7 +199,7 @@ class Items(Source):
             parts = {name: _kept(part) for name, part in self._parts(crops[crop]).items()}
         for name, spec in self.inputs.items():
             label = f"{_label(name, self.inputs)} of sample {index}"
-            spec.check(parts[name], label, is_batch=False)
+            spec.fitted_to(parts[name].shape).check(parts[name], label, is_batch=False)
         return parts
 
     def _parts(self, item: Any) -> dict[str, Any]:
@@ -243,8 +256,11 @@ class Files(Source):
             found = json.loads(_engine.Session.outline(request, ""))
         self.orientation = found["orientation"]
         shapes = {name: tuple(shape) for name, shape in found["fields"].items()}
-        for name, spec in inputs.items():
-            if (shape := _pick(shapes, [name], "input")) != spec.shape:
+        self.inputs = {
+            name: spec.fitted_to(_pick(shapes, [name], "input")) for name, spec in inputs.items()
+        }
+        for name, spec in self.inputs.items():
+            if (shape := shapes[name]) != spec.shape:
                 raise ValueError(
                     f"the reader's samples have the shape {shape}, "
                     f"but the model takes {spec.shape}."
@@ -252,6 +268,7 @@ class Files(Source):
         for name in ("responses", "label_reconstruction", TARGET):
             if name in shapes:
                 self.target_field, self.target_shape = name, shapes[name]
+                self.target_kind = "i" if name == "label_reconstruction" else "f"
 
     def reader(self) -> Any:
         return self.message
@@ -282,6 +299,17 @@ def source_of(x: Any, y: Any, inputs: Specs) -> Source:
     if y is not None:
         raise TypeError("a data set or a reader brings its own targets. Leave out y.")
     return Files(x, inputs) if isinstance(x, Reader) else Items(x, inputs)
+
+
+def batch_sizes(batch_size: int, sources: Sequence[Source]) -> list[int]:
+    """Those that passes over the sources may have, the greatest first."""
+    sizes: set[int] = set()
+    for source in sources:
+        if source.count is None:
+            sizes.update(range(1, batch_size + 1))
+        else:
+            sizes |= {min(batch_size, source.count), source.count % batch_size} - {0}
+    return sorted(sizes, reverse=True)
 
 
 def placeholder(inputs: Specs, target_shape: Shape | None = None, count: int = 1) -> Source:

@@ -16,7 +16,7 @@ class Entry:
     weights: str
     shape: Shape
     dtype: str
-    # Its values are built into the layers.
+    # Its values are built into the layers, as only in notes of version 1.
     is_fixed: bool = False
     # A counter of training steps is `start + rate * steps`.
     rate: int = 0
@@ -24,7 +24,7 @@ class Entry:
 
 
 def checked_state(
-    state: Mapping[str, Any], shapes: Mapping[str, Shape], strict: bool
+    state: Mapping[str, Any], shapes: Mapping[str, Shape], strict: bool, takes_complex: bool = False
 ) -> dict[str, Array]:
     """The entries that a model has a use for, once all have been found to fit."""
     missing, unknown = sorted(shapes.keys() - state.keys()), sorted(state.keys() - shapes.keys())
@@ -33,8 +33,7 @@ def checked_state(
             f"the state lacks {missing}, and the model lacks {unknown}. "
             "Pass strict=False to load the rest."
         )
-    return {
-        name: Spec(shape).check(as_array(state[name]), repr(name), is_batch=False)
-        for name, shape in shapes.items()
-        if name in state
-    }
+    arrays = {name: as_array(state[name]) for name in shapes if name in state}
+    for name, array in arrays.items():
+        Spec(shapes[name]).check(array.real if takes_complex else array, repr(name), is_batch=False)
+    return arrays

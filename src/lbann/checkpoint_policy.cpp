@@ -45,6 +45,11 @@ proto::LbannPB lasting_settings(proto::LbannPB root) {
     layer.clear_device_allocation();
     layer.clear_data_layout();
     layer.clear_grid_tag();
+    if (!layer.has_stored_graph()) continue;
+    // The later calls are the same module's, for other sizes.
+    proto::Layer::StoredGraph& graph = *layer.mutable_stored_graph();
+    for (auto* calls : {graph.mutable_training(), graph.mutable_evaluation()})
+      calls->erase(calls->begin() + std::min(calls->size(), 1), calls->end());
   }
   for (proto::Weights& weights : *model.mutable_weights()) weights.clear_sharded();
   return root;

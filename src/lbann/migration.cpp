@@ -54,6 +54,28 @@ void replace_parts_of_loss(auto& list, const auto& present) {
   }
 }
 
+std::set<std::string> trained_weights(const proto::Model& model) {
+  std::set<std::string> names;
+  for (const proto::Weights& weights : model.weights()) {
+    if (!weights.optimizer().has_no_optimizer()) names.insert(weights.name());
+  }
+  return names;
+}
+
+/// An imported module had a layer for each operation, and now has a stored graph. Nothing shows
+/// whether the two compute the same, so a module counts as the same if it trains the same weights.
+void migrate_import(proto::Model& stored, const proto::Model& present, bool has_named_loss) {
+  if (!std::ranges::includes(trained_weights(stored), trained_weights(present))) return;
+  const auto is_imported_loss = [](const proto::Layer& layer) {
+    return is_of_the_loss(layer) && layer.has_stored_graph();
+  };
+  if (std::ranges::any_of(present.layer(), is_imported_loss) ? has_named_loss
+                                                             : !has_same_loss(stored, present))
+    return;
+  *stored.mutable_layer() = present.layer();
+  *stored.mutable_weights() = present.weights();
+}
+
 /// The reader for validation did not follow that for training.
 void migrate_reader(proto::Reader& reader, const proto::Reader& present) {
   if (reader.role() != "validate") return;
@@ -75,6 +97,8 @@ proto::LbannPB migrated(const Checkpoint& checkpoint, proto::LbannPB stored,
   const proto::Model& now = present.model();
   for (int i = 0; i < std::min(model.layer_size(), now.layer_size()); ++i)
     migrate_layer(*model.mutable_layer(i), now.layer(i));
+  if (const auto parsed = nlohmann::json::parse(notes); parsed.contains("state_dict"))
+    migrate_import(model, now, parsed["loss"].is_string());
   if (!has_same_loss(model, now)) return stored;
   replace_parts_of_loss(*model.mutable_layer(), now.layer());
   replace_parts_of_loss(*model.mutable_weights(), now.weights());

@@ -97,7 +97,6 @@ class Lowering:
     def __init__(self, graph: ops.Graph) -> None:
         self.graph = graph
         self.values: dict[Ref, Lowered] = {}
-        self.sizes: dict[str, ops.Size] = {}
         # By the node that draws from it.
         self.streams: dict[Node, str] = {}
 
@@ -126,8 +125,6 @@ class Lowering:
     def size(self, formula: Any) -> Any:
         if not isinstance(formula, Formula):
             return formula
-        if formula.kind == "size":
-            return self.sizes[formula.operands[0]]
         if formula.kind == "extent":
             ref, axis = formula.operands
             return _parts(self.value(ref))[0].sizes[axis]

@@ -72,6 +72,6 @@ class Program:
             keeps_history = new.requires_grad and not (target.is_leaf and target.requires_grad)
             with torch.set_grad_enabled(keeps_history):
                 target.copy_(tensors[new])
-        for container, key, value in self._assignments:
+        for container, key, value, _ in self._assignments:
             container[key] = value.build(tensors)
         return self._output.build(tensors)

@@ -48,7 +48,7 @@ def _comparison(relation: str) -> Callable[["SizeNode", "SizeNode"], "SizeNode"]
             a, b = self.pinned(), other.pinned()
         holds = test(self.hint, other.hint)
         # No tensor of a graph is empty, so that an extent is at least 1.
-        is_extent = isinstance(a, Formula) and a.kind in ("size", "extent") and self.hint > 0
+        is_extent = isinstance(a, Formula) and a.kind == "extent" and self.hint > 0
         is_settled = is_extent and isinstance(b, int) and b <= (relation in ("<", ">="))
         if a == b or is_settled or not (isinstance(a, Formula) or isinstance(b, Formula)):
             return self.wrap(holds)

@@ -14,6 +14,11 @@ MOST_FOLDED_ENTRIES = 1 << 18
 class Untraceable(BaseException):
     """Says why a module's code has no graph. The module's own `except Exception` lets it pass."""
 
+    def __init__(self, reason: str, is_fault: bool = False) -> None:
+        super().__init__(reason)
+        # PyTorch may well refuse the same call.
+        self.is_fault = is_fault
+
 
 @dataclass(eq=False)
 class Ref:
@@ -38,7 +43,7 @@ class Ref:
 
 @dataclass(frozen=True)
 class Formula:
-    """A symbolic size: "size" of a name, "extent" of a ref and an axis, or an operator of two."""
+    """A symbolic size: "extent" of a ref and an axis, or an operator of two."""
 
     kind: str
     operands: tuple[Any, ...]

@@ -30,6 +30,8 @@ class Traced(torch.Tensor):  # type: ignore[misc]
     """PyTorch's C++ sees it as row-major and without a gradient. Python sees the true answers."""
 
     slot: Slot
+    # Libraries such as opt_einsum choose their back end by it.
+    __module__ = "torch"
     __torch_function__ = torch._C._disabled_torch_function_impl
 
     def __new__(cls, slot: Slot, shape: list[Any], device: Any) -> Self:

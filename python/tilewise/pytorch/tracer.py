@@ -8,7 +8,7 @@ import contextlib
 import functools
 import sys
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
@@ -43,6 +43,7 @@ from tilewise.pytorch.tape import (
 )
 from tilewise.pytorch.traced import Slot, Traced
 
+COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 MODULE_CALL = torch.nn.Module._call_impl.__code__
 
 
@@ -64,8 +65,7 @@ def running_module() -> Any:
 
 
 def _is_composite(op: Any) -> bool:
-    key = torch._C.DispatchKey.CompositeImplicitAutograd
-    return bool(torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key))
+    return bool(torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), COMPOSITE))
 
 
 @functools.cache
@@ -81,6 +81,10 @@ def _functional_form(op: Any) -> Any:
         (one for one in others if not one._schema.is_mutable and parameters(one) == parameters(op)),
         None,
     )
+
+
+def _are_whole(tensors: Iterable[Any]) -> bool:
+    return not any(tensor.is_floating_point() for tensor in tensors)
 
 
 def _same_storage(a: Any, b: Any) -> bool:
@@ -177,7 +181,7 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
                 return self._dispatch(op, args, kwargs or {})
         except Exception as error:
             cause = str(error).strip().partition("\n")[0]
-            raise Untraceable(f"{op._opname} fails in a trace: {cause}") from error
+            raise Untraceable(f"{op._opname} fails in a trace: {cause}", is_fault=True) from error
 
     def _dispatch(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if op in (aten.lift_fresh.default, aten.lift_fresh_copy.default):
@@ -230,7 +234,7 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
             return self._expand_composite(op, args, kwargs)
         try:
             metas = self._run_on_meta(op, args, kwargs)
-        except (RuntimeError, NotImplementedError) as error:
+        except RuntimeError as error:
             return self._on_constants(op, args, kwargs, error)
         if not _tensors_in(metas):
             return self._on_constants(op, args, kwargs, None)
@@ -250,18 +254,24 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
         return self._wrap_node(op, args, kwargs, metas, False)
 
     def _expand_composite(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        """If a part has no rule, PyTorch runs the whole, which may choose its parts by autograd."""
+        first = len(self.tape.nodes)
+        fault: BaseException = Untraceable(f"a trace cannot tell the shapes in {op._opname}")
         try:
             # Autocast also applies to the operations inside one that it does not list.
             with torch.overrides.enable_reentrant_dispatch(), without_autograd(), self:
-                return op._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
+                results = op._op_dk(COMPOSITE, *args, **kwargs)
+            if self._have_rules(first):
+                return results
         except (Untraceable, RuntimeError) as error:
-            try:
-                metas = self._run_on_meta(op, args, kwargs)
-            except (RuntimeError, NotImplementedError):
-                raise error from None
-            if not _tensors_in(metas):
-                raise
-            return self._wrap_node(op, args, kwargs, metas, False)
+            fault = error
+        with contextlib.suppress(RuntimeError):
+            if _tensors_in(metas := self._run_on_meta(op, args, kwargs)):
+                return self._wrap_node(op, args, kwargs, metas, False)
+        raise fault
+
+    def _have_rules(self, first: int) -> bool:
+        return all(node.has_rule or node.results[0].is_constant for node in self.tape.nodes[first:])
 
     def _try_pytorchs_decomposition(self, op: Any, args: Any, kwargs: Any, metas: Any) -> Any:
         """None unless it ends in operations that have rules."""
@@ -271,8 +281,10 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
         with contextlib.suppress(Untraceable, Exception):
             with self:
                 results = decomposition_table[op](*args, **kwargs)
-            new = self.tape.nodes[first:]
-            if all(node.has_rule or node.results[0].is_constant for node in new):
+            # Integers that are computed from floats would be rounded differently.
+            steps = (ref.meta for node in self.tape.nodes[first:] for ref in node.results)
+            is_rounded = _are_whole(_tensors_in(metas)) and not _are_whole(steps)
+            if self._have_rules(first) and not is_rounded:
                 return self._laid_out(results, metas, args)
         return None
 
@@ -316,9 +328,11 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
         """Runs an operation whose result needs the entries, which only constants have."""
         if not all(self._operand(tensor).is_constant for tensor in _tensors_in((args, kwargs))):
             if op is aten._local_scalar_dense.default or error is None:
-                raise Untraceable(f"it reads the entries of a tensor in Python ({op._opname})")
+                raise Untraceable("it reads the entries of a tensor in Python")
             if torch.Tag.dynamic_output_shape in op.tags:
                 raise Untraceable(f"the shape of the result of {op._opname} depends on the data")
+            if isinstance(error, NotImplementedError) or "meta tensor" in str(error):
+                raise Untraceable(f"{op._opname} needs the entries of its operands")
             raise error
 
         def as_real(leaf: Any) -> Any:

@@ -37,6 +37,7 @@ class Assignment(NamedTuple):
     container: Any
     key: Any
     value: Tree
+    old: Any
 
 
 @dataclass
@@ -58,11 +59,11 @@ class Trace:
 class TraceFailure(Exception):
     """`module` is the innermost one that was running. All Python state is as it was."""
 
-    def __init__(self, reason: str, module: Any = None, error: Exception | None = None) -> None:
+    def __init__(self, reason: str, module: Any = None, is_fault: bool = False) -> None:
         super().__init__(reason)
         self.reason, self.module = reason, module
-        # What the code itself raised.
-        self.error = error
+        # The code has raised an error, and may well do so on real tensors too.
+        self.is_fault = is_fault
 
 
 def _innermost_module(error: BaseException) -> Any:
@@ -74,38 +75,31 @@ def _innermost_module(error: BaseException) -> Any:
     return found
 
 
-def _bare(error: Exception) -> Exception:
-    """Without the frames, which hold traced tensors."""
-    error.__cause__ = error.__context__ = None
-    return error.with_traceback(None)
-
-
 def trace(
     function: Callable[..., Any],
     tensors: Sequence[Any],
     roots: Sequence[Any],
     *,
     device: Any,
-    symbolic: Callable[[Tracer, Ref, int], Any] | None = None,
+    is_symbolic: bool = False,
     traces_backward: bool = False,
 ) -> Trace:
     """Calls `function` with a stand-in for each of `tensors`, and watches what `roots` lead to.
 
-    `symbolic` may replace the stand-ins by others, given the ref and the number of each.
     Tensors that the code stored are taken out again. Its other changes stay.
     """
     with one_at_a_time:
         tracer, watch = Tracer(device), Watch(*roots)
         try:
-            found = _run(function, tensors, tracer, watch, symbolic, traces_backward)
+            found = _run(function, tensors, tracer, watch, is_symbolic, traces_backward)
             if not _survivors(tracer):
                 return found
             failure = TraceFailure("it keeps a tensor where Tilewise cannot follow it")
         except Untraceable as error:
-            failure = TraceFailure(str(error), _innermost_module(error))
+            failure = TraceFailure(str(error), _innermost_module(error), error.is_fault)
         except Exception as error:
             cause = f"it raises {type(error).__name__}: {error}".strip().partition("\n")[0]
-            failure = TraceFailure(cause, _innermost_module(error), _bare(error))
+            failure = TraceFailure(cause, _innermost_module(error), True)
         except BaseException:
             watch.restore()
             raise
@@ -118,15 +112,14 @@ def _run(
     tensors: Sequence[Any],
     tracer: Tracer,
     watch: Watch,
-    symbolic: Any,
+    is_symbolic: bool,
     traces_backward: bool,
 ) -> Trace:
     for tensor in tensors:
-        require_plain(tensor, tracer.device) if not tensor.is_meta else None
-    inputs = [Ref(meta_like(x), requires_grad=x.requires_grad) for x in tensors]
-    stand_ins = [
-        symbolic(tracer, ref, i) if symbolic else tracer.fresh(ref) for i, ref in enumerate(inputs)
-    ]
+        if not tensor.is_meta:
+            require_plain(tensor, tracer.device)
+    inputs = [Ref(meta_like(x), None, x.requires_grad, is_symbolic) for x in tensors]
+    stand_ins = list(map(tracer.fresh, inputs))
     slots = {ref: x.slot for ref, x in zip(inputs, stand_ins, strict=True)}
     with intercepting(tracer, traces_backward), watch.running():
         result = function(*stand_ins)
@@ -150,7 +143,7 @@ def _run(
     for container, key, value in watch.changes():
         old = before.get((id(container), key), MISSING)
         if any(isinstance(leaf, Traced) for leaf in pytree.tree_leaves(value)):
-            assignments.append(Assignment(container, key, as_tree(value)))
+            assignments.append(Assignment(container, key, as_tree(value), old))
             container[key] = None if old is MISSING else old
         elif not are_equal(old, look_up(container, key)):
             has_side_effects = True

@@ -13,7 +13,7 @@ from tilewise.pytorch.aten.elementwise import atan2
 from tilewise.pytorch.aten.products import contract, lower_contract
 from tilewise.pytorch.aten.shapes import along
 from tilewise.pytorch.lowering import converted, joined_parts, split_parts
-from tilewise.pytorch.registry import Complex, aten, decomposition, rule, write_back
+from tilewise.pytorch.registry import IN_PYTORCH, Complex, aten, decomposition, rule, write_back
 
 
 def complex_rule(*overloads: Any, promotes: Any = "same") -> Callable[..., Any]:
@@ -138,3 +138,17 @@ def _fft_c2r(z: Complex, axes: list[int], normalization: int, length: Any) -> Va
     whole = [ops.pad(part * counts, last, 0, length - bins) for part in half]
     lengths = [*(x.sizes[axis] for axis in axes[:-1]), length]
     return _normalized(_transformed(whole, [last], False), lengths, normalization).re
+
+
+@decomposition(aten.stft.default)
+def _stft(x: Tensor, length: int, *settings: Any) -> Any:
+    hop, width, window, normalized, onesided, is_complex, aligns = (*settings, *[None] * 7)[:7]
+    if x.is_complex() or aligns or (window is not None and window.is_complex()):
+        return IN_PYTORCH
+    window = x.new_ones(width or length) if window is None else window
+    spare = length - window.shape[0]
+    frames = x.unfold(-1, length, hop or length // 4)
+    frames = frames * aten.constant_pad_nd(window, [spare // 2, spare - spare // 2])
+    transform = torch.fft.fft if onesided is False else torch.fft.rfft
+    spectrum = transform(frames, norm="ortho" if normalized else None).mT
+    return spectrum if is_complex else torch.view_as_real(spectrum)

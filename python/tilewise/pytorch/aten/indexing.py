@@ -12,6 +12,7 @@ from tilewise.ops import Value
 from tilewise.pytorch.aten.gradients import straight_through
 from tilewise.pytorch.aten.shapes import along, replaced
 from tilewise.pytorch.registry import IN_PYTORCH, aten, decomposition, primitive, rule
+from tilewise.pytorch.tape import Node, Ref, entries_of
 
 type Indices = Sequence[Tensor | None]
 
@@ -63,6 +64,11 @@ def _index_error(limit: Any) -> IndexError:
 
 @rule(checked, is_linear=True)
 def _checked(x: Value, indices: Value, low: Any, limit: Any, ignored: Any, *, context: Any) -> Any:
+    source = context.node.operands[1]
+    if source.is_folded and isinstance(limit, int):
+        entries = entries_of(source)
+        if ((entries >= low) & (entries < limit)).all():
+            return x
     indices = ops.convert(indices, "int64")
     is_valid = (indices >= low) & (indices < limit)
     is_valid = is_valid if ignored is None else is_valid | (indices == ignored)
@@ -131,7 +137,7 @@ def _put(x: Tensor, axis: int, indices: Tensor, new: Any, accumulates: bool = Fa
     extent = x.shape[axis]
     if accumulates:
         y = x + scatter_sum(new, indices, axis, extent)
-    elif not torch.is_tensor(new):
+    elif not torch.is_tensor(new) or new.dim() == 0:
         hits = scatter_sum(torch.ones_like(indices, dtype=torch.float32), indices, axis, extent)
         y = x.masked_fill(hits > 0, new)
     else:
@@ -161,14 +167,45 @@ decomposition(aten.scatter.src, aten.scatter.value)(_scatter)
 decomposition(aten.scatter_add.default)(lambda *args: _scatter(*args, accumulates=True))  # type: ignore[misc]
 
 
+@decomposition(aten.scatter_reduce.two)
+def _scatter_reduce(
+    x: Tensor, axis: int, indices: Tensor, new: Tensor, how: str, include_self: bool = True
+) -> Any:
+    if how == "prod" or not x.is_floating_point() or _is_degenerate(x, indices):
+        return IN_PYTORCH
+    if replaced(x.shape, axis % x.dim()) != replaced(indices.shape, axis % x.dim()):
+        return IN_PYTORCH
+    new, zeros = _cut_to(new, indices.shape), torch.zeros_like(x)
+    counts = zeros.scatter_add(axis, indices, torch.ones_like(new))
+    # Whether an entry of `x` takes part.
+    counts_own = torch.ones_like(x, dtype=torch.bool) if include_self else counts == 0
+    if how in ("sum", "mean"):
+        total = x.where(counts_own, 0).scatter_add(axis, indices, new)
+        return total if how == "sum" else total / (counts + counts_own)
+    # In the order of their values, so that the last to be written wins. NaN sorts last.
+    sign = 1 if how == "amax" else -1
+    order = (new.detach() * sign).argsort(dim=axis)
+    best = x.detach().scatter(axis, indices.gather(axis, order), new.detach().gather(axis, order))
+    best = torch.where(counts_own, torch.maximum(best * sign, x.detach() * sign) * sign, best)
+    wins, own_wins = new == best.gather(axis, indices), x == best
+    ties = own_wins.to(x.dtype).scatter_add(axis, indices, wins.to(x.dtype))
+    shares = x.where(own_wins & counts_own, 0).scatter_add(axis, indices, new.where(wins, 0))
+    return straight_through(best, shares / ties)
+
+
 def _put_slices(x: Tensor, axis: int, indices: Tensor, new: Any, accumulates: bool = False) -> Any:
-    if _is_degenerate(x, indices) or (torch.is_tensor(new) and new.dim() != x.dim()):
+    if _is_degenerate(x, indices) or (torch.is_tensor(new) and new.dim() not in (0, x.dim())):
         return IN_PYTORCH
     axis %= x.dim()
     return _put(x, axis, indices.reshape(along(axis, x.dim())), new, accumulates)
 
 
 decomposition(aten.index_copy.default)(_put_slices)
+decomposition(aten.index_fill.int_Scalar, aten.index_fill.int_Tensor)(
+    lambda x, axis, indices, new: _put_slices(
+        x, axis, torch.where(indices < 0, indices + (x.shape[axis] if x.dim() else 1), indices), new
+    )
+)
 decomposition(aten.index_add.default)(
     lambda x, axis, indices, new, alpha=1: _put_slices(
         x, axis, indices, new if alpha == 1 else new * alpha, True
@@ -234,3 +271,14 @@ def _triangle(x: Tensor, diagonal: Any, is_upper: bool) -> Tensor:
 
 decomposition(aten.triu.default)(lambda x, diagonal=0: _triangle(x, diagonal, True))
 decomposition(aten.tril.default)(lambda x, diagonal=0: _triangle(x, diagonal, False))
+
+
+def range_of(indices: Ref, nodes: Sequence[Node]) -> tuple[int, int | None] | None:
+    """The least limit among the nodes that check `indices` as they are, and its ignored index."""
+    same, ranges = {indices}, []
+    for node in nodes:
+        if node.op in (aten.reshape.default, aten._to_copy.default) and node.operands[0] in same:
+            same.update(node.results)
+        elif node.name == "checked" and node.args[1] in same and node.args[2] == 0:
+            ranges.append((getattr(node.args[3], "hint", node.args[3]), node.args[4]))
+    return min(ranges, key=lambda pair: (pair[1] is not None, pair[0]), default=None)

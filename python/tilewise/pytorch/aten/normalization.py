@@ -1,7 +1,7 @@
 """Batch, instance, group, layer, RMS and weight normalization."""
 
 import math
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
@@ -10,6 +10,7 @@ from tilewise import ops
 from tilewise.ops import Value
 from tilewise.pytorch.aten.shapes import along
 from tilewise.pytorch.registry import IN_PYTORCH, aten, decomposition, primitive, rule
+from tilewise.pytorch.tape import Untraceable
 
 
 @primitive
@@ -96,6 +97,15 @@ def _rms_norm(x: Tensor, shape: list[Any], scale: Any = None, epsilon: float | N
     squares = x.square().mean(list(range(-len(shape), 0)), True)
     epsilon = torch.finfo(x.dtype).eps if epsilon is None else epsilon
     return _affine(x * (squares + epsilon).rsqrt(), scale, None)
+
+
+# Their decompositions in PyTorch would give the statistics a gradient.
+decomposition(aten.native_layer_norm, aten.native_group_norm)(lambda *_: IN_PYTORCH)
+
+
+@decomposition(aten.native_batch_norm, aten._native_batch_norm_legit)
+def _native_batch_norm(*_args: Any) -> NoReturn:
+    raise Untraceable("it calls native_batch_norm, which writes to its arguments")
 
 
 @decomposition(aten._weight_norm.default)

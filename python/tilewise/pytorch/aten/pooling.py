@@ -13,7 +13,7 @@ from tilewise.ops import Value
 from tilewise.pytorch.aten.indexing import take
 from tilewise.pytorch.aten.products import has_floats, per_axis
 from tilewise.pytorch.aten.shapes import along, replaced
-from tilewise.pytorch.registry import aten, decomposition, primitive, rule
+from tilewise.pytorch.registry import IN_PYTORCH, aten, decomposition, primitive, rule
 
 
 @primitive
@@ -108,6 +108,8 @@ def _max_pool(
 def _average_pool(
     count: int, x: Tensor, size: Any, stride: Any = (), padding: Any = (0,), *rest: Any
 ) -> Tensor:
+    if not x.is_floating_point():
+        return IN_PYTORCH
     ceil_mode, counts_padding, divisor = (*rest, *[False, True, None][len(rest) :])
     size, stride, padding = _settings(count, size, stride, padding)
     overhang, none = _overhang(x, size, stride, padding, ceil_mode), [0] * count

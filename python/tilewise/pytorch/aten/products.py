@@ -1,5 +1,6 @@
 """Convolutions, matrix products and attention."""
 
+import functools
 import math
 import string
 from collections.abc import Sequence
@@ -144,12 +145,26 @@ def _matmul(a: Tensor, b: Tensor) -> Any:
 
 
 @decomposition(aten.addmm.default, aten.baddbmm.default, aten.addmv.default)
-def _addmm(x: Tensor, a: Tensor, b: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
-    y = a @ b if alpha == 1 else a @ b * alpha
+def _addmm(
+    x: Tensor, a: Tensor, b: Tensor, *, beta: Any = 1, alpha: Any = 1, adds_all: bool = False
+) -> Any:
+    if not (a.is_floating_point() or a.is_complex()):
+        return IN_PYTORCH
+    y = (a @ b).sum(0) if adds_all else a @ b
+    y = y if alpha == 1 else y * alpha
     if beta == 0:
         # A NaN in `x` does not count, but `x` still gets its gradient of zeros.
         return torch.where(y.new_ones((), dtype=torch.bool), y, x) if x.requires_grad else y
     return y + (x if beta == 1 else x * beta)
+
+
+decomposition(aten.addbmm.default)(functools.partial(_addmm, adds_all=True))
+
+
+@decomposition(aten.bilinear.default)
+def _bilinear(a: Tensor, b: Tensor, w: Tensor, bias: Tensor | None = None) -> Tensor:
+    y = torch.einsum("...oj,...j->...o", torch.einsum("...i,oij->...oj", a, w), b)
+    return y if bias is None else y + bias
 
 
 @decomposition(aten.scaled_dot_product_attention.default)

@@ -167,6 +167,12 @@ _register_along_axis(aten._softmax.default, lambda x, axis: ops.softmax(x, [axis
 _register_along_axis(aten._log_softmax.default, lambda x, axis: ops.log_softmax(x, [axis]))
 
 
+@decomposition(aten._safe_softmax.default)
+def _safe_softmax(x: Tensor, axis: int, dtype: Any = None) -> Tensor:
+    is_masked = (x == -math.inf).all(axis, True)
+    return x.masked_fill(is_masked, 0).softmax(axis, dtype).masked_fill(is_masked, 0)
+
+
 @rule(aten.cummax.default, accepts=lambda x, _axis: x.dim() > 0)
 def _cummax(x: Value, axis: int) -> Any:
     return ops.cummax(x, axis % x.rank), ops.cummax_indices(x, axis % x.rank)
@@ -213,3 +219,11 @@ def _topk(x: Tensor, count: Any, axis: int = -1, largest: bool = True, _sorted: 
         return _sort(x)
     indices = _sort(x, axis, largest)[1].narrow(axis, 0, count)
     return take(x, indices, axis % x.dim()), indices
+
+
+@decomposition(aten.kthvalue.default)
+def _kthvalue(x: Tensor, place: Any, axis: int = -1, keepdim: bool = False) -> Any:
+    if x.dim() == 0:
+        return _sort(x)
+    pair = [one.narrow(axis, place - 1, 1) for one in _sort(x, axis)]
+    return pair if keepdim else [one.squeeze(axis) for one in pair]

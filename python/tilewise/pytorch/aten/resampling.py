@@ -65,9 +65,8 @@ for kind, name in {"reflect": "reflection", "replicate": "replication"}.items():
     rule(*overloads, is_linear=True)(functools.partial(_pad_from_inside, kind))
 
 
-def _grid_positions(at: Tensor, extent: Any, padding: int, by_corners: bool) -> Tensor:
-    """From [-1, 1] to entries. The padding is 0 for zeros, 1 for border and 2 for reflection."""
-    at = (at + 1) / 2 * (extent - 1) if by_corners else ((at + 1) * extent - 1) / 2
+def _brought_inside(at: Tensor, extent: Any, padding: int, by_corners: bool) -> Tensor:
+    """The padding is 0 for zeros, 1 for the border and 2 for reflection."""
     if padding == 2 and (span := extent - 1 if by_corners else extent):
         edge = 0 if by_corners else -0.5
         distance = torch.where(at < edge, edge - at, at - edge)
@@ -78,19 +77,41 @@ def _grid_positions(at: Tensor, extent: Any, padding: int, by_corners: bool) -> 
     return at
 
 
-@decomposition(aten.grid_sampler.default, aten.grid_sampler_3d.default)
+def _cubic_weight(distance: Tensor, is_near: bool) -> Tensor:
+    if is_near:
+        return (1.25 * distance - 2.25) * distance * distance + 1
+    return ((3.75 - 0.75 * distance) * distance - 6) * distance + 3
+
+
+def _taps(at: Tensor, extent: Any, mode: int, padding: int, by_corners: bool) -> list[Any]:
+    """Along one axis: each neighbour's positions, which are NaN outside, and its weights."""
+    at = (at + 1) / 2 * (extent - 1) if by_corners else ((at + 1) * extent - 1) / 2
+    at = at if mode == 2 else _brought_inside(at, extent, padding, by_corners)
+    low = at.detach().floor()
+    if mode == 0:
+        pairs = [(low, low + 1 - at), (low + 1, at - low)]
+    elif mode == 1:
+        pairs = [(at.detach().round(), at * 0 + 1)]
+    else:
+        pairs = [
+            (
+                _brought_inside(low + i, extent, padding, by_corners),
+                _cubic_weight(low + i - at if i > 0 else at - low - i, i in (0, 1)),
+            )
+            for i in range(-1, 3)
+        ]
+    return [(i.double().masked_fill((i < 0) | (i >= extent), math.nan), w) for i, w in pairs]
+
+
+@decomposition(aten.grid_sampler_2d.default, aten.grid_sampler.default, aten.grid_sampler_3d.default)
 def _grid_sample(x: Tensor, grid: Tensor, mode: int, padding: int, by_corners: bool) -> Any:
     """The mode is 0 for linear, 1 for nearest and 2 for cubic."""
-    if mode == 2 or x.numel() == 0:
+    if x.numel() == 0 or grid.numel() == 0:
         return IN_PYTORCH
-    # For each axis: the neighbours' positions, which are NaN outside, and their weights.
-    taps = []
-    for at, extent in zip(grid.flatten(1, -2).unbind(2)[::-1], x.shape[2:], strict=True):
-        exact = _grid_positions(at.unsqueeze(1), extent, padding, by_corners)
-        low = exact.detach().floor()
-        pairs = [(low, low + 1 - exact), (low + 1, exact - low)]
-        pairs = [(exact.detach().round(), exact * 0 + 1)] if mode == 1 else pairs
-        taps.append([(i.double().masked_fill((i < 0) | (i >= extent), math.nan), w) for i, w in pairs])
+    taps = [
+        _taps(at.unsqueeze(1), extent, mode, padding, by_corners)
+        for at, extent in zip(grid.flatten(1, -2).unbind(2)[::-1], x.shape[2:], strict=True)
+    ]
     y: Any = 0
     for corner in itertools.product(*taps):
         flat, weight = corner[0]
