@@ -70,6 +70,8 @@ class Spec:
     is_share: bool = False
     # Whether samples may have other extents.
     is_resizable: bool = False
+    # The label that `may_ignore` allows.
+    ignored: int = IGNORED_LABEL
 
     def fitted_to(self, shape: Shape) -> "Spec":
         """For data whose first sample has that shape. The others must have it too."""
@@ -105,8 +107,8 @@ class Spec:
         is_good = (part >= 0) & (part <= most)
         if self.limit is not None and part.dtype.kind == "f":
             is_good &= part == np.floor(part)
-        if self.may_ignore and part.dtype.kind in "if":
-            is_good |= part == IGNORED_LABEL
+        if self.may_ignore and part.dtype.kind != "b":
+            is_good |= part == self.ignored
         if not is_good.all():
             kind = "numbers" if self.limit is None else "whole numbers"
             found = part[~is_good][0]

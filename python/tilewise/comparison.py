@@ -41,6 +41,8 @@ class Comparison:
     # What the losses and metrics have made of the target so far.
     classes: int | None = None
     has_shares: bool = False
+    # The classes and the ignored label of a PyTorch loss that ignores another than the usual one.
+    own_range: tuple[int, int] | None = None
     can_ignore: bool = True
     # The values of frozen weights that they have made.
     constants: dict[str, Array] = field(default_factory=dict)
@@ -53,6 +55,8 @@ class Comparison:
 
     @property
     def spec(self) -> Spec:
+        if self.own_range and not self.classes:
+            return Spec(self.target_shape, self.dtype, self.own_range[0], True, ignored=self.own_range[1])
         return Spec(self.target_shape, self.dtype, self.classes, self.can_ignore, self.has_shares)
 
     def mismatch(self, *wanted: Shape) -> ValueError:

@@ -11,7 +11,7 @@ from tilewise import _engine
 from tilewise.arrays import Array
 from tilewise.display import notify
 from tilewise.model import Model
-from tilewise.network import Experiment, Network
+from tilewise.network import Experiment, Network, only_evaluate
 from tilewise.sources import Source
 from tilewise.state_dict import Entry, checked_state
 
@@ -26,16 +26,19 @@ class TorchModel(Model, saved_with="state_dict"):
     def _prepare(
         self, batch_size: int | None, *sources: Source, trains: bool = False
     ) -> tuple[Network, Experiment]:
-        batch_size, network = self._batch_size(batch_size), self._network
-        inputs = sources[0].inputs
+        batch_size = self._batch_size(batch_size)
+        inputs, network = sources[0].inputs, self._network
         if self._importer and self._importer.cover(inputs, batch_size, sources, trains):
             network.model = self._importer.layers()
             self._store_constants()
         if any(spec.shape != network.inputs[name].shape for name, spec in inputs.items()):
-            network = network.resized(inputs)
+            network = network.resized(inputs, trains)
         if self._importer:
             network.results = self._importer.results(inputs)
-        return network, network.experiment(batch_size)
+        experiment = network.experiment(batch_size)
+        if not trains:
+            only_evaluate(experiment.root.model)
+        return network, experiment
 
     def _store_constants(self) -> None:
         for name, values in self._importer.take_constants().items():

@@ -1,5 +1,6 @@
 """A model's graph without weight values, and the experiments built from it."""
 
+import copy
 import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -70,7 +71,7 @@ class Experiment:
         reader = self.root.data_reader.reader.add()
         reader.CopyFrom(source.reader())
         reader.role, reader.shuffle = role, shuffle
-        if target is not None and isinstance(source, Files):
+        if target is not None and target.ignored == IGNORED_LABEL and isinstance(source, Files):
             _require_channel_for_each_class(reader, source, target)
         if (samples := source.samples(target)) is not None:
             self.data[role] = samples
@@ -116,6 +117,13 @@ def _ignores(source: Source, whole_samples: bool = False) -> bool | None:
     return False
 
 
+def only_evaluate(model: Any) -> None:
+    """The engine checks a model in training too, where a stored graph may refuse these sizes."""
+    for layer in model.layer:
+        if layer.HasField("stored_graph"):
+            layer.stored_graph.training[:] = layer.stored_graph.evaluation
+
+
 class Network:
     """The layers that lead to one `output`. The constructor validates them."""
 
@@ -149,10 +157,12 @@ class Network:
         # All that an imported module returns, for a PyTorch loss.
         self.results: Any = None
 
-    def resized(self, inputs: Mapping[str, Spec]) -> "Network":
+    def resized(self, inputs: Mapping[str, Spec], trains: bool) -> "Network":
         """The same layers on samples of other shapes."""
-        shape = None if self.output_shape else ()
-        other = Network(self.model, self.output, inputs, self.dtype, self.seed, shape)
+        model, shape = copy.deepcopy(self.model), None if self.output_shape else ()
+        if not trains:
+            only_evaluate(model)
+        other = Network(model, self.output, inputs, self.dtype, self.seed, shape)
         other.class_axis, other.found_axis = self.class_axis, self.found_axis
         return other
 

@@ -49,7 +49,9 @@ Formats dense_row_major(const FormatQuery& query) {
 }
 
 Formats all_dense_row_major(const FormatQuery& query) {
-  Formats formats = all_in(row_major_order(count_of(query.types.result())), query.types);
+  Formats formats = dense_row_major(query);
+  for (int i = 0; i < count_of(query.operands); ++i)
+    formats.operands[i] = row_major_order(count_of(query.types.operand(i)));
   formats.dense = axis_range(0, count_of(query.operands) + 1);
   return formats;
 }

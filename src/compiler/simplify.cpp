@@ -47,14 +47,18 @@ void remove_composites(Graph& graph) {
   for (Update& update : graph.updates) update.value = stand_in[update.value];
 }
 
-/// A reshaped input is read in its new shape, and so straight into the tiles that need it.
+/// A reshaped input is read in its new shape, and so straight into the tiles that need it, if that
+/// keeps its samples apart.
 void fold_reshapes(Graph& graph) {
   std::vector<const Node*> producers(graph.value_count());
   for (Node& node : graph.nodes) {
     producers[node.results[0]] = &node;
     if (op_as<Reshape>(node) == nullptr) continue;
     const Node& producer = *producers[node.operands[0]];
-    if (op_as<Reshape>(producer) != nullptr || is_fed_on_demand(producer)) {
+    const Shape& from = graph.shape(node.operands[0]);
+    const Shape& to = graph.shape(node.results[0]);
+    const bool keeps_samples = from.empty() || (to.size() > 1 && to[0] == from[0]);
+    if (op_as<Reshape>(producer) != nullptr || (is_fed_on_demand(producer) && keeps_samples)) {
       node.op = producer.op;
       node.operands = producer.operands;
     }

@@ -80,6 +80,8 @@ struct Origin {
   /// If positive, the region of activation checkpointing that it is part of. The backward pass
   /// recomputes the values that only the region reads.
   int checkpoint = 0;
+  /// It computes a loss that stays the same for any number of copies of a mini-batch.
+  bool is_mean = false;
 };
 
 enum class Phase : std::uint8_t { forward, backward, update };

@@ -48,6 +48,7 @@ proto::LbannPB lasting_settings(proto::LbannPB root) {
     if (!layer.has_stored_graph()) continue;
     // The later calls are the same module's, for other sizes.
     proto::Layer::StoredGraph& graph = *layer.mutable_stored_graph();
+    graph.clear_is_mean();
     for (auto* calls : {graph.mutable_training(), graph.mutable_evaluation()})
       calls->erase(calls->begin() + std::min(calls->size(), 1), calls->end());
   }

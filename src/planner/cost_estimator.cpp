@@ -3,8 +3,8 @@
 #include <ranges>
 #include <set>
 
-#include "compiler/simplify.hpp"
 #include "ops/parameter.hpp"
+#include "planner/independence.hpp"
 
 namespace tilewise {
 namespace {
@@ -125,25 +125,7 @@ Index CostEstimator::peak_bytes(const ExecutionStrategy& strategy) const {
 }
 
 bool CostEstimator::samples_are_independent() const {
-  Graph graph = model.build(main_request(), model.placement());
-  simplify(graph);
-  // Each tensor that has a sample axis must pass it on. Only the objective, which belongs to no
-  // layer, may reduce over it.
-  std::vector<int> sample_axes(graph.value_count(), Split::uncut);
-  for (const Node& node : graph.nodes) {
-    if (node.phase != Phase::forward) continue;
-    const Signature signature = node.op->signature(NodeTypes(graph, node));
-    const ValueId result = node.results[0];
-    if (graph.hints[result].is_batch) sample_axes[result] = 0;
-    if (op_as<Input>(node) != nullptr && !graph.shape(result).empty()) sample_axes[result] = 0;
-    for (int i = 0; i < count_of(node.operands) && node.origin != 0; ++i) {
-      const int axis = sample_axes[node.operands[i]];
-      if (axis == Split::uncut) continue;
-      sample_axes[result] = follower(signature.results[0], signature.operands[i][axis].loop);
-      if (sample_axes[result] == Split::uncut) return false;
-    }
-  }
-  return true;
+  return keeps_samples_apart(model.build(main_request(), model.placement()));
 }
 
 }  // namespace tilewise

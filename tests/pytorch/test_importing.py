@@ -1,6 +1,7 @@
 """Whole modules: their state dicts, modes, inputs and losses, and what is refused."""
 
 import copy
+import random
 import re
 import sys
 from pathlib import Path
@@ -9,6 +10,7 @@ import monai
 import numpy as np
 import pytest
 import torch
+from compiled import Does
 from driver import launch, output_of, python
 from parity import NETWORKS, distance
 from torch import nn
@@ -18,17 +20,6 @@ import tilewise as tw
 X = torch.randn(4, 2, 6, 6, generator=torch.Generator().manual_seed(0))
 LABELS = (X[:, 0] > 0).long() + (X[:, 1] > 1)
 QUIET = {"progress": False}
-
-
-class Does(nn.Module):
-    def __init__(self, function, **parts):
-        super().__init__()
-        self.function = function
-        for name, part in parts.items():
-            setattr(self, name, part)
-
-    def forward(self, *inputs, **named):
-        return self.function(self, *inputs, **named)
 
 
 def network():
@@ -68,6 +59,11 @@ def test_published_networks_follow_pytorch(names, ranks):
         (monai.losses.FocalLoss(), (X[:, [0, 1, 0]] > 0).float()),
         (nn.BCEWithLogitsLoss(pos_weight=torch.tensor(2.0)), X[:, [0, 1, 0]].sigmoid()),
         (nn.SmoothL1Loss(), X[:, [0, 1, 0]]),
+        (nn.CrossEntropyLoss(reduction="sum"), LABELS),
+        (nn.CrossEntropyLoss(torch.tensor([1.0, 5, 9]), ignore_index=255), LABELS.where(X[:, 0] < 1, 255)),
+        (monai.losses.DiceLoss(to_onehot_y=True, softmax=True, batch=True), LABELS[:, None]),
+        (nn.functional.cross_entropy, LABELS),
+        (lambda output, y: ((output[:, 0] - 1) ** 2 * ~y).sum() / (~y).sum(), LABELS > 0),
     ],
 )
 def test_pytorchs_losses_and_adam(loss, y):
@@ -86,18 +82,70 @@ def test_pytorchs_losses_and_adam(loss, y):
     assert history.train[-1]["again"] == pytest.approx(history.losses[-1], 1e-6)
 
 
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_a_loss_that_cannot_be_traced_runs_in_pytorch(ranks):
+    script = """
+        import pytest, torch, tilewise as tw
+        torch.manual_seed(0)
+        module, x, y = torch.nn.Conv2d(2, 1, 3, padding=1), torch.randn(5, 2, 6, 6), torch.randn(5, 1, 6, 6)
+        def loss(output, target):
+            errors = (output - target)[target > 0].abs()
+            return errors.median() + errors.mean() * (2 if errors.max().item() > 1 else 1)
+        model = tw.from_torch(module, x[:3], split={"height": tw.ranks()})
+        optimizer, expected = torch.optim.SGD(module.parameters(), 0.1), []
+        for part in [slice(3), slice(3, 5)] * 2:
+            optimizer.zero_grad()
+            (value := loss(module(x[part]), y[part])).backward()
+            optimizer.step()
+            expected.append(value.item())
+        with pytest.warns(tw.Notice, match="PyTorch computes loss on whole tensors"):
+            history = model.fit(x, y, loss=loss, optimizer=tw.SGD(0.1), epochs=2, shuffle=False)
+            found = model.evaluate(x, y, batch_size=5)["loss"]
+        assert history.losses == pytest.approx(expected, 1e-5)
+        assert found == pytest.approx(loss(module(x), y).item(), 1e-5)
+    """
+    output_of(python(script, ranks))
+
+
+def test_an_error_in_such_a_loss_reaches_the_caller():
+    def loss(output, target):
+        if target.max() > 1:
+            raise KeyError("too great")
+        return output.mean()
+
+    with pytest.warns(tw.Notice), pytest.raises(KeyError, match="too great"):
+        tw.from_torch(network(), X).fit(X, LABELS, loss=loss, **QUIET)
+
+
+class Masked(nn.Module):
+    def forward(self, output, y):
+        return (output[:, 0].square() * (y > 0)).sum() / (y > 0).sum()
+
+
 @pytest.mark.parametrize(
-    "loss",
+    ("loss", "is_mean"),
     [
-        nn.CrossEntropyLoss(reduction="sum"),
-        nn.CrossEntropyLoss(torch.tensor([1.0, 5, 9])),
-        monai.losses.DiceLoss(to_onehot_y=True, softmax=True, batch=True),
+        (nn.CrossEntropyLoss(), True),
+        (monai.losses.DiceCELoss(to_onehot_y=True, softmax=True), True),
+        (nn.CrossEntropyLoss(reduction="sum"), False),
+        (monai.losses.DiceLoss(to_onehot_y=True, softmax=True, batch=True), False),
+        (Masked(), False),
     ],
 )
-def test_a_loss_that_pools_samples_is_refused(loss):
-    y = LABELS if isinstance(loss, nn.CrossEntropyLoss) else LABELS[:, None]
-    with pytest.raises(tw.UnsupportedError, match="not the mean over its samples"):
-        tw.from_torch(network(), X).fit(X, y, loss=loss)
+def test_only_a_mean_over_samples_runs_in_micro_batches(loss, is_mean):
+    torch.manual_seed(0)
+    module = nn.Sequential(nn.Conv2d(2, 32, 1), nn.Tanh(), nn.Conv2d(32, 3, 1))
+    x = torch.randn(16, 2, 128, 128)
+    y = (x[:, :1] > 0).long() if "Dice" in str(loss) else (x[:, 0] > 0).long()
+    model = tw.from_torch(module, x, threads=1)
+    whole = model.plan(1).report
+    limit = whole["overhead_bytes"] + whole["planned_bytes"] // 3
+    settings = {"loss": loss, "optimizer": tw.SGD(1e-6), "memory_limit": limit, **QUIET}
+    if is_mean:
+        assert model.fit(x, y, **settings).losses == pytest.approx([loss(module(x), y).item()], 1e-5)
+    else:
+        with pytest.raises(tw.InputError, match="memory"):
+            model.fit(x, y, **settings)
 
 
 @pytest.mark.parametrize("in_place", [False, True])
@@ -148,8 +196,9 @@ def test_the_state_dict_has_tied_frozen_unused_and_counting_entries():
 
     model.load_state_dict(before)
     assert all(torch.equal(values, before[key]) for key, values in model.state_dict().items())
-    with pytest.raises(ValueError, match="'order' is built into the layers"):
-        model.load_state_dict(before | {"order": torch.tensor([0, 1])})
+    for one in (model, module):
+        one.load_state_dict(before | {"order": torch.tensor([0, 1])})
+    assert distance(model.predict(X), module(X)) < 1e-5
 
 
 def test_the_counter_of_a_settled_batch_norm_loads():
@@ -203,20 +252,36 @@ def test_a_transformer_with_a_mask():
 def test_all_unsupported_operations_are_listed_with_their_modules():
     module = nn.Sequential(
         nn.Conv2d(2, 2, 1),
-        nn.Sequential(Does(lambda _, x: x.sort(1).values), nn.MaxPool2d(2, 1, dilation=2)),
+        nn.Sequential(Does(lambda _, x: x.median(1, True).values)),
         Does(lambda _, x: torch.lgamma(x)),
         Does(lambda _, x: torch.lgamma(x).relu()),
-        nn.BatchNorm2d(2, track_running_stats=False),
     )
     with pytest.raises(tw.UnsupportedError) as caught:
         tw.from_torch(module, X)
     assert str(caught.value).splitlines()[1:] == [
-        "  sort in 1.0 (Does)",
-        "  max_pool2d_with_indices in 1.1 (MaxPool2d): its windows are dilated",
+        "  median in 1.0 (Does)",
         "  lgamma in 2 (Does), 3 (Does)",
-        "  _native_batch_norm_legit in 4 (BatchNorm2d): it keeps no running statistics for "
-        "evaluation",
     ]
+
+
+ACROSS_SAMPLES = [
+    lambda _, x: x - x.mean(0),
+    lambda _, x: x.softmax(0),
+    lambda _, x: x.flip(0),
+    lambda _, x: x + x[:1],
+    lambda _, x: x.roll(1, 0),
+    lambda _, x: (x.flatten(1) @ x.flatten(1).T).sum(1),
+    lambda _, x: x / x.shape[0] ** 0.5,
+    lambda _, x: x + torch.arange(len(x)).view(-1, 1, 1, 1),
+    lambda self, x: x * 2 if self.training else x,
+]
+
+
+@pytest.mark.parametrize("function", ACROSS_SAMPLES)
+def test_each_mini_batch_gets_what_pytorch_gives_it(function):
+    module, x = Does(function), torch.cat([X, X.sin()])
+    found = tw.from_torch(module, X[:3]).predict(x)
+    assert distance(found, torch.cat([*map(module.eval(), x.split(3))])) < 1e-6
 
 
 def remember(self, x):
@@ -224,37 +289,82 @@ def remember(self, x):
     return x
 
 
+def recall(self, x):
+    self.last = x if self.last is None else self.last + x
+    return self.last
+
+
+def count(self, x):
+    self.calls += 1
+    return x
+
+
 @pytest.mark.parametrize(
     ("function", "text"),
     [
-        (lambda _, x: x - x.mean(0), "across the samples"),
-        (lambda _, x: x.softmax(0), "across the samples"),
-        (lambda _, x: x.flip(0), "across the samples"),
-        (lambda _, x: x + x[:1], "across the samples"),
-        (lambda _, x: x.roll(1, 0), "across the samples|place in the mini-batch"),
-        (lambda _, x: x.reshape(2, -1, 36).transpose(0, 1), "cannot trace|across the samples"),
-        (lambda _, x: (x.flatten(1) @ x.flatten(1).T).sum(1), "across the samples"),
-        (lambda _, x: torch.cat([x, x]), "across the samples"),
-        (lambda _, x: x / x.shape[0], "size of the mini-batch"),
-        (lambda _, x: x + torch.arange(x.shape[0]).view(-1, 1, 1, 1), "place in the mini-batch"),
+        (lambda _, x: torch.cat([x, x]), "samples along its first axis"),
         (lambda _, x: x.transpose(0, 1), "samples along its first axis"),
-        (lambda _, x: x.view(2, -1), "cannot trace|across the samples"),
-        (lambda _, x: x if x.sum() > 0 else -x, "cannot trace"),
+        (lambda _, x: x if x.sum() > 0 else -x, "reads the entries"),
         (lambda _, x: x[x > 0], "depends on the data"),
-        (lambda _, x: x + torch.randn_like(x), "randn"),
-        (lambda _, x: nn.functional.dropout(x), "in evaluation too"),
-        (
-            lambda self, x: x * 2 if self.training else x,
-            "may differ between training and evaluation",
-        ),
-        (remember, "changes 'total'"),
+        (lambda _, x: x * random.random(), "random numbers in Python"),
+        (remember, "changes 'total' in evaluation"),
+        (recall, "an earlier call has stored"),
+        (count, "each call changes an attribute"),
     ],
 )
-def test_what_would_give_other_results_is_refused(function, text):
-    module = Does(function)
+def test_what_a_model_cannot_hold_is_refused(function, text):
+    module = Does(function, last=None, calls=0)
     module.register_buffer("total", torch.zeros(()))
     with pytest.raises(tw.UnsupportedError, match=text):
         tw.from_torch(module, X)
+    assert (module.last, module.calls, module.total) == (None, 0, 0)
+
+
+def test_random_numbers_differ_from_sample_to_sample():
+    model = tw.from_torch(Does(lambda _, x: torch.randn_like(x)), X[:2])
+    found = model.predict(X)
+    assert len(np.unique(found)) > 0.99 * found.size
+
+
+def test_samples_of_other_sizes_also_without_pytorch():
+    torch.manual_seed(0)
+    module = monai.networks.nets.BasicUNet(2, 2, 3, features=(4,) * 6)
+    model = tw.from_torch(module, torch.zeros(2, 2, 32, 32))
+    model.save("saved")
+    even, odd = torch.randn(3, 2, 48, 64), torch.randn(1, 2, 35, 33)
+    for one, x in [(tw.load("saved"), even), (model, even), (model, odd)]:
+        assert distance(one.predict(x), module.eval()(x)) < 1e-4
+    # The decoder pads odd sizes, which the saved calls do not.
+    with pytest.raises(tw.InputError, match="cannot take a mini-batch of"):
+        tw.load("saved").predict(odd)
+    y = (odd[:, 0] > 0).long()
+    losses = model.fit(odd, y, loss=nn.CrossEntropyLoss(), **QUIET).losses
+    assert losses == pytest.approx([nn.functional.cross_entropy(module(odd), y).item()], 1e-5)
+
+
+def test_a_submodules_output_has_its_name():
+    module = network().eval()
+    tw.from_torch(module, X).save("saved")
+    assert distance(tw.load("saved", layer="1").predict(X), module[:2](X)) < 1e-5
+
+
+def test_a_loss_takes_all_results_and_trains_what_it_reaches():
+    def heads(self, x):
+        hidden = self.body(x)
+        return {"main": hidden, "extra": [self.a(hidden).mean(), self.b(hidden)]} if self.training else hidden
+
+    def loss(results, y):
+        return nn.functional.cross_entropy(results["main"], y) + results["extra"][0] ** 2
+
+    module = Does(heads, body=network(), a=nn.Conv2d(3, 1, 1), b=nn.Conv2d(3, 1, 1))
+    model = tw.from_torch(module, X)
+    with pytest.raises(tw.UnsupportedError, match=r"would not train 'a\.bias'"):
+        model.fit(X, LABELS, loss="cross_entropy")
+    model.fit(X, LABELS, loss=loss, optimizer=tw.AdamW(0.1, weight_decay=0.5), **QUIET)
+    loss(module(X), LABELS).backward()
+    torch.optim.AdamW(module.parameters(), 0.1, weight_decay=0.5).step()
+    model.save("saved")
+    torch.testing.assert_close(tw.load("saved").state_dict(), module.state_dict(), rtol=1e-4, atol=1e-4)
 
 
 class Reverse(torch.autograd.Function):
@@ -273,14 +383,20 @@ class Cube(torch.autograd.Function):
         return 3 * context.saved_tensors[0] ** 2 * dy
 
 
-def test_a_hand_written_gradient_must_be_that_of_the_forward_pass():
-    def after_a_layer(function):
-        return nn.Sequential(nn.Conv2d(2, 2, 1), Does(lambda _, x: function.apply(x)))
+def doubled(x):
+    x.register_hook(lambda dx: dx * 2)
+    return x
 
-    with pytest.raises(tw.UnsupportedError, match="backward method of Reverse"):
-        tw.from_torch(after_a_layer(Reverse), X)
-    for module in (after_a_layer(Cube), after_a_layer(Reverse).requires_grad_(False)):
-        assert distance(tw.from_torch(module, X).predict(X), module(X)) < 1e-5
+
+@pytest.mark.parametrize("function", [Reverse.apply, Cube.apply, doubled])
+def test_a_hand_written_gradient_is_imported(function):
+    module = nn.Sequential(nn.Conv2d(2, 2, 1), Does(lambda _, x: function(x)))
+    tw.from_torch(module, X).save("saved")
+    model = tw.load("saved")
+    model.fit(X, X, loss="mse", optimizer=tw.SGD(0.1), **QUIET)
+    nn.functional.mse_loss(module(X), X).backward()
+    torch.optim.SGD(module.parameters(), 0.1).step()
+    torch.testing.assert_close(model.state_dict(), module.state_dict(), rtol=1e-4, atol=1e-5)
 
 
 def test_a_hook_on_gradients_is_refused():
@@ -295,10 +411,11 @@ def test_wrong_shapes_and_types_are_named():
         tw.from_torch(network(), X.double())
     with pytest.raises(TypeError, match="bfloat16"):
         tw.from_torch(network().bfloat16(), X)
-    with pytest.raises(
-        ValueError, match=re.escape("(4, 2, 6, 5), but the model takes (N, 2, 6, 6)")
-    ):
-        tw.from_torch(network(), X).predict(X[..., :5])
+    model = tw.from_torch(network(), X)
+    with pytest.raises(ValueError, match=re.escape("(4, 2, 6), but the model takes (N, 2, 6, 6)")):
+        model.predict(X[..., 0])
+    with pytest.raises(ValueError, match=re.escape("mini-batch of (4, 1, 6, 6) in 0 (Conv2d)")):
+        model.predict(X[:, :1])
 
 
 def test_ranks_agree_on_weights_and_on_monais_random_transforms():

@@ -1,5 +1,6 @@
 """Each rule gives PyTorch's values and gradients. They run in double, so the bounds are tight."""
 
+import contextlib
 import copy
 
 import pytest
@@ -341,3 +342,14 @@ def test_outputs_and_a_step_are_those_of_pytorch(name):
     for key, expected in module.state_dict().items():
         assert distance(state[key], expected) < 1e-9, key
     assert distance(model.predict(x), module.eval()(x)) < 1e-9
+
+    # The stored calls take other sizes by themselves, or refuse them.
+    model.save("saved")
+    loaded = tw.load("saved")
+    for count in (1, 5):
+        more = torch.randn(count, *x.shape[1:]).double()
+        assert distance(loaded.predict(more, batch_size=count), module(more)) < 1e-9
+    for extra in (-1, 3):
+        wider = torch.randn(2, *x.shape[1:-1], x.shape[-1] + extra).double()
+        with contextlib.suppress(tw.InputError):
+            assert distance(loaded.predict(wider), module(wider)) < 1e-9

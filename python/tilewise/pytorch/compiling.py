@@ -1,6 +1,7 @@
 """`tilewise.compile`: replaces a module's `forward` by one that runs cached programs."""
 
 import collections
+import dataclasses
 import functools
 import threading
 from collections.abc import Callable, Iterator
@@ -18,6 +19,7 @@ from tilewise.pytorch.programs import Program
 from tilewise.pytorch.registry import this_thread
 from tilewise.pytorch.tape import Untraceable
 from tilewise.pytorch.tracing import Trace, TraceFailure, trace
+from tilewise.pytorch.trees import flatten
 from tilewise.pytorch.watching import HOOKS, is_plain
 
 # Each module keeps this many programs, and forgets the one that has waited longest.
@@ -82,6 +84,8 @@ class _Entry:
     lasts: Callable[[], bool]
     # What to report once the module's own code has worked.
     cause: str = ""
+    # The part whose attributes the traced call changed.
+    changing: Any = None
     runs: int = 0
 
 
@@ -181,13 +185,14 @@ class CompiledForward:
             return self._fall_back(call, part, "it has a hook", table.__len__)
         unused = [one for one in self._entries if one.shapes == call.shapes and one.runs == 1]
         if len(unused) >= MOST_UNUSED:
-            entry = self._fall_back(call, module, "its arguments or attributes change with each call")
+            culprit = next((one.changing for one in unused if one.changing is not None), module)
+            entry = self._fall_back(call, culprit, "its arguments or attributes change with each call")
             entry.key = None
             return entry
         try:
             traced = call.trace(self.__wrapped__)
         except TraceFailure as failure:
-            return self._fall_back(call, failure.module or module, failure.reason)
+            return self._fall_back(call, module if failure.module is None else failure.module, failure.reason)
         try:
             program = Program(traced, self.compiler.engine(), self.compiler.report)
         except _engine.InputError as error:
@@ -196,7 +201,7 @@ class CompiledForward:
         self.compilations += 1
         places: dict[str, dict[str, None]] = collections.defaultdict(dict)
         for node in program.left_to_pytorch:
-            places[node.name][self.compiler.place(node.module or module)] = None
+            places[node.name][self.compiler.place(module if node.module is None else node.module)] = None
         self.compiler.depth += 1
         for name, found in places.items():
             self.compiler.report(f"{name} in {', '.join(found)}, which has no rule for this call")
@@ -204,7 +209,9 @@ class CompiledForward:
         self.compiler.show_notice()
         holds = program.guard.holds
         lasts = (lambda: False) if traced.has_side_effects else lambda: holds() and not _has_global_hooks()
-        return _Entry(call.key, call.shapes, program, lasts)
+        changed = set(map(id, traced.changed))
+        changing = next((part for part in module.modules() if id(vars(part)) in changed), None)
+        return _Entry(call.key, call.shapes, program, lasts, changing=changing)
 
     def _fall_back(
         self, call: "_Call", culprit: Any, reason: str, lasts: Callable[[], Any] = lambda: True
@@ -223,6 +230,12 @@ class CompiledForward:
         )
 
 
+def _is_record(value: Any) -> bool:
+    """A dataclass that brings tensors, such as a mini-batch."""
+    is_instance = dataclasses.is_dataclass(value) and not isinstance(value, type)
+    return is_instance and any(map(torch.is_tensor, getattr(value, "__dict__", {}).values()))
+
+
 class _Call:
     """The arguments of one call, and all else outside the module that decides its program."""
 
@@ -231,7 +244,7 @@ class _Call:
         self._structure = None
         self._leaves: Any = args
         if kwargs or not all(map(torch.is_tensor, args)):
-            self._leaves, self._structure = pytree.tree_flatten((args, kwargs))
+            self._leaves, self._structure = flatten((args, kwargs), _is_record)
         self.tensors = list({id(x): x for x in self._leaves if torch.is_tensor(x)}.values())
         places = {id(x): place for place, x in enumerate(self.tensors)}
         modes = (
@@ -249,9 +262,9 @@ class _Call:
             leaves = [by_identity.get(id(leaf), leaf) for leaf in self._leaves]
             if self._structure is None:
                 return forward(*leaves)
-            arguments = pytree.tree_unflatten(leaves, self._structure)
+            arguments = self._structure.build(leaves)
             result = forward(*arguments[0], **arguments[1])
-            after, structure = pytree.tree_flatten(arguments)
+            after, structure = flatten(arguments, _is_record)
             if structure != self._structure or list(map(id, after)) != list(map(id, leaves)):
                 raise Untraceable("it changes a list or a dictionary among its arguments")
             return result

@@ -122,7 +122,7 @@ class Importer:
     ) -> bool:
         """Traces the module for whatever sizes the calls so far refuse. Returns whether it did."""
         before = sum(map(len, self.graphs.calls.values()))
-        for is_training in (True, False):
+        for is_training in {trains, False}:
             self._cover(inputs, self.batch_size, is_training)
         for source in sources:
             for size in batch_sizes(batch_size, [source]):
@@ -140,7 +140,7 @@ class Importer:
         try:
             self._add([*map(example, shapes, dtypes)], is_training)
         except TraceFailure as failure:
-            place_of = f" in {self._place(failure.module)}" if failure.module else ""
+            place_of = f" in {self._place(failure.module)}" if failure.module is not None else ""
             if failure.is_fault:
                 shown = " and ".join(map(str, shapes))
                 raise ModuleError(

@@ -53,6 +53,8 @@ class Interceptor(TorchFunctionMode):  # type: ignore[misc]
         self.tracer, self.traces_backward = tracer, traces_backward
 
     def __torch_function__(self, call: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        # The dispatcher hides this from the tracer.
+        self.tracer.is_autocasting = torch.is_autocast_enabled("cpu")
         if call in UNTRACEABLE:
             raise Untraceable(UNTRACEABLE[call])
         if call is Tensor.register_hook:

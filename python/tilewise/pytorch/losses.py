@@ -1,5 +1,7 @@
 """A PyTorch loss as layers. It sees the whole mini-batch, as it does in PyTorch."""
 
+import contextlib
+import functools
 import itertools
 import math
 from collections.abc import Iterator
@@ -15,10 +17,15 @@ from tilewise.display import notify
 from tilewise.errors import UnsupportedError
 from tilewise.graph import Layer, Shape
 from tilewise.pytorch.aten.indexing import range_of
+from tilewise.pytorch.registry import this_thread
 from tilewise.pytorch.results import Returned
 from tilewise.pytorch.stored_graphs import StoredGraphs, declare_sizes, example, trace_for_storing
 from tilewise.pytorch.tape import ancestors
 from tilewise.pytorch.tracing import TraceFailure
+
+
+# The most entries along a spatial axis in the trial of `is_mean`.
+TRIAL_EXTENT = 12
 
 
 @dataclass(frozen=True)
@@ -86,12 +93,12 @@ class _LossImport:
 
     def trace(self) -> None:
         for is_training, returned, examples in self.cases():
-            found = trace_for_storing(
-                lambda *tensors, returned=returned: self.call(returned, *tensors),
-                examples,
-                self.loss,
-                torch.device("cpu"),
-            )
+            call = functools.partial(self.call, returned)
+            this_thread.counts_all_labels = self.pair.may_run_in_parts
+            try:
+                found = trace_for_storing(call, examples, self.loss, torch.device("cpu"))
+            finally:
+                this_thread.counts_all_labels = False
             (value,) = found.output.refs
             nodes = found.tape.nodes_behind([value])
             if node := next((node for node in nodes if not node.has_rule), None):
@@ -103,6 +110,20 @@ class _LossImport:
             if is_training:
                 reached = ancestors([value], lambda ref: ref.requires_grad)
                 self.used |= {i for i, ref in enumerate(found.inputs[2:]) if ref in reached}
+
+    def is_mean(self) -> bool:
+        """Whether copies of a small sample leave it the same. The engine checks that it is a sum."""
+        generator, form = torch.Generator().manual_seed(0), self.form
+        output, target = (
+            torch.rand(1, *shape[:kept], *(min(n, TRIAL_EXTENT) for n in shape[kept:]), generator=generator)
+            for shape in (self.pair.shape, form.target_shape)
+            for kept in [max(len(shape) - len(self.pair.shape[1:]), 0)]
+        )
+        pair = output.to(getattr(torch, self.pair.dtype)), target.round().to(form.target_dtype)
+        with contextlib.suppress(Exception):
+            one, three = (self.call(None, *(torch.cat([x] * n) for x in pair)) for n in (1, 3))
+            return not form.takes_all and bool(one != 0 and torch.allclose(one, three))
+        return False
 
     def leave_to_pytorch(self) -> None:
         """Every rank then gets whole tensors, and calls the loss."""
@@ -209,7 +230,9 @@ def import_loss(loss: Any, pair: Comparison) -> Layer:
     if found.range and found.range[1] in (None, IGNORED_LABEL):
         pair.classes = found.range[0]
         pair.can_ignore &= found.range[1] is not None
-    elif pair.target_kind == "f" and form.target_dtype is torch.int64 and not found.range:
+    elif found.range and found.range[1] is not None:
+        pair.own_range = found.range[0], found.range[1]
+    elif pair.target_kind == "f" and form.target_dtype is torch.int64:
         pair.classes = pair.shape[0]
     pair.constants |= found.graphs.constants
     pair.host_functions |= found.host_functions
@@ -221,5 +244,6 @@ def import_loss(loss: Any, pair: Comparison) -> Layer:
         ops.output(ops.full(unused, math.nan, [], pair.dtype))
         found.graphs.add_graph(unused, is_training)
     parents = [pair.output, layers.Reshape(target, dims=form.target_shape or 1)]
-    begin = found.graphs.layer(parents, (), reads=pair.results and pair.results.graph)
+    reads, is_mean = pair.results and pair.results.graph, pair.may_run_in_parts and found.is_mean()
+    begin = found.graphs.layer(parents, (), reads=reads, is_mean=is_mean)
     return layers.GraphPart(begin, graph=begin.name, is_last=True)

@@ -173,7 +173,8 @@ def _uniform_entry(ref: Ref) -> Any:
         return None
     entries = entries_of(ref)
     first = entries[(0,) * entries.dim()]
-    return first.item() if bool((entries == first).all()) else None
+    is_same = entries.isnan() if first.isnan() else entries == first
+    return first.item() if is_same.all() else None
 
 
 def _promoted_type(node: Node, rule: Rule) -> Any:

@@ -101,6 +101,8 @@ def write_back(*ops: Any) -> Callable[[Function], Function]:
 
 class _Thread(threading.local):
     tracer: Any = None
+    # A mean of `nll_loss` then has a fixed divisor, and refuses the label that it would ignore.
+    counts_all_labels = False
 
 
 this_thread = _Thread()

@@ -11,7 +11,7 @@ from tilewise.errors import UnsupportedError
 from tilewise.network import Experiment
 from tilewise.pytorch.registry import aten
 from tilewise.pytorch.tape import Node, Ref
-from tilewise.pytorch.tracing import Tree
+from tilewise.pytorch.trees import Tree
 
 
 def pick_output(result: Any, choice: int | str | None) -> Any:
@@ -55,7 +55,8 @@ class Results:
 
     @property
     def has_several(self) -> bool:
-        return any(self.returned(mode, self.batch_size).whole for mode in (True, False))
+        modes = (self.returned(mode, self.batch_size) for mode in (True, False))
+        return any(one and one.whole for one in modes)
 
     def train_for(self, used: set[int] | None, experiment: Experiment) -> None:
         """Trains just the weights that a loss of those results reaches, as PyTorch would."""

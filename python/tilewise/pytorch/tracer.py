@@ -61,11 +61,16 @@ def running_module() -> Any:
     frame: Any = sys._getframe()
     while frame and frame.f_code is not MODULE_CALL:
         frame = frame.f_back
-    return frame and frame.f_locals["self"]
+    return frame.f_locals["self"] if frame else None
 
 
 def _is_composite(op: Any) -> bool:
     return bool(torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), COMPOSITE))
+
+
+def _has_autocast(op: Any) -> bool:
+    key = torch._C.DispatchKey.AutocastCPU
+    return bool(torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key))
 
 
 @functools.cache
@@ -100,6 +105,7 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
         self.captured: dict[int, tuple[Any, Ref, Slot]] = {}
         self.made: list[weakref.ref[Traced]] = []
         self.checkpoint = 0
+        self.is_autocasting = False
         # The caller may itself be checkpointed.
         self.outer_hooks = torch._C._autograd._top_saved_tensors_default_hooks(True)
 
@@ -232,6 +238,9 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
         own = find(DECOMPOSITIONS, op)
         if not own and not find(RULES, op) and _is_composite(op):
             return self._expand_composite(op, args, kwargs)
+        if self.is_autocasting and _is_composite(op) and not (op.is_view or _has_autocast(op)):
+            with contextlib.suppress(Untraceable, RuntimeError):
+                return self._in_parts(op, args, kwargs)
         try:
             metas = self._run_on_meta(op, args, kwargs)
         except RuntimeError as error:
@@ -253,22 +262,24 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
             return results
         return self._wrap_node(op, args, kwargs, metas, False)
 
+    def _in_parts(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        """Runs a composite operation's own definition. Autocast applies to its parts."""
+        first = len(self.tape.nodes)
+        with torch.overrides.enable_reentrant_dispatch(), without_autograd(), self:
+            results = op._op_dk(COMPOSITE, *args, **kwargs)
+        if not self._have_rules(first):
+            raise Untraceable(f"a trace cannot tell the shapes in {op._opname}")
+        return results
+
     def _expand_composite(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         """If a part has no rule, PyTorch runs the whole, which may choose its parts by autograd."""
-        first = len(self.tape.nodes)
-        fault: BaseException = Untraceable(f"a trace cannot tell the shapes in {op._opname}")
         try:
-            # Autocast also applies to the operations inside one that it does not list.
-            with torch.overrides.enable_reentrant_dispatch(), without_autograd(), self:
-                results = op._op_dk(COMPOSITE, *args, **kwargs)
-            if self._have_rules(first):
-                return results
-        except (Untraceable, RuntimeError) as error:
-            fault = error
-        with contextlib.suppress(RuntimeError):
-            if _tensors_in(metas := self._run_on_meta(op, args, kwargs)):
-                return self._wrap_node(op, args, kwargs, metas, False)
-        raise fault
+            return self._in_parts(op, args, kwargs)
+        except (Untraceable, RuntimeError):
+            with contextlib.suppress(RuntimeError):
+                if _tensors_in(metas := self._run_on_meta(op, args, kwargs)):
+                    return self._wrap_node(op, args, kwargs, metas, False)
+            raise
 
     def _have_rules(self, first: int) -> bool:
         return all(node.has_rule or node.results[0].is_constant for node in self.tape.nodes[first:])

@@ -6,29 +6,14 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils import _pytree as pytree
 
 from tilewise.pytorch.guards import are_equal
 from tilewise.pytorch.interception import intercepting, one_at_a_time
 from tilewise.pytorch.tape import Ref, Tape, Untraceable, meta_like
 from tilewise.pytorch.traced import Slot, Traced
 from tilewise.pytorch.tracer import MODULE_CALL, Tracer, require_plain
-from tilewise.pytorch.watching import MISSING, Watch, look_up
-
-
-class Tree(NamedTuple):
-    """Nested containers, with refs in the place of tensors."""
-
-    leaves: list[Any]
-    structure: Any
-
-    @property
-    def refs(self) -> list[Ref]:
-        return [leaf for leaf in self.leaves if isinstance(leaf, Ref)]
-
-    def build(self, tensors: Any) -> Any:
-        found = [tensors[leaf] if isinstance(leaf, Ref) else leaf for leaf in self.leaves]
-        return found[0] if self.structure.is_leaf() else pytree.tree_unflatten(found, self.structure)
+from tilewise.pytorch.trees import Tree, flatten
+from tilewise.pytorch.watching import MISSING, Watch, is_plain, look_up
 
 
 class Assignment(NamedTuple):
@@ -54,6 +39,8 @@ class Trace:
     watch: Watch
     # Other Python state has changed too, so that a replay would not do all that the code does.
     has_side_effects: bool
+    # The dictionaries, such as a module's attributes, in which it has.
+    changed: list[Any]
 
 
 class TraceFailure(Exception):
@@ -131,28 +118,34 @@ def _run(
         first = next((ref for ref, own in slots.items() if own is slot), None)
         return first or tracer.read(slot)
 
+    def is_new(value: Any) -> bool:
+        """Objects that the code has made, such as a dataclass of results, are made anew each time."""
+        is_object = hasattr(value, "__dict__") and type(value).__new__ is object.__new__
+        return is_object and not (callable(value) or is_plain(value) or watch.has_seen(value))
+
     def as_tree(value: Any) -> Tree:
-        found, structure = pytree.tree_flatten(value)
+        found, structure = flatten(value, is_new)
         known = [tracer.slot_of(leaf) if torch.is_tensor(leaf) else leaf for leaf in found]
         slots.update({ref: slot for _, ref, slot in tracer.captured.values()})
         return Tree([latest(x) if isinstance(x, Slot) else x for x in known], structure)
 
     output, assignments = as_tree(result), []
     before = {(id(container), key): value for container, key, value in watch.entries}
-    has_side_effects = watch.has_resized()
+    changed = []
     for container, key, value in watch.changes():
         old = before.get((id(container), key), MISSING)
-        if any(isinstance(leaf, Traced) for leaf in pytree.tree_leaves(value)):
+        if any(isinstance(leaf, Traced) for leaf in flatten(value, is_new)[0]):
             assignments.append(Assignment(container, key, as_tree(value), old))
             container[key] = None if old is MISSING else old
         elif not are_equal(old, look_up(container, key)):
-            has_side_effects = True
+            changed.append(container)
 
     captured = {ref: tensor for tensor, ref, _ in tracer.captured.values()}
     writes = {ref: last for ref, slot in slots.items() if (last := slot.ref) is not ref}
     _refuse_shared_memory({**dict(zip(inputs, tensors, strict=True)), **captured}, writes)
+    has_side_effects = bool(changed) or watch.has_resized()
     return Trace(
-        tracer.tape, inputs, captured, output, writes, assignments, watch, has_side_effects
+        tracer.tape, inputs, captured, output, writes, assignments, watch, has_side_effects, changed
     )
 
 

@@ -257,6 +257,9 @@ class Watch:
             monitoring.free_tool_id(tool)
             self.has_drawn |= any(repr(get()) != repr(state) for get, _, state in self._generators)
 
+    def has_seen(self, value: Any) -> bool:
+        return id(value) in self._seen
+
     def changes(self) -> list[Entry]:
         """The entries that have changed, gone or come, with their present values."""
         found = {

@@ -32,6 +32,7 @@ class GraphReplay {
   }
 
   Values outputs;
+  bool is_mean = false;
 
  private:
   using Text = const std::string&;
@@ -119,6 +120,7 @@ Value stored_graph(LayerScope& layer, const Layer::StoredGraph& config) {
     try {
       const GraphRecorder trial(calls, sizes, {}, GraphRecorder::UnknownSizes::allow);
       layer.replay(layer.name) = std::make_shared<GraphReplay>(trial, std::move(parameters));
+      layer.replay(layer.name)->is_mean = config.is_mean();
       layer.describe(fmt::format("{} calls", trial.calls().size()));
       return inputs[0];
     } catch (const InputError& error) {
@@ -133,6 +135,7 @@ Value stored_graph(LayerScope& layer, const Layer::StoredGraph& config) {
 Value graph_part(LayerScope& layer, const Layer::GraphPart& config) {
   layer.require_inputs(1);
   GraphReplay& replay = replay_named(layer, config.graph());
+  layer.graph->origins.back().is_mean = replay.is_mean;
   Value x = config.is_last() ? replay.run_to_end(layer) : replay.run_to(layer, layer.name);
   // At some sizes a module may not run, or may not keep the samples apart.
   if (!config.is_last() && (!x || x.rank() == 0 || x.extent(0) != layer.batch))

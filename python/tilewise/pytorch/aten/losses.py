@@ -10,7 +10,7 @@ from tilewise.ops import Value
 from tilewise.pytorch.aten.gradients import with_slopes
 from tilewise.pytorch.aten.indexing import checked, take
 from tilewise.pytorch.aten.shapes import along
-from tilewise.pytorch.registry import aten, decomposition, rule
+from tilewise.pytorch.registry import aten, decomposition, rule, this_thread
 
 NONE, MEAN, SUM = range(3)
 
@@ -20,6 +20,8 @@ def _negative_log_likelihood(
     x: Tensor, labels: Tensor, weights: Any = None, reduction: int = MEAN, ignored: int = -100
 ) -> Tensor:
     axis = min(x.dim() - 1, 1)
+    if this_thread.counts_all_labels and weights is None and (reduction, ignored) == (MEAN, -100):
+        return -x.gather(axis, labels.unsqueeze(axis).long()).mean()
     classes = labels.unsqueeze(axis) if labels.dim() < x.dim() else labels
     counted = classes.long().masked_fill(classes == ignored, -1)
     if weights is None:

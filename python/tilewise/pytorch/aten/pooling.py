@@ -152,3 +152,4 @@ for count in (1, 2, 3):
         decomposition(getattr(aten, name).default)(functools.partial(function, count))
     decomposition(getattr(aten, f"adaptive_max_pool{count}d").default)(_adaptive_max_pool)
     rule(getattr(aten, f"adaptive_avg_pool{count}d").default)(_adaptive_average_pool)
+rule(aten._adaptive_avg_pool2d.default, aten._adaptive_avg_pool3d.default)(_adaptive_average_pool)

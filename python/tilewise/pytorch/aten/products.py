@@ -105,8 +105,6 @@ def _letters(count: int, without: str = "") -> str:
 
 @decomposition(aten.einsum.default)
 def _einsum(equation: str, tensors: list[Tensor], *, path: list[int] | None = None) -> Any:
-    if torch.is_autocast_enabled("cpu") or len({one.dtype for one in tensors}) > 1:
-        return NotImplemented
     left, arrow, result = equation.replace(" ", "").partition("->")
     terms = left.split(",")
     counts = [x.dim() - len(term.replace("...", "")) for x, term in zip(tensors, terms, strict=True)]

@@ -56,10 +56,16 @@ def _unrolled(cell: Cell, x: Tensor, start: Any, weights: list[Tensor], *setting
     return [x, *(torch.stack(parts) for parts in zip(*ends, strict=True))]
 
 
-for op, cell in {
-    aten.lstm.input: _lstm_cell,
-    aten.gru.input: _gru_cell,
-    aten.rnn_tanh.input: lambda x, hidden, _state: [(x + hidden).tanh()],
-    aten.rnn_relu.input: lambda x, hidden, _state: [(x + hidden).relu()],
+def _one_step(cell: Cell, x: Tensor, start: Any, w: Tensor, own: Tensor, *biases: Any) -> Any:
+    state, biases = start if isinstance(start, list) else [start], (*biases, None, None)
+    return cell(linear(x, w, biases[0]), linear(state[0], own, biases[1]), state)
+
+
+for name, cell in {
+    "lstm": _lstm_cell,
+    "gru": _gru_cell,
+    "rnn_tanh": lambda x, hidden, _state: [(x + hidden).tanh()],
+    "rnn_relu": lambda x, hidden, _state: [(x + hidden).relu()],
 }.items():
-    decomposition(op)(functools.partial(_unrolled, cell))
+    decomposition(getattr(aten, name).input)(functools.partial(_unrolled, cell))
+    decomposition(getattr(aten, f"{name}_cell").default)(functools.partial(_one_step, cell))
