@@ -15,6 +15,7 @@ dependencies:
   - pytest
   - pytest-xdist
   - monai >=1.5
+  - einops
   - timm
   - transformers
   # For torch.compile.

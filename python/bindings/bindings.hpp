@@ -23,5 +23,6 @@ void bind_sessions(nb::module_& module);
 void bind_graphs(nb::module_& module);
 /// The functions of compiled PyTorch modules, and host calls.
 void bind_modules(nb::module_& module);
+void bind_watchers(nb::module_& module);
 
 }  // namespace tilewise

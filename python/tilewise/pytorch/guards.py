@@ -4,10 +4,10 @@ import operator
 from typing import Any
 
 import torch
+from torch._C._dynamo.guards import TensorGuards
 
-from tilewise.pytorch.watching import HOOKS, Watch, is_plain, same_array
-
-_requires_grad = operator.attrgetter("requires_grad")
+from tilewise import _engine
+from tilewise.pytorch.watching import Entry, Watch, is_plain, same_array
 
 
 def signature(tensor: Any) -> tuple[Any, ...]:
@@ -32,72 +32,99 @@ def are_equal(a: Any, b: Any, read: Any = ()) -> bool:
     return is_plain(a) and bool(a == b)
 
 
+def _is_quiet(container: Any) -> bool:
+    """A dictionary other than a module's globals, which a script changes all the time."""
+    return isinstance(container, dict) and "__builtins__" not in container
+
+
+class _Expectation:
+    """Some entries and lengths of containers."""
+
+    def __init__(self, entries: list[Entry], copies: list[tuple[Any, Any]]) -> None:
+        self.containers, self.keys, self.values = ([one[i] for one in entries] for i in range(3))
+        self.sized = [container for container, _ in copies]
+        self.lengths = [len(copy) for _, copy in copies]
+
+    def present_values(self) -> list[Any] | None:
+        """None if a key or a length has changed."""
+        if list(map(len, self.sized)) != self.lengths:
+            return None
+        try:
+            return list(map(operator.getitem, self.containers, self.keys))
+        except LookupError:
+            return None
+
+    def holds(self) -> bool:
+        values = self.present_values()
+        return values is not None and all(map(operator.is_, values, self.values))
+
+
 class Guard:
     """`tensors` are those that the trace read. An entry may get another of the same signature."""
 
     def __init__(self, watch: Watch, tensors: list[Any]) -> None:
-        # PyTorch never replaces a module's tables of hooks, most of which are empty.
-        empty = {id(container) for container, copy in watch.copies if not copy}
-        entries = [one for one in watch.entries if id(one.value) not in empty or one.key not in HOOKS]
-        self._containers, self._keys, self._values = (
-            [one[part] for one in entries] for part in range(3)
+        # The quiet containers are read only once the interpreter has reported a change to one.
+        self._quiet, self._others = (
+            _Expectation(
+                [one for one in watch.entries if _is_quiet(one.container) == is_quiet],
+                [one for one in watch.copies if _is_quiet(one[0]) == is_quiet],
+            )
+            for is_quiet in (True, False)
         )
-        self._sized = [container for container, _ in watch.copies]
-        self._lengths = [len(copy) for _, copy in watch.copies]
+        _engine.watch_dicts(self._quiet.containers + self._quiet.sized)
+        self._checked_at = -1
         self._arrays = watch.arrays
         self.tensors = tensors
         self._signatures = list(map(signature, tensors))
-        self._note_memory()
+        self._note_tensors()
 
-    def _note_memory(self) -> None:
-        # The aliases keep the memory, so that no other tensor can get its address.
-        self._aliases = [tensor.detach() for tensor in self.tensors]
-        self._gradients = list(map(_requires_grad, self.tensors))
+    def _note_tensors(self) -> None:
+        self._tensor_guards = TensorGuards(
+            *self.tensors,
+            dynamic_dims_sizes=[list(tensor.shape) for tensor in self.tensors],
+            dynamic_dims_strides=[list(tensor.stride()) for tensor in self.tensors],
+        )
 
     def holds(self) -> bool:
-        try:
-            values = list(map(operator.getitem, self._containers, self._keys))
-        except LookupError:
-            return False
-        if not all(map(operator.is_, values, self._values)) and not self._follow(values):
-            return False
-        if list(map(len, self._sized)) != self._lengths:
+        changes = _engine.dict_changes()
+        if (changes == self._checked_at or self._quiet.holds()) and self._others.holds():
+            self._checked_at = changes
+        elif not self._follow():
             return False
         if self._arrays and not all(same_array(*pair) for pair in self._arrays):
             return False
-        return self._have_same_memory() or self._have_same_signatures()
-
-    def _have_same_memory(self) -> bool:
-        if list(map(_requires_grad, self.tensors)) != self._gradients:
-            return False
-        try:
-            return all(map(torch.Tensor.is_set_to, self.tensors, self._aliases))
-        except RuntimeError:
-            return False
-
-    def _have_same_signatures(self) -> bool:
-        if list(map(signature, self.tensors)) != self._signatures:
-            return False
-        self._note_memory()
+        # PyTorch's check is quick, but also fails in another mode of the dispatcher.
+        if not self._tensor_guards.check(*self.tensors):
+            if list(map(signature, self.tensors)) != self._signatures:
+                return False
+            self._note_tensors()
         return True
 
-    def _follow(self, values: list[Any]) -> bool:
+    def _follow(self) -> bool:
         """Takes new values that are as good as the old ones."""
-        read, successors = set(map(id, self.tensors)), {}  # type: ignore[var-annotated]
-        for old, new in zip(self._values, values, strict=True):
-            if id(old) in read:
-                # Tied entries must stay tied.
-                if not torch.is_tensor(new) or successors.setdefault(id(old), new) is not new:
-                    return False
-            elif not are_equal(old, new, read):
+        read = set(map(id, self.tensors))
+        successors: dict[int, Any] = {}
+        found = []
+        for part in (self._quiet, self._others):
+            if (values := part.present_values()) is None:
                 return False
+            found.append((part, values))
+            for old, new in zip(part.values, values, strict=True):
+                if id(old) in read:
+                    # Tied entries must stay tied.
+                    if not torch.is_tensor(new) or successors.setdefault(id(old), new) is not new:
+                        return False
+                elif not are_equal(old, new, read):
+                    return False
         tensors = [successors.get(id(tensor), tensor) for tensor in self.tensors]
         if len(set(map(id, tensors))) < len(tensors):
             return False
-        # A new container is compared on each call, since only the old one is watched.
-        self._values = [
-            new if torch.is_tensor(new) or is_plain(new) else old
-            for old, new in zip(self._values, values, strict=True)
-        ]
-        self.tensors = tensors
+        for part, values in found:
+            # A new container is compared on each call, since only the old one is watched.
+            part.values = [
+                new if torch.is_tensor(new) or is_plain(new) else old
+                for old, new in zip(part.values, values, strict=True)
+            ]
+        if not all(map(operator.is_, tensors, self.tensors)):
+            self.tensors = tensors
         return True

@@ -31,6 +31,8 @@ def engine_shape(meta: Any) -> list[int]:
 
 
 def to_engine(tensor: Any) -> Any:
+    if tensor.dtype is torch.float32 and tensor.is_contiguous() and not tensor.is_neg():
+        return tensor
     if tensor.is_complex():
         tensor = torch.view_as_real(tensor.resolve_conj())
     return (tensor.float() if tensor.dtype in NARROW else tensor).resolve_neg().contiguous()

@@ -18,7 +18,8 @@ class Program:
         self, trace: Trace, engine: _engine.ModuleEngine, notify: Callable[[str], None]
     ) -> None:
         self.guard = Guard(trace.watch, list(trace.captured.values()))
-        self._sources = [*trace.inputs, *trace.captured]
+        self._inputs, self._captured = trace.inputs, list(trace.captured)
+        self._bound: list[Any] | None = None
         self._output, self._assignments = trace.output, trace.assignments
         shown = [*trace.output.refs, *(ref for one in trace.assignments for ref in one.value.refs)]
         nodes = trace.tape.nodes_behind([*shown, *trace.writes.values()])
@@ -26,7 +27,7 @@ class Program:
 
         # The engine updates statistics in their own memory. Whatever else is written to gets
         # copied before, since a backward pass may need its old entries, and is filled in after.
-        behind = ancestors(shown) if not self.left_to_pytorch else set(self._sources)
+        behind = ancestors(shown) if not self.left_to_pytorch else set(trace.captured)
         updates = {
             ref: new
             for ref, new in trace.writes.items()
@@ -50,14 +51,25 @@ class Program:
             needed = {*wanted, *later}
             outputs = [ref for node in group for ref in node.results if ref in needed]
             self._steps.append(Stage(engine, group, outputs, state, updates, notify))
+        # The captured tensors that are needed other than as the engine's variables.
+        needs = (one.inputs if isinstance(one, Stage) else one.operands for one in self._steps)
+        self._passed = trace.captured.keys() & {*wanted, *self._writes, *itertools.chain(*needs)}
 
     @property
     def stages(self) -> list[Stage]:
         return [step for step in self._steps if isinstance(step, Stage)]
 
+    def _bind(self, captured: list[Any]) -> None:
+        state = dict(zip(self._captured, captured, strict=True))
+        for stage in self.stages:
+            stage.bind(state)
+        self._state, self._bound = {ref: state[ref] for ref in self._passed}, captured
+
     def run(self, inputs: Sequence[Any]) -> Any:
         """Returns what the traced code would."""
-        tensors: dict[Ref, Any] = dict(zip(self._sources, [*inputs, *self.guard.tensors], strict=True))
+        if self._bound is not self.guard.tensors:
+            self._bind(self.guard.tensors)
+        tensors = dict(zip(self._inputs, inputs, strict=True)) | self._state
         targets = {ref: tensors[ref] for ref in self._writes}
         tensors.update({ref: x.clone() for ref, x in targets.items()})
         for step in self._steps:

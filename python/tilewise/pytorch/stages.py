@@ -96,7 +96,8 @@ class Stage:
         ]
         self.inputs, self.variables, self.outputs = [*lowering.inputs], [*lowering.variables], outputs
         self._constants = {x: to_engine(entries_of(x)) for x in self.variables if x.is_folded}
-        self._saved = [x for x in self.variables if not x.is_folded and x not in updates]
+        self._read_only = [x for x in self.variables if not x.is_folded and x not in updates]
+        self._differentiable_inputs = [i for i, x in enumerate(self.inputs) if x in self.differentiable]
         self._streams, self._notify = lowering.streams, notify
         needed = {ref.node for ref in ancestors(outputs)}
         self._nodes = [node for node in nodes if node in needed]
@@ -111,23 +112,30 @@ class Stage:
             [names[ref] for ref in self.differentiable],
         )
 
+    def bind(self, state: dict[Ref, Any]) -> None:
+        """Takes the tensors of its variables, for all runs from now on."""
+        known = state | self._constants
+        self._variables = [known[ref] for ref in self.variables]
+        self._trained = [known[ref] for ref in self.differentiable if ref not in self.inputs]
+        self.saved = [known[ref] for ref in self._read_only]
+
     def run(self, tensors: dict[Ref, Any]) -> None:
-        """Adds the outputs to `tensors`."""
-        own = tensors | self._constants | {ref: to_engine(tensors[ref]) for ref in self.inputs}
+        """Takes its inputs from `tensors`, and adds its outputs."""
+        inputs = [to_engine(tensors[ref]) for ref in self.inputs]
         if self.differentiable:
-            results = _StageFunction.apply(self, own, *map(own.__getitem__, self.differentiable))
+            targets = [inputs[place] for place in self._differentiable_inputs]
+            results = _apply(self, inputs, *targets, *self._trained)
         else:
-            results = self.forward(own)[0]
+            results = self.forward(inputs)[0]
         tensors.update(zip(self.outputs, results, strict=True))
         for ref in self._converted:
             tensors[ref] = from_engine(tensors[ref], ref.dtype)
 
-    def forward(self, tensors: dict[Ref, Any]) -> tuple[list[Any], "_Pass"]:
-        inputs = [tensors[ref] for ref in self.inputs]
+    def forward(self, inputs: list[Any]) -> tuple[list[Any], "_Pass"]:
         seed = [torch.randint(1 << 48, (), device="cpu")] if self._streams else []
         results = [torch.empty(shape, dtype=kind, device="cpu") for shape, kind in self._output_types]
         faults = [torch.empty(len(self._errors), dtype=torch.bool, device="cpu")] if self._errors else []
-        variables = list(map(tensors.__getitem__, self.variables))
+        variables = self._variables
         frame = self.function.forward(
             list(map(_address, variables)),
             list(map(_address, inputs + seed)),
@@ -219,13 +227,13 @@ class _Pass:
 
 class _StageFunction(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
-    def forward(context: Any, stage: Stage, tensors: dict[Ref, Any], *_targets: Any) -> Any:
-        results, kept = stage.forward(tensors)
+    def forward(context: Any, stage: Stage, inputs: list[Any], *_targets: Any) -> Any:
+        results, kept = stage.forward(inputs)
         kept.versions = [0 if x.is_inference() else x._version for x in kept.inputs]
         context.stage, context.kept = stage, kept
         context.set_materialize_grads(False)
         # The backward pass reads these in place, so PyTorch must refuse it if they have changed.
-        context.save_for_backward(*map(tensors.__getitem__, stage._saved))
+        context.save_for_backward(*stage.saved)
         pairs = zip(stage.outputs, results, strict=True)
         context.mark_non_differentiable(*(y for ref, y in pairs if not ref.requires_grad))
         return tuple(results)
@@ -241,3 +249,7 @@ class _StageFunction(torch.autograd.Function):  # type: ignore[misc]
         if not keeps:
             context.kept = None
         return None, None, *context.stage.backward(kept, given, keeps)
+
+
+# Without `Function.apply`, which goes through the arguments in Python for the sake of torch.func.
+_apply = super(torch.autograd.Function, _StageFunction).apply
