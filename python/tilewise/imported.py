@@ -3,6 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Mapping
 from dataclasses import asdict
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,8 @@ class TorchModel(Model, saved_with="state_dict"):
     """What `tilewise.from_torch` returns."""
 
     _entries: dict[str, Entry]
+    # The items of the state dict that are not tensors. They are not saved.
+    _extras: Mapping[str, Any] = MappingProxyType({})
     # Traces the module again, for sizes that the stored calls refuse. A loaded model has none.
     _importer: Any = None
 
@@ -49,7 +52,7 @@ class TorchModel(Model, saved_with="state_dict"):
         import torch
 
         tensors: dict[str, Any] = {}
-        state = OrderedDict()
+        state = OrderedDict(self._extras)
         for key, entry in self._entries.items():
             if entry.weights not in tensors and (array := self._values(key, entry)) is not None:
                 dtype, values = getattr(torch, entry.dtype), torch.from_numpy(array)
@@ -62,6 +65,7 @@ class TorchModel(Model, saved_with="state_dict"):
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> None:
         shapes = {key: entry.shape for key, entry in self._entries.items()}
         has_complex = any(entry.dtype.startswith("complex") for entry in self._entries.values())
+        state = {key: value for key, value in state.items() if key not in self._extras}
         arrays = checked_state(state, shapes, strict, has_complex)
         for key, array in arrays.items():
             entry = self._entries[key]

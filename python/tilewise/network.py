@@ -223,7 +223,7 @@ class Network:
             metrics = {name: name for name in ([metrics] if isinstance(metrics, str) else metrics)}
         objective = losses.apply(loss, pair, losses.LOSSES)
         if self.results is not None and not only_evaluates:
-            self.results.train_for(pair.results_used, experiment)
+            experiment.trained = self.results.train_for(pair.results_used, experiment.root.model)
         measures = {name: losses.apply(one, pair, losses.METRICS) for name, one in metrics.items()}
         found = [_ignores(one, whole_samples=True) for one in sources if pair.may_hold_ignored]
         # The internal metrics would appear in training logs, so add them only where needed.

@@ -17,13 +17,15 @@ def test_the_readme():
     assert "Predicted step" in follow("README.md", "--num_epochs=1 --data_reader_fraction=0.05")
 
 
-def test_the_readmes_script_learns_on_two_ranks():
-    (script,) = (text for language, text in steps("README.md") if language == "python")
-    first, _, last = map(float, re.findall(r"train +loss (\S+)", output_of(python(script, 2))))
+@pytest.mark.parametrize(("place", "ranks"), [(0, 1), (1, 2)])
+def test_the_readmes_scripts_learn(place, ranks):
+    script = [text for language, text in steps("README.md") if language == "python"][place]
+    first, *_, last = map(float, re.findall(r" loss (\S+)", output_of(python(script, ranks))))
     assert last < 0.7 * first
 
 
-def test_the_guide():
+def test_the_guides():
+    assert "after 1 compilation" in follow("docs/compile.md")
     assert "epoch 3 train" in follow("docs/pytorch.md")
 
 

@@ -17,7 +17,8 @@ from tilewise.network import datatype_of
 from tilewise.pytorch.aten.indexing import range_of
 from tilewise.pytorch.registry import aten, this_thread
 from tilewise.pytorch.results import Results, Returned, class_axis_of, pick_output
-from tilewise.pytorch.stored_graphs import StoredGraphs, example, plain_name, trace_for_storing
+from tilewise.pytorch.steady_state import trace_for_storing
+from tilewise.pytorch.stored_graphs import StoredGraphs, example, plain_name
 from tilewise.pytorch.tape import Ref, ancestors
 from tilewise.pytorch.tracing import Trace, TraceFailure
 from tilewise.sources import Source, batch_sizes
@@ -61,15 +62,16 @@ class _Labels:
     def __init__(self, module: Any, taken: set[str]) -> None:
         self.paths = {part: plain_name(path) for path, part in module.named_modules() if path}
         self.taken = taken
-        self.refs: dict[str, Ref] = {}
+        # By the identity of the tape.
+        self.refs: dict[int, dict[str, Ref]] = {}
 
     def __call__(self, part: Any, _inputs: Any, output: Any) -> None:
         if torch.is_tensor(output) and output.is_floating_point():
-            name = self.paths[part]
-            while name in self.refs or name in self.taken:
+            name, tracer = self.paths[part], this_thread.tracer
+            refs = self.refs[id(tracer.tape)]
+            while name in refs or name in self.taken:
                 name += "_"
-            tracer = this_thread.tracer
-            self.refs[name] = tracer.read(tracer.slot_of(output))
+            refs[name] = tracer.read(tracer.slot_of(output))
 
 
 class Importer:
@@ -157,7 +159,7 @@ class Importer:
         labels = _Labels(self.module, {GRAPH, OUTPUT, *map(plain_name, self.inputs)})
 
         def call(*tensors: Any) -> Any:
-            labels.refs.clear()
+            labels.refs[id(this_thread.tracer.tape)] = {}
             if self.keywords:
                 return self.module(**dict(zip(self.keywords, tensors, strict=True)))
             return self.module(*tensors)
@@ -167,12 +169,7 @@ class Importer:
             for part in labels.paths:
                 stack.enter_context(part.register_forward_hook(labels))
             found = trace_for_storing(call, examples, self.module, self.device)
-            refs = dict(labels.refs)
-            with _remembering(found) as memories:
-                again = memories and trace_for_storing(call, examples, self.module, self.device)
-            if again and any(x is y for x in memories for y in again.captured.values()):
-                raise TraceFailure("it reads a tensor that an earlier call has stored in Python")
-        return found, refs
+        return found, labels.refs[id(found.tape)]
 
     def _add(self, examples: list[Any], is_training: bool) -> None:
         found, labels = self._trace(examples, is_training)
@@ -269,40 +266,6 @@ class Importer:
             return self.graphs.output_shapes(self._shapes(inputs, size), is_training)
 
         return Results(GRAPH, returned, shapes, self.batch_size)
-
-
-@contextlib.contextmanager
-def _remembering(found: Trace) -> Iterator[list[Any]]:
-    """Puts tensors where the code has stored results, as a real call would leave them."""
-    stored = [
-        one
-        for one in found.assignments
-        if not torch.is_tensor(one.old) and any(map(_reads_entries, one.value.refs))
-    ]
-    tensors = {
-        ref: torch.zeros((), dtype=ref.dtype).expand(ref.meta.shape)
-        for one in stored
-        for ref in one.value.refs
-    }
-    for container, key, value, _ in stored:
-        container[key] = value.build(tensors)
-    try:
-        yield list(tensors.values())
-    finally:
-        if stored:
-            found.watch.restore()
-
-
-def _reads_entries(ref: Ref) -> bool:
-    """Whether it depends on more of an input or a parameter than its shape."""
-    seen, waiting = {ref}, [ref]
-    for one in waiting:
-        if one.node is None and not one.is_constant:
-            return True
-        new = [x for x in (one.node.operands if one.node else ()) if x not in seen]
-        seen.update(new)
-        waiting += new
-    return False
 
 
 def _count_of_steps(counter: Ref, new: Ref) -> int:

@@ -100,7 +100,7 @@ def _entries_of(tensors: Mapping[str, Any]) -> dict[int, Entry]:
     """By the identity of their tensors, so that tied keys share one."""
     entries: dict[int, Entry] = {}
     for key, values in tensors.items():
-        if not torch.is_tensor(values) or values.is_meta or torch.nn.parameter.is_lazy(values):
+        if values.is_meta or torch.nn.parameter.is_lazy(values):
             raise UnsupportedError(f"the state dict's {key!r} is not a tensor with values.")
         new = Entry(plain_name(key), tuple(values.shape), _type_name(values.dtype))
         entries.setdefault(id(values), new)
@@ -112,7 +112,8 @@ def import_module(
 ) -> TorchModel:
     _refuse_gradient_hooks(module)
     examples, keywords = _examples(example)
-    tensors = module.state_dict(keep_vars=True)
+    state = module.state_dict(keep_vars=True)
+    tensors = {key: values for key, values in state.items() if torch.is_tensor(values)}
     entries, dtype = _entries_of(tensors), _arithmetic_of(tensors, examples)
     inputs = {
         name: Spec(tuple(x.shape[1:]), _type_name(x.dtype), is_resizable=True)
@@ -139,6 +140,7 @@ def import_module(
     model._adopt(network, _engine.Session(), batch_size, options)
     model._entries = {key: entries[id(values)] for key, values in tensors.items()}
     model._importer = importer
+    model._extras = {key: value for key, value in state.items() if key not in tensors}
     distinct = {entry.weights: key for key, entry in model._entries.items()}
     model._store({key: as_array(tensors[key]) for key in distinct.values()})
     model._store_constants()

@@ -14,16 +14,17 @@ from torch.utils.checkpoint import CheckpointFunction
 from tilewise.pytorch.aten.gradients import custom_gradient
 from tilewise.pytorch.registry import this_thread
 from tilewise.pytorch.tape import Untraceable, entries_of, leaves
+from tilewise.pytorch.traced import Traced
 from tilewise.pytorch.tracer import Tracer, without_autograd
 
 Tensor = torch.Tensor
 READING = (Tensor.tolist, Tensor.numpy, Tensor.__array__, Tensor.__dlpack__)
+ABOUT_HISTORY = (Tensor.grad_fn.__get__, Tensor.is_leaf.__get__)
 UNTRACEABLE = {
     torch.autograd.grad: "it takes a gradient itself",
     torch.autograd.backward: "it takes a gradient itself",
     Tensor.backward: "it takes a gradient itself",
     Tensor.grad.__get__: "it reads a gradient",
-    Tensor.grad_fn.__get__: "it reads grad_fn",
     Tensor.retain_grad: "it retains a gradient",
     Tensor.data.__set__: "it replaces the data of a tensor",
     Tensor.requires_grad_: "it changes requires_grad",
@@ -57,6 +58,8 @@ class Interceptor(TorchFunctionMode):  # type: ignore[misc]
         self.tracer.is_autocasting = torch.is_autocast_enabled("cpu")
         if call in UNTRACEABLE:
             raise Untraceable(UNTRACEABLE[call])
+        if call in ABOUT_HISTORY and isinstance(args[0], Traced) and args[0].requires_grad:
+            raise Untraceable("it reads grad_fn or is_leaf")
         if call is Tensor.register_hook:
             return self._hook(*args)
         if call in READING:
@@ -125,8 +128,8 @@ one_at_a_time = threading.RLock()
 
 
 @contextlib.contextmanager
-def intercepting(tracer: Tracer, traces_backward: bool) -> Iterator[None]:
-    """Sends this thread's tensor operations to `tracer`."""
+def intercepting(tracer: Tracer, traces_backward: bool, is_compiling: bool) -> Iterator[None]:
+    """Sends this thread's tensor operations to `tracer`, and sets `torch.compiler.is_compiling`."""
     interceptor = Interceptor(tracer, traces_backward)
 
     def apply(function: Any, *args: Any, **kwargs: Any) -> Any:
@@ -136,8 +139,7 @@ def intercepting(tracer: Tracer, traces_backward: bool) -> Iterator[None]:
 
     with one_at_a_time, _disable_current_modes():
         caches_casts = torch.is_autocast_cache_enabled()
-        # Libraries then avoid control flow on data, as they do for torch.compile.
-        was_compiling, torch.compiler._is_compiling_flag = torch.compiler.is_compiling(), True
+        was_compiling, torch.compiler._is_compiling_flag = torch.compiler.is_compiling(), is_compiling
         # `Function.apply` finds this through super(), even if it was bound long ago.
         _SingleLevelFunction.apply = classmethod(apply)
         torch.set_autocast_cache_enabled(False)

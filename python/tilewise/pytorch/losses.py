@@ -19,7 +19,8 @@ from tilewise.graph import Layer, Shape
 from tilewise.pytorch.aten.indexing import range_of
 from tilewise.pytorch.registry import this_thread
 from tilewise.pytorch.results import Returned
-from tilewise.pytorch.stored_graphs import StoredGraphs, declare_sizes, example, trace_for_storing
+from tilewise.pytorch.steady_state import trace_for_storing
+from tilewise.pytorch.stored_graphs import StoredGraphs, declare_sizes, example
 from tilewise.pytorch.tape import ancestors
 from tilewise.pytorch.tracing import TraceFailure
 

@@ -8,7 +8,6 @@ import torch
 
 from tilewise.class_axis import ClassAxis
 from tilewise.errors import UnsupportedError
-from tilewise.network import Experiment
 from tilewise.pytorch.registry import aten
 from tilewise.pytorch.tape import Node, Ref
 from tilewise.pytorch.trees import Tree
@@ -58,8 +57,8 @@ class Results:
         modes = (self.returned(mode, self.batch_size) for mode in (True, False))
         return any(one and one.whole for one in modes)
 
-    def train_for(self, used: set[int] | None, experiment: Experiment) -> None:
-        """Trains just the weights that a loss of those results reaches, as PyTorch would."""
+    def train_for(self, used: set[int] | None, model: Any) -> list[str]:
+        """Has a Model message train just the weights that a loss of those results reaches."""
         size = self.batch_size
         reach = self.returned(True, size).reach
         if used is None:
@@ -76,12 +75,12 @@ class Results:
                     "from_torch(..., output=)."
                 )
         trained = set().union(*(reach[place] for place in ({0} if used is None else used)))
-        for weights in experiment.root.model.weights:
+        for weights in model.weights:
             if weights.name in trained:
                 weights.ClearField("optimizer")
             else:
                 weights.optimizer.no_optimizer.SetInParent()
-        experiment.trained = sorted(trained)
+        return sorted(trained)
 
 
 def class_axis_of(nodes: list[Node], output: Ref, weights: set[Ref]) -> ClassAxis | None:

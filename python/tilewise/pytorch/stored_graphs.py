@@ -4,7 +4,7 @@ import functools
 import json
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,8 +17,8 @@ from tilewise.ops import Value
 from tilewise.optimizers import Frozen
 from tilewise.pytorch.lowering import Lowering, engine_shape, joined_parts, to_engine
 from tilewise.pytorch.registry import ENGINE_TYPES
-from tilewise.pytorch.tape import Node, Ref, entries_of, refs_in
-from tilewise.pytorch.tracing import Trace, TraceFailure, trace
+from tilewise.pytorch.tape import Node, Ref, entries_of
+from tilewise.pytorch.tracing import Trace, TraceFailure
 
 
 def plain_name(text: str) -> str:
@@ -36,33 +36,6 @@ def require_exact(tensor: Any, dtype: str, name: str) -> None:
         held = tensor.to(getattr(torch, dtype))
         if not torch.equal(held.to(tensor.dtype), tensor):
             raise TraceFailure(f"{name} has integers that {dtype} cannot hold")
-
-
-def trace_for_storing(
-    function: Callable[..., Any], examples: Sequence[Any], root: Any, device: Any
-) -> Trace:
-    """With symbolic sizes, unless the code cannot take them."""
-    settings = {"device": device, "traces_backward": True}
-    with torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False):
-        for is_symbolic in (True, False):
-            try:
-                found = trace(function, examples, [root], is_symbolic=is_symbolic, **settings)
-                # The first call may fill a cache.
-                if found.has_side_effects:
-                    found = trace(function, examples, [root], is_symbolic=is_symbolic, **settings)
-            except TraceFailure:
-                if is_symbolic:
-                    continue
-                raise
-            if not is_symbolic or all(node.has_rule for node in _nodes_of(found, found.output.refs)):
-                break
-    if found.has_side_effects:
-        raise TraceFailure("each call changes an attribute, or other state in Python")
-    return found
-
-
-def _nodes_of(found: Trace, refs: Iterable[Ref]) -> list[Node]:
-    return found.tape.nodes_behind([*refs, *refs_in(list(found.tape.guards))])
 
 
 @dataclass
@@ -192,7 +165,7 @@ class StoredGraphs:
         by_node: dict[Node | None, list[str]] = {}
         for name, ref in labels.items():
             by_node.setdefault(ref.node, []).append(name)
-        for node in _nodes_of(found, [*outputs, *updates.values()]):
+        for node in found.tape.nodes_behind([*outputs, *updates.values()]):
             lowering.add(node)
             for name in by_node.get(node, ()):
                 ops.label(lowering.value(labels[name]), name)

@@ -99,7 +99,8 @@ class SizeNode:
         return isinstance(self.formula, Formula) or bool(self.guards)
 
     def is_constant(self) -> bool:
-        return not self.is_symbolic()
+        """Of PyTorch's own nodes for True and False."""
+        return False
 
     def is_int(self) -> bool:
         return type(self.hint) is int

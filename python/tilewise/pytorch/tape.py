@@ -160,6 +160,7 @@ class Tape:
     guards: dict[tuple[Any, str, Any], None] = field(default_factory=dict)
 
     def nodes_behind(self, refs: Iterable[Ref]) -> list[Node]:
-        """In order, without those of folded constants."""
-        needed = {ref.node for ref in ancestors(refs, lambda ref: not ref.is_folded)}
+        """In order, with those whose shapes the guards read, and without folded constants."""
+        ends = [*refs, *refs_in(list(self.guards))]
+        needed = {ref.node for ref in ancestors(ends, lambda ref: not ref.is_folded)}
         return [node for node in self.nodes if node in needed]

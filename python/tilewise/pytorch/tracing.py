@@ -1,5 +1,6 @@
 """Runs a module's code once on tensors without entries, and collects all that it did."""
 
+import contextlib
 import gc
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,7 +10,8 @@ import torch
 
 from tilewise.pytorch.guards import are_equal
 from tilewise.pytorch.interception import intercepting, one_at_a_time
-from tilewise.pytorch.tape import Ref, Tape, Untraceable, meta_like
+from tilewise.pytorch.symbolic import SYMBOLIC
+from tilewise.pytorch.tape import Ref, Tape, Untraceable, leaves, meta_like
 from tilewise.pytorch.traced import Slot, Traced
 from tilewise.pytorch.tracer import MODULE_CALL, Tracer, require_plain
 from tilewise.pytorch.trees import Tree, flatten
@@ -75,23 +77,45 @@ def trace(
 
     Tensors that the code stored are taken out again. Its other changes stay.
     """
+    settings = _Settings(device, is_symbolic, traces_backward, is_compiling=False)
     with one_at_a_time:
-        tracer, watch = Tracer(device), Watch(*roots)
         try:
-            found = _run(function, tensors, tracer, watch, is_symbolic, traces_backward)
-            if not _survivors(tracer):
-                return found
-            failure = TraceFailure("it keeps a tensor where Tilewise cannot follow it")
-        except Untraceable as error:
-            failure = TraceFailure(str(error), _innermost_module(error), error.is_fault)
-        except Exception as error:
-            cause = f"it raises {type(error).__name__}: {error}".strip().partition("\n")[0]
-            failure = TraceFailure(cause, _innermost_module(error), True)
-        except BaseException:
-            watch.restore()
+            return _attempt(function, tensors, roots, settings)
+        except TraceFailure as failure:
+            if failure.is_fault:
+                raise
+            # Libraries such as transformers avoid control flow on data for torch.compile.
+            with contextlib.suppress(TraceFailure):
+                return _attempt(function, tensors, roots, settings._replace(is_compiling=True))
             raise
+
+
+class _Settings(NamedTuple):
+    device: Any
+    is_symbolic: bool
+    traces_backward: bool
+    is_compiling: bool
+
+
+def _attempt(
+    function: Callable[..., Any], tensors: Sequence[Any], roots: Sequence[Any], settings: _Settings
+) -> Trace:
+    tracer, watch = Tracer(settings.device), Watch(*roots)
+    try:
+        found = _run(function, tensors, tracer, watch, settings)
+        if not _survivors(tracer):
+            return found
+        failure = TraceFailure("it keeps a tensor where Tilewise cannot follow it")
+    except Untraceable as error:
+        failure = TraceFailure(str(error), _innermost_module(error), error.is_fault)
+    except Exception as error:
+        cause = f"it raises {type(error).__name__}: {error}".strip().partition("\n")[0]
+        failure = TraceFailure(cause, _innermost_module(error), True)
+    except BaseException:
         watch.restore()
-        raise failure
+        raise
+    watch.restore()
+    raise failure
 
 
 def _run(
@@ -99,16 +123,15 @@ def _run(
     tensors: Sequence[Any],
     tracer: Tracer,
     watch: Watch,
-    is_symbolic: bool,
-    traces_backward: bool,
+    settings: _Settings,
 ) -> Trace:
     for tensor in tensors:
         if not tensor.is_meta:
             require_plain(tensor, tracer.device)
-    inputs = [Ref(meta_like(x), None, x.requires_grad, is_symbolic) for x in tensors]
+    inputs = [Ref(meta_like(x), None, x.requires_grad, settings.is_symbolic) for x in tensors]
     stand_ins = list(map(tracer.fresh, inputs))
     slots = {ref: x.slot for ref, x in zip(inputs, stand_ins, strict=True)}
-    with intercepting(tracer, traces_backward), watch.running():
+    with intercepting(tracer, settings.traces_backward, settings.is_compiling), watch.running():
         result = function(*stand_ins)
     if watch.has_drawn:
         raise Untraceable("it draws random numbers in Python or NumPy")
@@ -121,7 +144,8 @@ def _run(
     def is_new(value: Any) -> bool:
         """Objects that the code has made, such as a dataclass of results, are made anew each time."""
         is_object = hasattr(value, "__dict__") and type(value).__new__ is object.__new__
-        return is_object and not (callable(value) or is_plain(value) or watch.has_seen(value))
+        is_known = is_plain(value) or isinstance(value, SYMBOLIC) or watch.has_seen(value)
+        return is_object and not (callable(value) or is_known)
 
     def as_tree(value: Any) -> Tree:
         found, structure = flatten(value, is_new)
@@ -134,7 +158,10 @@ def _run(
     changed = []
     for container, key, value in watch.changes():
         old = before.get((id(container), key), MISSING)
-        if any(isinstance(leaf, Traced) for leaf in flatten(value, is_new)[0]):
+        parts = list(leaves(flatten(value, is_new)[0]))
+        if any(isinstance(part, SYMBOLIC) for part in parts):
+            raise Untraceable("it keeps a symbolic size")
+        if any(isinstance(part, Traced) for part in parts):
             assignments.append(Assignment(container, key, as_tree(value), old))
             container[key] = None if old is MISSING else old
         elif not are_equal(old, look_up(container, key)):

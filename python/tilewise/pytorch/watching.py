@@ -194,6 +194,11 @@ class Watch:
             self._visit_object(value)
 
     def _visit_object(self, value: Any) -> None:
+        if isinstance(value, dict) and type(value).__getitem__ is not dict.__getitem__:
+            # Reading its entries would run code.
+            self.copies.append((value, dict(dict.items(value))))
+            self._unvisited += dict.values(value)
+            return
         if isinstance(value, dict | list | set | collections.deque):
             self.copies.append((value, dict(value) if isinstance(value, dict) else list(value)))
         if isinstance(value, dict | list | tuple | collections.deque) and not is_plain(value):
