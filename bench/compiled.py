@@ -92,7 +92,9 @@ def compare_loops(name: str) -> None:
     rounds = [{way: run() for way, run in ways.items()} for _ in range(ROUNDS)]
     best = {way: min(one[way] for one in rounds) for way in ways}
     times = "  ".join(f"{way} {1e3 * seconds:.0f}" for way, seconds in best.items())
-    print(f"{name:10} ms: {times}  own loop over fit {best['own loop'] / best['fit']:.2f}", flush=True)
+    print(
+        f"{name:10} ms: {times}  own loop over fit {best['own loop'] / best['fit']:.2f}", flush=True
+    )
 
 
 def first_call(name: str) -> None:

@@ -85,7 +85,8 @@ def main() -> None:
     for title, run in (("PyTorch", plain), ("compiled", compiled)):
         print(
             f"{title:9} loss {run['losses'][0]:.5f} to {run['losses'][-1]:.5f}, Dice "
-            f"{run['dice']:.4f}, first step {run['seconds'][0]:.1f} s, best {min(run['seconds']):.2f} s"
+            f"{run['dice']:.4f}, first step {run['seconds'][0]:.1f} s, "
+            f"best {min(run['seconds']):.2f} s"
         )
     gap = np.abs(np.subtract(plain["losses"], compiled["losses"])).max()
     print(f"the {len(plain['losses'])} losses differ by at most {gap:.1e}")

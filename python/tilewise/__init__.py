@@ -3,7 +3,6 @@
 A script runs alone or under `mpirun`. docs/python.md is the guide.
 """
 
-
 from tilewise import _engine, callbacks, initializers, layers, models, nn, ops, readers, transforms
 from tilewise._engine import InputError
 from tilewise.adoption import compile, from_torch

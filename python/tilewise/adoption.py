@@ -12,7 +12,9 @@ from tilewise.options import Options
 
 def _require_module(module: Any, caller: str) -> None:
     if importlib.util.find_spec("torch") is None:
-        raise ModuleNotFoundError(f"{caller} needs PyTorch 2.13 or later. Install it.", name="torch")
+        raise ModuleNotFoundError(
+            f"{caller} needs PyTorch 2.13 or later. Install it.", name="torch"
+        )
     import torch
 
     if not isinstance(module, torch.nn.Module):

@@ -56,7 +56,9 @@ class Comparison:
     @property
     def spec(self) -> Spec:
         if self.own_range and not self.classes:
-            return Spec(self.target_shape, self.dtype, self.own_range[0], True, ignored=self.own_range[1])
+            return Spec(
+                self.target_shape, self.dtype, self.own_range[0], True, ignored=self.own_range[1]
+            )
         return Spec(self.target_shape, self.dtype, self.classes, self.can_ignore, self.has_shares)
 
     def mismatch(self, *wanted: Shape) -> ValueError:

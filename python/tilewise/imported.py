@@ -56,7 +56,9 @@ class TorchModel(Model, saved_with="state_dict"):
         for key, entry in self._entries.items():
             if entry.weights not in tensors and (array := self._values(key, entry)) is not None:
                 dtype, values = getattr(torch, entry.dtype), torch.from_numpy(array)
-                values = torch.view_as_complex(values.reshape(-1, 2)) if dtype.is_complex else values
+                values = (
+                    torch.view_as_complex(values.reshape(-1, 2)) if dtype.is_complex else values
+                )
                 tensors[entry.weights] = values.reshape(entry.shape).to(dtype)
             if entry.weights in tensors:
                 state[key] = tensors[entry.weights]

@@ -9,7 +9,8 @@ namespace tilewise {
 /// recomputation is twice the graph's own work.
 ///
 /// Bulky values are evicted under any budget. They are the products of two far smaller activations,
-/// such as attention's scores, and elementwise functions of those.
+/// such as attention's scores, and elementwise functions of those. So are the inner values of a
+/// region that the graph marks for checkpointing.
 void recompute(Graph& graph, const Partition& partition, Index budget);
 
 bool always_recomputes(const Graph& graph);

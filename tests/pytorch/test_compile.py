@@ -13,14 +13,14 @@ import weakref
 import monai
 import pytest
 import torch
-from compiled import Does, assert_same, compilations, gradients, heavy_operations, twins
 from torch import nn
-from torch.nn import functional as F  # noqa: N812
+from torch.nn import functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.utils import parametrizations, prune
 from torch.utils.checkpoint import checkpoint
 
 import tilewise as tw
+from compiled import Does, assert_same, compilations, gradients, heavy_operations, twins
 
 pytestmark = pytest.mark.filterwarnings("error::tilewise.Notice")
 X = torch.randn(3, 2, 5, 6, generator=torch.Generator().manual_seed(0))
@@ -68,7 +68,11 @@ class Record:
 def test_nested_inputs_outputs_and_keywords():
     def function(self, pair, record, *, extra, flag=False):
         y = self.net(pair.first + pair.second[0]) * record.scale + record.image
-        return {"y": y, "same": y, "rest": [None, 3, Record(extra["x"] * flag), Pair(y > 0, pair.first)]}
+        return {
+            "y": y,
+            "same": y,
+            "rest": [None, 3, Record(extra["x"] * flag), Pair(y > 0, pair.first)],
+        }
 
     def use(module):
         for scale in (2, 2, 3):
@@ -220,7 +224,11 @@ def test_copies_and_pickles_are_compiled_and_independent():
     file = io.BytesIO()
     torch.save(module, file)
     file.seek(0)
-    for other in (copy.deepcopy(module), pickle.loads(pickle.dumps(module)), torch.load(file, weights_only=False)):
+    for other in (
+        copy.deepcopy(module),
+        pickle.loads(pickle.dumps(module)),
+        torch.load(file, weights_only=False),
+    ):
         before = copy.deepcopy(module.state_dict())
         expected = small()
         expected.load_state_dict(before)
@@ -439,7 +447,9 @@ def test_a_meta_tensor_of_monai_keeps_its_metadata():
 def test_threads_share_a_module():
     module, found = tw.compile(small().eval()), {}
     calls = [
-        threading.Thread(target=lambda n=n: found.update({n: [module(X[: n % 2 + 1] * n) for _ in range(20)]}))
+        threading.Thread(
+            target=lambda n=n: found.update({n: [module(X[: n % 2 + 1] * n) for _ in range(20)]})
+        )
         for n in range(4)
     ]
     for step in (threading.Thread.start, threading.Thread.join):

@@ -1,15 +1,19 @@
 """What `tw.compile` leaves to PyTorch gives PyTorch's answer, and one notice."""
 
+import logging
+import os
 import random
+import time
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from compiled import Does, assert_same, compilations, gradients, heavy_operations
 from torch import nn
 
 import tilewise as tw
+from compiled import Does, assert_same, compilations, gradients, heavy_operations
 
 X = torch.randn(3, 2, 5, 6, generator=torch.Generator().manual_seed(0))
 LOG = []
@@ -76,6 +80,10 @@ OWN_CODE = {
     "random numbers": lambda self, x: self.inner(x) * random.random(),
     "draws random": lambda self, x: self.inner(x) * np.random.rand(),
     "in Python or NumPy": lambda self, x: self.inner(x) * self.generator.random(),
+    "reads the clock": lambda self, x: self.inner(x) * (time.time() > 0),
+    "opens a file": lambda self, x: self.inner(x) * len(Path(__file__).read_text()[:2]),
+    "looks at a file": lambda self, x: self.inner(x) * os.path.exists(__file__),
+    "advances an iterator": lambda self, x: self.inner(x) * next(self.counter),
     "change with each call": counting,
     "keeps a tensor": logging_entries,
     "layout in memory": lambda self, x: self.inner(x.as_strided(x.shape, (60, 30, 1, 5))),
@@ -84,7 +92,8 @@ OWN_CODE = {
 
 @pytest.mark.parametrize("reason", OWN_CODE)
 def test_untraceable_code_runs_as_it_is_around_compiled_children(reason):
-    module = around(OWN_CODE[reason], calls=0, generator=np.random.default_rng(0))
+    state = {"calls": 0, "generator": np.random.default_rng(0), "counter": iter([2, 1, 3] * 3)}
+    module = around(OWN_CODE[reason], **state)
     module, notices = notices_of(steps, module)
     (notice,) = notices
     assert reason in notice
@@ -92,12 +101,35 @@ def test_untraceable_code_runs_as_it_is_around_compiled_children(reason):
     assert heavy_operations(lambda: module(X).sum().backward()) == set()
 
 
+def test_each_call_prints_and_logs(capsys, caplog):
+    for show in (print, logging.getLogger("net").warning):
+        module = around(lambda self, x, show=show: show("called") or self.inner(x))
+        _, (notice,) = notices_of(steps, module)
+        assert "prints or logs" in notice
+    assert capsys.readouterr().out.count("called") == caplog.text.count("called") == 14
+
+
+def test_an_environment_variable_is_watched(monkeypatch):
+    def use(module):
+        for scale in "112":
+            monkeypatch.setenv("SCALE", scale)
+            yield module(X)
+
+    module = Does(lambda _, x: x * int(os.environ["SCALE"]))
+    assert compilations(assert_same(use, module)) == 2
+
+
 def test_an_operation_without_a_rule_runs_by_itself():
-    module = around(lambda self, x: self.inner(x.abs().lgamma()).median(1, True)[0] + x.digamma().tanh())
+    module = around(
+        lambda self, x: self.inner(x.abs().lgamma()).median(1, True)[0] + x.digamma().tanh()
+    )
     module, notices = notices_of(steps, module)
     assert notices == [
         "PyTorch runs part of Does:\n"
-        + "\n".join(f"  {name} in middle (Does), which has no rule for this call" for name in ("lgamma", "median", "digamma"))
+        + "\n".join(
+            f"  {name} in middle (Does), which has no rule for this call"
+            for name in ("lgamma", "median", "digamma")
+        )
     ]
     assert heavy_operations(lambda: module(X).sum().backward()) == set()
     assert compilations(module) == 1

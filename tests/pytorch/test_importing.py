@@ -10,12 +10,12 @@ import monai
 import numpy as np
 import pytest
 import torch
-from compiled import Does
 from driver import launch, output_of, python
 from parity import NETWORKS, distance
 from torch import nn
 
 import tilewise as tw
+from compiled import Does
 
 X = torch.randn(4, 2, 6, 6, generator=torch.Generator().manual_seed(0))
 LABELS = (X[:, 0] > 0).long() + (X[:, 1] > 1)
@@ -60,7 +60,10 @@ def test_published_networks_follow_pytorch(names, ranks):
         (nn.BCEWithLogitsLoss(pos_weight=torch.tensor(2.0)), X[:, [0, 1, 0]].sigmoid()),
         (nn.SmoothL1Loss(), X[:, [0, 1, 0]]),
         (nn.CrossEntropyLoss(reduction="sum"), LABELS),
-        (nn.CrossEntropyLoss(torch.tensor([1.0, 5, 9]), ignore_index=255), LABELS.where(X[:, 0] < 1, 255)),
+        (
+            nn.CrossEntropyLoss(torch.tensor([1.0, 5, 9]), ignore_index=255),
+            LABELS.where(X[:, 0] < 1, 255),
+        ),
         (monai.losses.DiceLoss(to_onehot_y=True, softmax=True, batch=True), LABELS[:, None]),
         (nn.functional.cross_entropy, LABELS),
         (lambda output, y: ((output[:, 0] - 1) ** 2 * ~y).sum() / (~y).sum(), LABELS > 0),
@@ -87,7 +90,8 @@ def test_a_loss_that_cannot_be_traced_runs_in_pytorch(ranks):
     script = """
         import pytest, torch, tilewise as tw
         torch.manual_seed(0)
-        module, x, y = torch.nn.Conv2d(2, 1, 3, padding=1), torch.randn(5, 2, 6, 6), torch.randn(5, 1, 6, 6)
+        module = torch.nn.Conv2d(2, 1, 3, padding=1)
+        x, y = torch.randn(5, 2, 6, 6), torch.randn(5, 1, 6, 6)
         def loss(output, target):
             errors = (output - target)[target > 0].abs()
             return errors.median() + errors.mean() * (2 if errors.max().item() > 1 else 1)
@@ -142,7 +146,9 @@ def test_only_a_mean_over_samples_runs_in_micro_batches(loss, is_mean):
     limit = whole["overhead_bytes"] + whole["planned_bytes"] // 3
     settings = {"loss": loss, "optimizer": tw.SGD(1e-6), "memory_limit": limit, **QUIET}
     if is_mean:
-        assert model.fit(x, y, **settings).losses == pytest.approx([loss(module(x), y).item()], 1e-5)
+        assert model.fit(x, y, **settings).losses == pytest.approx(
+            [loss(module(x), y).item()], 1e-5
+        )
     else:
         with pytest.raises(tw.InputError, match="memory"):
             model.fit(x, y, **settings)
@@ -351,7 +357,11 @@ def test_a_submodules_output_has_its_name():
 def test_a_loss_takes_all_results_and_trains_what_it_reaches():
     def heads(self, x):
         hidden = self.body(x)
-        return {"main": hidden, "extra": [self.a(hidden).mean(), self.b(hidden)]} if self.training else hidden
+        return (
+            {"main": hidden, "extra": [self.a(hidden).mean(), self.b(hidden)]}
+            if self.training
+            else hidden
+        )
 
     def loss(results, y):
         return nn.functional.cross_entropy(results["main"], y) + results["extra"][0] ** 2
@@ -364,7 +374,9 @@ def test_a_loss_takes_all_results_and_trains_what_it_reaches():
     loss(module(X), LABELS).backward()
     torch.optim.AdamW(module.parameters(), 0.1, weight_decay=0.5).step()
     model.save("saved")
-    torch.testing.assert_close(tw.load("saved").state_dict(), module.state_dict(), rtol=1e-4, atol=1e-4)
+    torch.testing.assert_close(
+        tw.load("saved").state_dict(), module.state_dict(), rtol=1e-4, atol=1e-4
+    )
 
 
 class Reverse(torch.autograd.Function):

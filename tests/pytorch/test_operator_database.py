@@ -10,11 +10,11 @@ import zlib
 
 import pytest
 import torch
-from compiled import Does
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils import _pytree as pytree
 
 import tilewise as tw
+from compiled import Does
 
 TAKES_ALL = os.getenv("TILEWISE_TEST_OPERATORS") == "all"
 TOLERANCES = {
@@ -33,13 +33,16 @@ UNCOMPARABLE = """
     nn.functional.dropout3d nn.functional.feature_alpha_dropout nn.functional.rrelu
     nn.functional.fractional_max_pool2d nn.functional.fractional_max_pool3d pca_lowrank svd_lowrank
     resize_ resize_as_
-""".split()
-OPERATIONS = {op.full_name: op for op in op_db if op.name not in UNCOMPARABLE and "jiterator" not in op.name}
+"""
+OPERATIONS = {
+    op.full_name: op for op in op_db if op.name not in UNCOMPARABLE.split() and "jiterator" not in op.name
+}
 
 
 def call_of(op, sample):
     """A function of the sample's tensors, and those."""
     leaves, structure = pytree.tree_flatten((sample.input, sample.args, sample.kwargs))
+
     # The database wraps some operations, to seed them.
     def function(_, *tensors):
         given = iter(tensors)
@@ -116,4 +119,6 @@ def test_values_and_gradients(name):
         if dtype in op.supported_dtypes("cpu") and not has_ties:
             notices = list(fallbacks_in_checking(op, dtype))
             if notices and dtype == torch.float64:
-                open("/tmp/notices.txt", "a").write(f"{name}: {len(notices)}/{len(samples_of(op, dtype))} {sorted(set(' '.join(n.split()[5:]) for n in notices))}\n")
+                open("/tmp/notices.txt", "a").write(
+                    f"{name}: {len(notices)}/{len(samples_of(op, dtype))} {sorted(set(' '.join(n.split()[5:]) for n in notices))}\n"
+                )

@@ -1,4 +1,4 @@
-"""What the first release imported from PyTorch and stored."""
+"""Models from PyTorch, as each version of the format stores them."""
 
 import shutil
 
@@ -32,13 +32,14 @@ class Net(nn.Module):
         return self.head(nn.functional.gelu(self.norm(torch.cat([x, self.up(self.down(x))], 1))))
 
 
-@pytest.mark.parametrize("name", ["torch-1", "torch-run-1"])
+@pytest.mark.parametrize("name", ["torch-1", "torch-run-1", "torch-2"])
 def test_it_opens_predicts_and_trains_on(name):
+    expected = np.load(STORED / name.replace("-run", "") / "expected.npz")
     model = tw.load(shutil.copytree(STORED / name, "stored"))
-    state = {key[6:]: value for key, value in EXPECTED.items() if key.startswith("state/")}
+    state = {key[6:]: value for key, value in expected.items() if key.startswith("state/")}
     np.testing.assert_equal({key: one.numpy() for key, one in model.state_dict().items()}, state)
-    np.testing.assert_allclose(model.predict(X), EXPECTED["outputs"], atol=1e-5)
-    np.testing.assert_allclose(model.fit(X, Y, **SETTINGS).losses, EXPECTED["losses"], 1e-4)
+    np.testing.assert_allclose(model.predict(X), expected["outputs"], atol=1e-5)
+    np.testing.assert_allclose(model.fit(X, Y, **SETTINGS).losses, expected["losses"], 1e-4)
 
 
 def test_its_script_resumes_its_run():

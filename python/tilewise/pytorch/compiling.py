@@ -26,7 +26,13 @@ from tilewise.pytorch.watching import HOOKS, is_plain
 MOST_PROGRAMS = 16
 # After this many programs for the same shapes that ran just once, compiling does not pay.
 MOST_UNUSED = 4
-STORAGE = {None: "float32", "fp32": "float32", "tf32": "float32", "bf16": "bfloat16", "fp16": "float16"}
+STORAGE = {
+    None: "float32",
+    "fp32": "float32",
+    "tf32": "float32",
+    "bf16": "bfloat16",
+    "fp16": "float16",
+}
 
 
 @dataclass(frozen=True)
@@ -54,24 +60,22 @@ class Compiler:
         threads = settings.threads or torch.get_num_threads()
         if threads not in self._engines:
             storage = STORAGE[settings.precision]
-            self._engines[threads] = _engine.ModuleEngine(threads, storage, settings.exact_convolution)
+            self._engines[threads] = _engine.ModuleEngine(
+                threads, storage, settings.exact_convolution
+            )
         return self._engines[threads]
 
     def place(self, module: Any) -> str:
         path = next((path for path, one in self.root.named_modules() if one is module), "")
         return f"{path} ({type(module).__name__})" if path else type(module).__name__
 
-    def report(self, line: str) -> None:
-        if line not in self._reported:
-            self._reported.add(line)
-            self._unreported.append(line)
-        self.show_notice()
-
-    def show_notice(self) -> None:
-        """Once the outermost call has ended."""
+    def report(self, *lines: str) -> None:
+        """Each line is shown once, when the outermost call has ended."""
+        self._unreported += [line for line in lines if line not in self._reported]
+        self._reported.update(lines)
         if self._unreported and not self.depth:
-            lines, self._unreported = self._unreported, []
-            notify("\n  ".join([f"PyTorch runs part of {type(self.root).__name__}:", *lines]))
+            shown, self._unreported = self._unreported, []
+            notify("\n  ".join([f"PyTorch runs part of {type(self.root).__name__}:", *shown]))
 
 
 @dataclass(eq=False)
@@ -86,11 +90,12 @@ class _Entry:
     cause: str = ""
     # The part whose attributes the traced call changed.
     changing: Any = None
+    has_printed: bool = False
     runs: int = 0
 
 
 def _users_hooks(module: Any) -> Iterator[tuple[Any, Any]]:
-    """The parts with hooks that may have any effect, each with its table. A trace would freeze them."""
+    """The parts with hooks that a trace would freeze, each with its table."""
     for part in module.modules():
         for table in (getattr(part, name) for name in HOOKS if part is not module):
             kinds = (getattr(hook, "__module__", None) or "" for hook in table.values())
@@ -162,7 +167,9 @@ class CompiledForward:
 
     def _find(self, call: "_Call") -> _Entry | None:
         for place, entry in enumerate(self._entries):
-            is_for_call = entry.key == call.key or (entry.key is None and entry.shapes == call.shapes)
+            is_for_call = entry.key == call.key or (
+                entry.key is None and entry.shapes == call.shapes
+            )
             if is_for_call and entry.lasts():
                 if place:
                     self._entries.insert(0, self._entries.pop(place))
@@ -180,38 +187,52 @@ class CompiledForward:
     def _new_entry(self, call: "_Call") -> _Entry:
         module = self.module
         if _has_global_hooks() and next(module.children(), None) is not None:
-            return self._fall_back(call, module, "there are hooks for all modules", _has_global_hooks)
+            return self._fall_back(
+                call, module, "there are hooks for all modules", _has_global_hooks
+            )
         for part, table in _users_hooks(module):
             return self._fall_back(call, part, "it has a hook", table.__len__)
         unused = [one for one in self._entries if one.shapes == call.shapes and one.runs == 1]
         if len(unused) >= MOST_UNUSED:
             culprit = next((one.changing for one in unused if one.changing is not None), module)
-            entry = self._fall_back(call, culprit, "its arguments or attributes change with each call")
+            reason = "its arguments or attributes change with each call"
+            if all(one.has_printed for one in unused):
+                reason = "it prints or logs on each call"
+            entry = self._fall_back(call, culprit, reason)
             entry.key = None
             return entry
         try:
             traced = call.trace(self.__wrapped__)
         except TraceFailure as failure:
-            return self._fall_back(call, module if failure.module is None else failure.module, failure.reason)
+            culprit = module if failure.module is None else failure.module
+            return self._fall_back(call, culprit, failure.reason)
         try:
             program = Program(traced, self.compiler.engine(), self.compiler.report)
         except _engine.InputError as error:
             traced.watch.restore()
             return self._fall_back(call, module, f"the engine refuses its graph: {error}")
         self.compilations += 1
-        places: dict[str, dict[str, None]] = collections.defaultdict(dict)
-        for node in program.left_to_pytorch:
-            places[node.name][self.compiler.place(module if node.module is None else node.module)] = None
-        self.compiler.depth += 1
-        for name, found in places.items():
-            self.compiler.report(f"{name} in {', '.join(found)}, which has no rule for this call")
-        self.compiler.depth -= 1
-        self.compiler.show_notice()
-        holds = program.guard.holds
-        lasts = (lambda: False) if traced.has_side_effects else lambda: holds() and not _has_global_hooks()
+        self._report_operations(program)
+        holds, has_printed = program.guard.holds, traced.watch.has_printed
+        is_reusable = not (traced.has_side_effects or has_printed)
+
+        def lasts() -> bool:
+            return is_reusable and holds() and not _has_global_hooks()
+
         changed = set(map(id, traced.changed))
         changing = next((part for part in module.modules() if id(vars(part)) in changed), None)
-        return _Entry(call.key, call.shapes, program, lasts, changing=changing)
+        return _Entry(call.key, call.shapes, program, lasts, "", changing, has_printed)
+
+    def _report_operations(self, program: Program) -> None:
+        places: dict[str, dict[str, None]] = collections.defaultdict(dict)
+        for node in program.left_to_pytorch:
+            owner = self.module if node.module is None else node.module
+            places[node.name][self.compiler.place(owner)] = None
+        lines = (
+            f"{name} in {', '.join(found)}, which has no rule for this call"
+            for name, found in places.items()
+        )
+        self.compiler.report(*lines)
 
     def _fall_back(
         self, call: "_Call", culprit: Any, reason: str, lasts: Callable[[], Any] = lambda: True
@@ -226,7 +247,11 @@ class CompiledForward:
         cause = f"{what} {self.compiler.place(culprit)}, since {reason}"
         is_training = self.module.training
         return _Entry(
-            call.key, call.shapes, None, lambda: self.module.training == is_training and lasts(), cause
+            call.key,
+            call.shapes,
+            None,
+            lambda: self.module.training == is_training and lasts(),
+            cause,
         )
 
 
@@ -254,7 +279,11 @@ class _Call:
             torch.get_num_threads(),
         )
         self.shapes = ([(type(x), *signature(x)) for x in self.tensors], modes)
-        self.key = (self.shapes, self._structure, [places.get(id(x)) or _key_of(x) for x in self._leaves])
+        self.key = (
+            self.shapes,
+            self._structure,
+            [places.get(id(x)) or _key_of(x) for x in self._leaves],
+        )
 
     def trace(self, forward: Callable[..., Any]) -> Trace:
         def call(*stand_ins: Any) -> Any:
@@ -273,7 +302,9 @@ class _Call:
         with torch._C.DisableTorchFunctionSubclass():
             if any(tensor.is_meta for tensor in self.tensors):
                 raise TraceFailure("it has a tensor on the device meta")
-        return trace(call, self.tensors, [self.module, forward, *others], device=torch.device("cpu"))
+        return trace(
+            call, self.tensors, [self.module, forward, *others], device=torch.device("cpu")
+        )
 
     def run(self, program: Program) -> Any:
         if not torch.overrides.has_torch_function(self.tensors):

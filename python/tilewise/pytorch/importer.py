@@ -46,9 +46,11 @@ def _in_mode(module: Any, is_training: bool) -> Iterator[None]:
 
 
 def _copy_of_structure(module: Any) -> Any:
-    """A copy that shares the tensors, so that later changes to the module do not reach the model."""
+    """Shares the tensors. Later changes to the module's structure do not reach it."""
     tables = (
-        table for part in module.modules() for table in (vars(part), part._parameters, part._buffers)
+        table
+        for part in module.modules()
+        for table in (vars(part), part._parameters, part._buffers)
     )
     tensors = {id(x): x for table in tables for x in table.values() if torch.is_tensor(x)}
     return copy.deepcopy(module, tensors)
@@ -148,7 +150,9 @@ class Importer:
                 raise ModuleError(
                     f"the module cannot take a mini-batch of {shown}{place_of}: {failure.reason}"
                 ) from None
-            raise _unsupported([f"the code{place_of or ' of the module'}: {failure.reason}"]) from None
+            raise _unsupported(
+                [f"the code{place_of or ' of the module'}: {failure.reason}"]
+            ) from None
         return len(self.graphs.calls[is_training]) - 1
 
     def _place(self, part: Any) -> str:
@@ -174,7 +178,9 @@ class Importer:
     def _add(self, examples: list[Any], is_training: bool) -> None:
         found, labels = self._trace(examples, is_training)
         latest = {ref: found.writes.get(ref, ref) for ref in found.output.refs}
-        whole = found.output._replace(leaves=[latest.get(x, x) if isinstance(x, Ref) else x for x in found.output.leaves])
+        whole = found.output._replace(
+            leaves=[latest.get(x, x) if isinstance(x, Ref) else x for x in found.output.leaves]
+        )
         output = pick_output(whole.build({ref: ref for ref in whole.refs}), self.choice)
         others = [ref for ref in whole.refs if self.choice is None and ref.meta.numel()]
         refs = list(dict.fromkeys([output, *others]))
@@ -197,7 +203,9 @@ class Importer:
         kept = [
             (name, ref)
             for name, ref in labels.items()
-            if ref.node and ref in behind & from_inputs and ref.meta.shape[:1] == examples[0].shape[:1]
+            if ref.node
+            and ref in behind & from_inputs
+            and ref.meta.shape[:1] == examples[0].shape[:1]
         ]
         labels = dict(sorted(kept, key=lambda pair: order[pair[1].node]))  # type: ignore[index]
         self.graphs.add(found, is_training, refs, updates, labels)
@@ -278,5 +286,7 @@ def _count_of_steps(counter: Ref, new: Ref) -> int:
 
 
 def _unsupported(lines: list[str]) -> UnsupportedError:
-    title = "a model cannot hold these parts of the module, which tilewise.compile leaves to PyTorch:"
+    title = (
+        "a model cannot hold these parts of the module, which tilewise.compile leaves to PyTorch:"
+    )
     return UnsupportedError("\n  ".join([title, *lines]))

@@ -61,9 +61,7 @@ def _examples(example: Any) -> tuple[dict[str, Any], list[str] | None]:
 
 def _arithmetic_of(tensors: Mapping[str, Any], examples: Mapping[str, Any]) -> str:
     learned = [
-        x
-        for x in tensors.values()
-        if isinstance(x, torch.nn.Parameter) and x.is_floating_point()
+        x for x in tensors.values() if isinstance(x, torch.nn.Parameter) and x.is_floating_point()
     ]
     own = {_type_name(x.dtype) for x in learned}
     given = {
@@ -83,7 +81,11 @@ def _arithmetic_of(tensors: Mapping[str, Any], examples: Mapping[str, Any]) -> s
 
 
 def _refuse_gradient_hooks(module: Any) -> None:
-    hooked = [name for name, one in module.named_parameters() if one._backward_hooks or one._post_accumulate_grad_hooks]
+    hooked = [
+        name
+        for name, one in module.named_parameters()
+        if one._backward_hooks or one._post_accumulate_grad_hooks
+    ]
     hooked += [
         path or "the module"
         for path, part in module.named_modules()

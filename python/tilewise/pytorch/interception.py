@@ -139,7 +139,10 @@ def intercepting(tracer: Tracer, traces_backward: bool, is_compiling: bool) -> I
 
     with one_at_a_time, _disable_current_modes():
         caches_casts = torch.is_autocast_cache_enabled()
-        was_compiling, torch.compiler._is_compiling_flag = torch.compiler.is_compiling(), is_compiling
+        was_compiling, torch.compiler._is_compiling_flag = (
+            torch.compiler.is_compiling(),
+            is_compiling,
+        )
         # `Function.apply` finds this through super(), even if it was bound long ago.
         _SingleLevelFunction.apply = classmethod(apply)
         torch.set_autocast_cache_enabled(False)

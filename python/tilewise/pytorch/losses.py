@@ -24,7 +24,6 @@ from tilewise.pytorch.stored_graphs import StoredGraphs, declare_sizes, example
 from tilewise.pytorch.tape import ancestors
 from tilewise.pytorch.tracing import TraceFailure
 
-
 # The most entries along a spatial axis in the trial of `is_mean`.
 TRIAL_EXTENT = 12
 
@@ -113,10 +112,12 @@ class _LossImport:
                 self.used |= {i for i, ref in enumerate(found.inputs[2:]) if ref in reached}
 
     def is_mean(self) -> bool:
-        """Whether copies of a small sample leave it the same. The engine checks that it is a sum."""
+        """Whether copies of a small sample leave it the same. The engine checks for a sum."""
         generator, form = torch.Generator().manual_seed(0), self.form
         output, target = (
-            torch.rand(1, *shape[:kept], *(min(n, TRIAL_EXTENT) for n in shape[kept:]), generator=generator)
+            torch.rand(
+                1, *shape[:kept], *(min(n, TRIAL_EXTENT) for n in shape[kept:]), generator=generator
+            )
             for shape in (self.pair.shape, form.target_shape)
             for kept in [max(len(shape) - len(self.pair.shape[1:]), 0)]
         )
@@ -131,7 +132,7 @@ class _LossImport:
         self.graphs = StoredGraphs(self.graphs.name, self.pair.dtype, 2, {})
         for number, (is_training, returned, examples) in enumerate(self.cases()):
             host = _HostLoss(self, returned, examples, is_training)
-            if number == 0 or is_training and not self.used:
+            if number == 0 or (is_training and not self.used):
                 self.used |= host.try_out()
             name = f"{self.graphs.name}/{number}"
             self.host_functions |= host.functions(name)
@@ -141,14 +142,20 @@ class _LossImport:
 class _HostLoss:
     """The functions that a graph calls for a loss and its gradients, in one mode."""
 
-    def __init__(self, owner: _LossImport, returned: Any, examples: list[Any], trains: bool) -> None:
+    def __init__(
+        self, owner: _LossImport, returned: Any, examples: list[Any], trains: bool
+    ) -> None:
         self.owner, self.returned, self.examples = owner, returned, examples
         first = 2 if examples[2:] else 0
-        self.wanted = [i for i, x in enumerate(examples) if trains and i >= first and x.requires_grad]
+        self.wanted = [
+            i for i, x in enumerate(examples) if trains and i >= first and x.requires_grad
+        ]
         self.gradients: dict[int, Any] = {}
 
     def _run(self, tensors: list[Any]) -> Any:
-        tensors = [x.to(like.dtype, copy=True) for x, like in zip(tensors, self.examples, strict=True)]
+        tensors = [
+            x.to(like.dtype, copy=True) for x, like in zip(tensors, self.examples, strict=True)
+        ]
         targets = [tensors[i].requires_grad_() for i in self.wanted]
         with torch.inference_mode(False), torch.set_grad_enabled(bool(targets)):
             value = self.owner.call(self.returned, *tensors)
@@ -165,7 +172,9 @@ class _HostLoss:
         try:
             self._run(tensors)
         except Exception as error:
-            raise TraceFailure(f"it raises {type(error).__name__}: {error}", is_fault=True) from error
+            raise TraceFailure(
+                f"it raises {type(error).__name__}: {error}", is_fault=True
+            ) from error
         return {i - 2 for i, gradient in self.gradients.items() if i > 1 and gradient is not None}
 
     def functions(self, name: str) -> dict[str, Any]:
@@ -187,7 +196,9 @@ class _HostLoss:
         inputs = [ops.input(graph, f"x{i}", shape, dtype, False) for i, shape in enumerate(shapes)]
         value, dy = ops.host_call(name, inputs, [], dtype), ops.full(graph, 0, [], dtype)
         # These calls read the value, so that they come after its call, which computes them.
-        gradients = [ops.host_call(f"{name}/{i}", [value], shapes[i], dtype) * dy for i in self.wanted]
+        gradients = [
+            ops.host_call(f"{name}/{i}", [value], shapes[i], dtype) * dy for i in self.wanted
+        ]
         ops.output(ops.custom_gradient(value, [inputs[i] for i in self.wanted], dy, gradients))
         return graph
 

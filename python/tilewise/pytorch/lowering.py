@@ -61,7 +61,9 @@ def converted(x: Lowered, dtype: Any) -> Lowered:
     parts = [part if part.dtype == name else ops.convert(part, name) for part in _parts(x)]
     if not dtype.is_complex:
         return parts[0]
-    return Complex(parts[0], parts[1] if parts[1:] else ops.full(parts[0].graph, 0, parts[0].sizes, name))
+    return Complex(
+        parts[0], parts[1] if parts[1:] else ops.full(parts[0].graph, 0, parts[0].sizes, name)
+    )
 
 
 def _parts(x: Lowered) -> list[Value]:

@@ -9,7 +9,7 @@ import torch
 from tilewise import _engine
 from tilewise.pytorch.guards import Guard
 from tilewise.pytorch.stages import Stage, is_native
-from tilewise.pytorch.tape import Node, Ref, ancestors, entries_of, run_node
+from tilewise.pytorch.tape import Node, ancestors, entries_of, run_node
 from tilewise.pytorch.tracing import Trace
 
 

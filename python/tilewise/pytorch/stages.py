@@ -44,7 +44,9 @@ class _StageLowering(Lowering):
         name = f"{self.prefix}{len(self.declared)}"
         (self.variables if is_variable else self.inputs)[ref] = name
         builder = ops.variable if is_variable else ops.input
-        self.declared[ref] = builder(self.graph, name, engine_shape(ref.meta), ENGINE_TYPES[ref.dtype])
+        self.declared[ref] = builder(
+            self.graph, name, engine_shape(ref.meta), ENGINE_TYPES[ref.dtype]
+        )
         return self.declared[ref]
 
     def check(self, x: Value, is_valid: Value, error: Exception) -> Value:
@@ -94,10 +96,16 @@ class Stage:
         self._reach = [
             {i for i, ref in enumerate(self.differentiable) if ref in found} for found in reach
         ]
-        self.inputs, self.variables, self.outputs = [*lowering.inputs], [*lowering.variables], outputs
+        self.inputs, self.variables, self.outputs = (
+            [*lowering.inputs],
+            [*lowering.variables],
+            outputs,
+        )
         self._constants = {x: to_engine(entries_of(x)) for x in self.variables if x.is_folded}
         self._read_only = [x for x in self.variables if not x.is_folded and x not in updates]
-        self._differentiable_inputs = [i for i, x in enumerate(self.inputs) if x in self.differentiable]
+        self._differentiable_inputs = [
+            i for i, x in enumerate(self.inputs) if x in self.differentiable
+        ]
         self._streams, self._notify = lowering.streams, notify
         needed = {ref.node for ref in ancestors(outputs)}
         self._nodes = [node for node in nodes if node in needed]
@@ -133,8 +141,12 @@ class Stage:
 
     def forward(self, inputs: list[Any]) -> tuple[list[Any], "_Pass"]:
         seed = [torch.randint(1 << 48, (), device="cpu")] if self._streams else []
-        results = [torch.empty(shape, dtype=kind, device="cpu") for shape, kind in self._output_types]
-        faults = [torch.empty(len(self._errors), dtype=torch.bool, device="cpu")] if self._errors else []
+        results = [
+            torch.empty(shape, dtype=kind, device="cpu") for shape, kind in self._output_types
+        ]
+        faults = (
+            [torch.empty(len(self._errors), dtype=torch.bool, device="cpu")] if self._errors else []
+        )
         variables = self._variables
         frame = self.function.forward(
             list(map(_address, variables)),
@@ -147,15 +159,21 @@ class Stage:
         return results, _Pass(frame, inputs, variables, seed)
 
     def backward(self, kept: "_Pass", given: Sequence[Any], keeps_frame: bool) -> list[Any]:
-        reached = set().union(*(own for own, dy in zip(self._reach, given, strict=True) if dy is not None))
+        reached = set().union(
+            *(own for own, dy in zip(self._reach, given, strict=True) if dy is not None)
+        )
         if torch.is_grad_enabled():
             self._notify("a backward pass with create_graph=True runs in PyTorch")
             return self._backward_in_pytorch(kept, given, reached)
         output_gradients = [
-            torch.zeros(shape, dtype=kind, device="cpu") if dy is None else dy.resolve_neg().contiguous()
+            torch.zeros(shape, dtype=kind, device="cpu")
+            if dy is None
+            else dy.resolve_neg().contiguous()
             for dy, (shape, kind) in zip(given, self._output_types, strict=True)
         ]
-        gradients = [torch.empty(shape, dtype=kind, device="cpu") for shape, kind in self._gradient_types]
+        gradients = [
+            torch.empty(shape, dtype=kind, device="cpu") for shape, kind in self._gradient_types
+        ]
         self.function.backward(
             kept.frame,
             keeps_frame,
@@ -170,9 +188,13 @@ class Stage:
             return self._backward_in_pytorch(kept, given, reached)
         return [one if i in reached else None for i, one in enumerate(gradients)]
 
-    def _backward_in_pytorch(self, kept: "_Pass", given: Sequence[Any], reached: set[int]) -> list[Any]:
+    def _backward_in_pytorch(
+        self, kept: "_Pass", given: Sequence[Any], reached: set[int]
+    ) -> list[Any]:
         """Replays the nodes, so that the gradients can be differentiated in turn."""
-        if any(x._version != version for x, version in zip(kept.inputs, kept.versions, strict=True)):
+        if any(
+            x._version != version for x, version in zip(kept.inputs, kept.versions, strict=True)
+        ):
             raise RuntimeError(
                 "an input of a compiled module, which its gradient needs, has been modified by an "
                 "inplace operation."
@@ -220,7 +242,9 @@ def _draw_again(node: Node, stream: str, seed: Any) -> Any:
 class _Pass:
     """What a forward pass leaves for its backward pass."""
 
-    def __init__(self, frame: Any, inputs: list[Any], variables: list[Any], seed: list[Any]) -> None:
+    def __init__(
+        self, frame: Any, inputs: list[Any], variables: list[Any], seed: list[Any]
+    ) -> None:
         self.frame, self.inputs, self.variables, self.seed = frame, inputs, variables, seed
         self.versions: list[int] = []
 

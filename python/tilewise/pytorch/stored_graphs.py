@@ -52,7 +52,9 @@ class _StoredLowering(Lowering):
         self.owner, self.found = owner, found
         self.declared: dict[Ref, Value] = {}
         self.pending: list[Value] = []
-        for ref, shape in zip(found.inputs, declare_sizes(self.graph, found.inputs, owner.batched), strict=True):
+        for ref, shape in zip(
+            found.inputs, declare_sizes(self.graph, found.inputs, owner.batched), strict=True
+        ):
             if not ref.is_symbolic:
                 shape = [int(size) for size in shape]
             name = f"x{found.inputs.index(ref)}"
@@ -60,7 +62,9 @@ class _StoredLowering(Lowering):
 
     def declare(self, ref: Ref) -> Value:
         name = self.owner.name_of(entries_of(ref) if ref.is_constant else self.found.captured[ref])
-        self.declared[ref] = ops.variable(self.graph, name, engine_shape(ref.meta), self.owner.dtype)
+        self.declared[ref] = ops.variable(
+            self.graph, name, engine_shape(ref.meta), self.owner.dtype
+        )
         converted: Value = ops.convert(self.declared[ref], ENGINE_TYPES[ref.dtype])
         return converted
 
@@ -79,7 +83,11 @@ class _StoredLowering(Lowering):
     def output(self, ref: Ref) -> None:
         x = joined_parts(self.value(ref))
         for is_valid in self.pending:
-            x = ops.where(is_valid, ops.convert(x, "float64" if x.dtype == "int64" else self.owner.dtype), math.nan)
+            x = ops.where(
+                is_valid,
+                ops.convert(x, "float64" if x.dtype == "int64" else self.owner.dtype),
+                math.nan,
+            )
         ops.output(x)
 
     @functools.cached_property
@@ -143,7 +151,9 @@ class StoredGraphs:
                 graph = ops.Graph.loads(calls, **_sizes_of(shapes, self.batched))
             except _engine.InputError:
                 continue
-            outputs = [one["arguments"]["x"] for one in json.loads(calls)["calls"] if one["op"] == "output"]
+            outputs = [
+                one["arguments"]["x"] for one in json.loads(calls)["calls"] if one["op"] == "output"
+            ]
             self._accepted[key] = place, [Value(graph, one["tensor"]).shape for one in outputs]
             break
         return self._accepted[key][0] if key in self._accepted else None

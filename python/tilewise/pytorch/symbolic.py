@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any, Self
 
 import torch
-import torch.fx.experimental.sym_node  # noqa: F401  # Gives SymInt its operators.
+import torch.fx.experimental.sym_node  # Gives SymInt its operators.
 
 from tilewise.ops.graph import RELATIONS
 from tilewise.pytorch.tape import Formula, Tape

@@ -76,7 +76,9 @@ class Traced(torch.Tensor):  # type: ignore[misc]
             return bool(self.slot.meta.is_contiguous(memory_format=memory_format))
 
     def contiguous(self, memory_format: Any = torch.contiguous_format) -> Any:
-        return self if self.is_contiguous(memory_format) else self.clone(memory_format=memory_format)
+        return (
+            self if self.is_contiguous(memory_format) else self.clone(memory_format=memory_format)
+        )
 
     def detach_(self) -> Self:
         self.slot = self.detach().slot

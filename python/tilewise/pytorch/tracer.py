@@ -161,7 +161,9 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
     def assign(self, target: Any, entries: Any) -> None:
         """`target.copy_(entries)`, with PyTorch's rules for the gradient."""
         slot = self.slot_of(target)
-        if any(n > 1 and step == 0 for n, step in zip(slot.meta.shape, slot.meta.stride(), strict=True)):
+        if any(
+            n > 1 and step == 0 for n, step in zip(slot.meta.shape, slot.meta.stride(), strict=True)
+        ):
             raise Untraceable("it writes to an expanded tensor")
         old = self.read(slot)
         if torch.is_grad_enabled() and any(
@@ -172,7 +174,9 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
         with self:
             new = entries.to(target.dtype)
             if new.dim() != target.dim() or self.slot_of(new).meta.shape != slot.meta.shape:
-                new = new.reshape(new.shape[max(new.dim() - target.dim(), 0) :]).expand(target.shape)
+                new = new.reshape(new.shape[max(new.dim() - target.dim(), 0) :]).expand(
+                    target.shape
+                )
             elif old.is_symbolic or self.slot_of(new).ref.is_symbolic:
                 new = new.expand(target.shape)
             if not torch.is_grad_enabled():

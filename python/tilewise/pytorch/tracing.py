@@ -142,7 +142,7 @@ def _run(
         return first or tracer.read(slot)
 
     def is_new(value: Any) -> bool:
-        """Objects that the code has made, such as a dataclass of results, are made anew each time."""
+        """Objects that the code has made, such as a dataclass, are made anew each time."""
         is_object = hasattr(value, "__dict__") and type(value).__new__ is object.__new__
         is_known = is_plain(value) or isinstance(value, SYMBOLIC) or watch.has_seen(value)
         return is_object and not (callable(value) or is_known)

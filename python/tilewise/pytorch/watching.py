@@ -9,6 +9,7 @@ import contextlib
 import enum
 import functools
 import logging
+import os
 import random
 import re
 import sys
@@ -22,6 +23,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from tilewise.pytorch.side_effects import LOGS, is_output, outside_read
 from tilewise.pytorch.tape import Untraceable
 
 PLAIN = (
@@ -35,6 +37,8 @@ MISSING = object()
 _TORCH = str(Path(torch.__file__).parent)
 _FIXED = (_TORCH, str(Path(__file__).parents[1]), "<frozen")
 _STANDARD, _INSTALLED = sysconfig.get_path("stdlib"), ("site-packages", "dist-packages")
+# The library's code that looks at files on its caller's behalf.
+_PATHS = (f"{_STANDARD}/pathlib", "<frozen genericpath")
 
 
 def is_plain(value: Any) -> bool:
@@ -130,6 +134,7 @@ class Watch:
         self.copies: list[tuple[Any, Any]] = []
         self.arrays: list[tuple[Any, Any]] = []
         self.has_drawn = False
+        self.has_printed = False
         self._generators: list[tuple[Any, Any, Any]] = []
         self._seen: dict[int, Any] = {}
         self._names = {"_parameters", "_buffers", "_modules", "training", "forward", *HOOKS}
@@ -217,6 +222,7 @@ class Watch:
         """Returns false if it should see the code's next start too."""
         path = code.co_filename
         is_fixed = _is_fixed_file(path)
+        self.has_printed |= code is LOGS
         if is_fixed and path != random.__file__ and not path.startswith(f"{_TORCH}/nn"):
             return True
         if _is_importing(frame):
@@ -230,6 +236,8 @@ class Watch:
                 if (id(frame.f_globals), name) not in self._globals:
                     self._globals.add((id(frame.f_globals), name))
                     self._add(frame.f_globals, name)
+            if {"environ", "getenv"}.intersection(code.co_names):
+                self._unvisited.append(os.environ._data)  # type: ignore[attr-defined]
         if "getattr" in code.co_names:
             # As in getattr(self, f"scale{i}").
             stems = tuple(filter(None, (re.split("[%{]", text)[0] for text in texts)))
@@ -238,10 +246,20 @@ class Watch:
         self._visit_all()
         return True
 
+    def _call(self, function: Any, argument: Any, frame: types.FrameType) -> None:
+        """Refuses a read that no guard can check, before it happens."""
+        reason = outside_read(function, argument)
+        if function is next and self.has_seen(argument):
+            reason = "it advances an iterator"
+        if (reason or is_output(function, argument)) and not _is_importing(frame):
+            if reason:
+                raise Untraceable(reason)
+            self.has_printed = True
+
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
         """Follows the code that this thread starts."""
-        monitoring, thread = sys.monitoring, threading.get_ident()
+        monitoring, events, thread = sys.monitoring, sys.monitoring.events, threading.get_ident()
         tool = next((tool for tool in (4, 3, 5, 2) if monitoring.get_tool(tool) is None), None)
         if tool is None:
             raise Untraceable("other tools have taken all of Python's monitoring")
@@ -250,15 +268,25 @@ class Watch:
             is_done = threading.get_ident() == thread and self._enter(code, sys._getframe(1))
             return monitoring.DISABLE if is_done else None
 
+        def on_call(code: types.CodeType, _offset: int, function: Any, argument: Any) -> Any:
+            if _is_fixed_file(code.co_filename) and not code.co_filename.startswith(_PATHS):
+                return monitoring.DISABLE
+            if threading.get_ident() == thread:
+                self._call(function, argument, sys._getframe(1))
+            return None
+
+        callbacks: dict[int, Any] = {events.PY_START: on_start, events.CALL: on_call}
         monitoring.use_tool_id(tool, "tilewise")
-        monitoring.register_callback(tool, monitoring.events.PY_START, on_start)
+        for event, callback in callbacks.items():
+            monitoring.register_callback(tool, event, callback)
         monitoring.restart_events()
-        monitoring.set_events(tool, monitoring.events.PY_START)
+        monitoring.set_events(tool, sum(callbacks))
         try:
             yield
         finally:
             monitoring.set_events(tool, 0)
-            monitoring.register_callback(tool, monitoring.events.PY_START, None)
+            for event in callbacks:
+                monitoring.register_callback(tool, event, None)
             monitoring.free_tool_id(tool)
             self.has_drawn |= any(repr(get()) != repr(state) for get, _, state in self._generators)
 

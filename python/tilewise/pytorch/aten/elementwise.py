@@ -14,13 +14,17 @@ from tilewise.pytorch.registry import aten, decomposition, rule
 type Term = Any
 
 # ATen's name and the engine's, where the two operators are the same.
-SAME = {
-    name: name
-    for name in (
-        "abs sign sqrt rsqrt exp expm1 log log1p cos sin tan acos asin atan cosh sinh tanh acosh "
-        "asinh atanh erf floor ceil trunc relu silu log_sigmoid"
-    ).split()
-} | {"neg": "negative", "sigmoid": "logistic", "erfinv": "erf_inv", "sgn": "sign", "mul": "multiply"}
+NAMESAKES = """
+    abs sign sqrt rsqrt exp expm1 log log1p cos sin tan acos asin atan cosh sinh tanh acosh asinh
+    atanh erf floor ceil trunc relu silu log_sigmoid
+"""
+SAME = {name: name for name in NAMESAKES.split()} | {
+    "neg": "negative",
+    "sigmoid": "logistic",
+    "erfinv": "erf_inv",
+    "sgn": "sign",
+    "mul": "multiply",
+}
 COMPARISONS = {
     "eq": "equal",
     "ne": "not_equal",
@@ -51,9 +55,9 @@ for op, function in {
     aten._prelu_kernel: ops.prelu,
 }.items():
     rule(op, promotes="same")(function)
-rule(aten.isnan)(lambda x: x != x)  # noqa: PLR0124
+rule(aten.isnan)(lambda x: x != x)
 rule(aten.isfinite)(ops.is_finite)
-rule(aten.isinf)(lambda x: ~ops.is_finite(x) & (x == x))  # noqa: PLR0124
+rule(aten.isinf)(lambda x: ~ops.is_finite(x) & (x == x))
 
 
 def is_float(x: Value) -> bool:
@@ -147,7 +151,7 @@ def atan2(y: Value, x: Value) -> Any:
 
 def _with_nan_of(x: Term, result: Value) -> Any:
     """The engine's maximum and minimum pass on only their first operand's NaN."""
-    return ops.where(x != x, x, result) if isinstance(x, Value) and is_float(x) else result  # noqa: PLR0124
+    return ops.where(x != x, x, result) if isinstance(x, Value) and is_float(x) else result
 
 
 rule(aten.maximum, promotes="same")(lambda a, b: _with_nan_of(b, ops.max(a, b)))

@@ -154,7 +154,9 @@ def _scatter(x: Tensor, axis: int, indices: Tensor, new: Any, accumulates: bool 
     if _is_degenerate(x, indices) or indices.dim() == 0:
         return IN_PYTORCH
     axis %= x.dim()
-    if any(a != b for i, (a, b) in enumerate(zip(x.shape, indices.shape, strict=True)) if i != axis):
+    if any(
+        a != b for i, (a, b) in enumerate(zip(x.shape, indices.shape, strict=True)) if i != axis
+    ):
         y = x.clone()
         part = _cut_to(y, indices.shape, axis)
         part.copy_(_scatter(part, axis, indices, new, accumulates))

@@ -44,10 +44,14 @@ def _binary_cross_entropy(
 ) -> Any:
     of_one, of_zero = ops.max(ops.log(p), -100), ops.max(ops.log1p(-p), -100)
     slope = (p - target) / ops.max(p * (1 - p), 1e-12)
-    y = with_slopes((target - 1) * of_zero - target * of_one, (p, slope), (target, of_zero - of_one))
+    y = with_slopes(
+        (target - 1) * of_zero - target * of_one, (p, slope), (target, of_zero - of_one)
+    )
     error = RuntimeError("all elements of input and target should be between 0 and 1")
     y = context.lowering.check(y, (p >= 0) & (p <= 1) & (target >= 0) & (target <= 1), error)
     y = y if weights is None else y * weights
     if reduction == NONE or not y.rank:
         return y
-    return ops.reshape((ops.reduce_sum if reduction == SUM else ops.reduce_mean)(y, range(y.rank)), [])
+    return ops.reshape(
+        (ops.reduce_sum if reduction == SUM else ops.reduce_mean)(y, range(y.rank)), []
+    )

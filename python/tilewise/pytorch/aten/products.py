@@ -107,7 +107,9 @@ def _letters(count: int, without: str = "") -> str:
 def _einsum(equation: str, tensors: list[Tensor], *, path: list[int] | None = None) -> Any:
     left, arrow, result = equation.replace(" ", "").partition("->")
     terms = left.split(",")
-    counts = [x.dim() - len(term.replace("...", "")) for x, term in zip(tensors, terms, strict=True)]
+    counts = [
+        x.dim() - len(term.replace("...", "")) for x, term in zip(tensors, terms, strict=True)
+    ]
     dots = _letters(max(counts), equation)
     if not arrow:
         result = "..." + "".join(sorted(x for x in left if x.isalpha() and left.count(x) == 1))

@@ -22,7 +22,9 @@ noise.__wrapped__.is_random = True  # type: ignore[attr-defined]
 
 def draw(like: Value, distribution: str, stream: str, seed: Value) -> Any:
     builder = getattr(ops, f"random_{distribution}")
-    return ops.reshape(builder(like if like.rank else ops.reshape(like, [1]), stream, seed), like.sizes)
+    return ops.reshape(
+        builder(like if like.rank else ops.reshape(like, [1]), stream, seed), like.sizes
+    )
 
 
 @rule(noise)
@@ -73,7 +75,9 @@ for distribution, plain, like in (
     ("normal", aten.randn.default, aten.randn_like.default),
 ):
     _drawing(like)(lambda x, dtype=None, kind=distribution: _noise_like(x, kind, dtype))
-    _drawing(plain)(lambda size, dtype=None, kind=distribution: _noise_like(_zeros(size, dtype), kind))
+    _drawing(plain)(
+        lambda size, dtype=None, kind=distribution: _noise_like(_zeros(size, dtype), kind)
+    )
 _drawing(aten.uniform_.default)(lambda x, a=0, b=1: _noise_like(x, "uniform") * (b - a) + a)
 _drawing(aten.normal_.default)(lambda x, mean=0, spread=1: _noise_like(x, "normal") * spread + mean)
 _drawing(aten.exponential_.default)(lambda x, rate=1: _noise_like(x, "uniform").log() / -rate)

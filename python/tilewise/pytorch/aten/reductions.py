@@ -42,14 +42,14 @@ def _extremum(reduce: Callable[..., Any]) -> Callable[[Value, list[int]], Any]:
         y = reduce(x, axes)
         if not is_float(x):
             return y
-        return y + ops.stop_gradient(ops.reduce_sum(ops.where(x != x, x, 0), axes))  # noqa: PLR0124
+        return y + ops.stop_gradient(ops.reduce_sum(ops.where(x != x, x, 0), axes))
 
     return with_nan
 
 
 def _first_of(reduce: Callable[..., Any]) -> Callable[[Value, list[int]], Any]:
     def position(x: Value, axes: list[int]) -> Any:
-        wins = (x == _extremum(reduce)(x, axes)) | (x != x)  # noqa: PLR0124
+        wins = (x == _extremum(reduce)(x, axes)) | (x != x)
         return ops.argmax(ops.convert(wins, "float32"), axes)
 
     return position
@@ -130,7 +130,7 @@ def _vector_norm(
     x: Tensor, order: float = 2, axes: Axes = None, keepdim: bool = False, *, dtype: Any = None
 ) -> Any:
     x = x.to(dtype or x.dtype)
-    if order <= 0 and order != -math.inf or x.numel() == 0:
+    if (order <= 0 and order != -math.inf) or x.numel() == 0:
         return IN_PYTORCH
     if math.isinf(order):
         return (torch.amax if order > 0 else torch.amin)(x.abs(), axes or [], keepdim)

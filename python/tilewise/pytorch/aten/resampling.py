@@ -103,7 +103,9 @@ def _taps(at: Tensor, extent: Any, mode: int, padding: int, by_corners: bool) ->
     return [(i.double().masked_fill((i < 0) | (i >= extent), math.nan), w) for i, w in pairs]
 
 
-@decomposition(aten.grid_sampler_2d.default, aten.grid_sampler.default, aten.grid_sampler_3d.default)
+@decomposition(
+    aten.grid_sampler_2d.default, aten.grid_sampler.default, aten.grid_sampler_3d.default
+)
 def _grid_sample(x: Tensor, grid: Tensor, mode: int, padding: int, by_corners: bool) -> Any:
     """The mode is 0 for linear, 1 for nearest and 2 for cubic."""
     if x.numel() == 0 or grid.numel() == 0:
