@@ -1,6 +1,7 @@
 """Benchmarks of `tw.compile`: compiled.py [overhead|loop|first-call...]. It needs PyTorch."""
 
 import copy
+import functools
 import statistics
 import subprocess
 import sys
@@ -39,17 +40,27 @@ class Stopwatch:
     """Stands in for an engine function, and notes how long its forward pass takes."""
 
     def __init__(self, function: Any) -> None:
-        self.function, self.seconds = function, 0.0
+        self.function, self.seconds, self.skips = function, 0.0, False
 
     def forward(self, *addresses: Any) -> Any:
         start = time.perf_counter()
-        frame = self.function.forward(*addresses)
+        frame = None if self.skips else self.function.forward(*addresses)
         self.seconds = time.perf_counter() - start
         return frame
 
 
+def microseconds_outside(watch: Stopwatch, call: Callable[[], Any]) -> float:
+    rests = []
+    for _ in range(200):
+        start = time.perf_counter()
+        result = call()
+        rests.append(time.perf_counter() - start - watch.seconds)
+        del result
+    return 1e6 * statistics.median(rests)
+
+
 def overhead() -> None:
-    """The median time of a cached call that is spent outside the engine."""
+    """The median time of a cached call outside the engine, whose pass empties the caches."""
     for side in (32, 224):
         for is_training in (True, False):
             module, x = tw.compile(NETWORKS["ResNet-18"][0]()), torch.randn(2, 3, side, side)
@@ -57,14 +68,11 @@ def overhead() -> None:
                 module.train(is_training)(x)
                 (stage,) = module.forward._entries[0].program.stages
                 stage.function = watch = Stopwatch(stage.function)
-                rests = []
-                for _ in range(200):
-                    start = time.perf_counter()
-                    y = module(x)
-                    rests.append(time.perf_counter() - start - watch.seconds)
-                    del y
+                cold = microseconds_outside(watch, functools.partial(module, x))
+                watch.skips = True
+                warm = microseconds_outside(watch, functools.partial(module, x))
             mode = "training" if is_training else "inference"
-            print(f"ResNet-18, {side}x{side}, {mode}: {1e6 * statistics.median(rests):.0f} us")
+            print(f"ResNet-18, {side}x{side}, {mode}: {cold:.0f} us, or {warm:.0f} with no pass")
 
 
 def own_loop(module: Any, x: Any, y: Any) -> Callable[[], float]:
@@ -84,7 +92,7 @@ def compare_loops(name: str) -> None:
     y = torch.randint(CLASSES, (shape[0], *(shape[2:] if len(shape) == 5 else ())))
     model = tw.from_torch(module, x, threads=torch.get_num_threads())
     settings: dict[str, Any] = {"loss": "cross_entropy", "optimizer": tw.SGD(1e-3, 0.9)}
-    ways = {
+    ways: dict[str, Callable[[], float]] = {
         "eager": own_loop(copy.deepcopy(module), x, y),
         "own loop": own_loop(tw.compile(module), x, y),
         "fit": lambda: min(model.fit(x, y, steps=STEPS, progress=False, **settings).seconds),

@@ -35,7 +35,8 @@ def write_scans(folder: Path) -> None:
             mask[np.linalg.norm(np.indices(SHAPE) - centre, axis=0) < 7] = label
         scan = (np.array([0, 2, -2])[mask] + generator.normal(size=SHAPE)).astype(np.float32)
         for array, name in ((scan, f"imagesTr/c{case}_0000"), (mask, f"labelsTr/c{case}")):
-            nibabel.save(nibabel.Nifti1Image(array, np.eye(4)), folder / f"{name}.nii.gz")
+            image = nibabel.Nifti1Image(array, np.eye(4))  # type: ignore[no-untyped-call]
+            nibabel.save(image, folder / f"{name}.nii.gz")
     labels = {"background": 0, "bright": 1, "dark": 2}
     facts = {"channel_names": {"0": "MR"}, "numTraining": CASES, "file_ending": ".nii.gz"}
     (folder / "dataset.json").write_text(json.dumps(facts | {"labels": labels}))

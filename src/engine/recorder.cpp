@@ -46,7 +46,8 @@ GraphRecorder::GraphRecorder(std::string_view stored, const Sizes& sizes, const 
     Sizes all;
     for (const auto& size : json["sizes"].items()) reader.read(size.value(), all[size.key()]);
     for (const auto& [name, value] : sizes) {
-      if (!all.contains(name) && unknown == UnknownSizes::refuse) reject("it has no size '{}'.", name);
+      if (!all.contains(name) && unknown == UnknownSizes::refuse)
+        reject("it has no size '{}'.", name);
       all[name] = value;
     }
     for (const auto& [name, value] : all) define_size(name, value);

@@ -517,8 +517,9 @@ using Operators =
          LogicalAnd, LogicalOr, LogicalXor, BooleanAccuracy, BooleanFalseNegative,
          BooleanFalsePositive, BitwiseAnd, BitwiseOr, BitwiseXor, ShiftLeft, ShiftRight, BitwiseNot,
          Exp, Expm1, Log, Log1p, Cos, Sin, Tan, Acos, Asin, Atan, Cosh, Sinh, Tanh, Acosh, Asinh,
-         Atanh, Erf, ErfInv, Relu, LeakyRelu, Prelu, Elu, Selu, Gelu, ExactGelu, Silu, Sigmoid, Logistic, LogSigmoid,
-         Softplus, Softsign, CrossEntropy, BinaryCrossEntropy, SigmoidBinaryCrossEntropy>;
+         Atanh, Erf, ErfInv, Relu, LeakyRelu, Prelu, Elu, Selu, Gelu, ExactGelu, Silu, Sigmoid,
+         Logistic, LogSigmoid, Softplus, Softsign, CrossEntropy, BinaryCrossEntropy,
+         SigmoidBinaryCrossEntropy>;
 
 /// Formula 0 of an operator is its value, and formula 1 + i is the gradient of input i.
 template <class Operator, int Which, class V, class... Rest>

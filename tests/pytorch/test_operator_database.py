@@ -32,10 +32,31 @@ UNCOMPARABLE = """
     uniform nn.functional.alpha_dropout nn.functional.dropout nn.functional.dropout2d
     nn.functional.dropout3d nn.functional.feature_alpha_dropout nn.functional.rrelu
     nn.functional.fractional_max_pool2d nn.functional.fractional_max_pool3d pca_lowrank svd_lowrank
-    resize_ resize_as_
+    resize_ resize_as_ nn.functional.multi_head_attention_forward
+"""
+# PyTorch runs no part of these in float64, unless a tensor is empty or a scalar.
+COMPILED = """
+    abs acos acosh add addbmm addcdiv addcmul addmm addmv all amax amin any argmax argmin argsort
+    asin asinh atan atan2 atanh baddbmm bmm cat ceil chunk clamp complex conj cos cosh cumprod
+    cumsum diag diagonal div.no_rounding_mode div.floor_rounding einsum eq erf erfinv exp expand
+    expm1 fft.fft fft.fftn fft.ifftn fft.irfftn fft.rfftn flip floor fmod gather ge index_add
+    index_copy index_put index_select isnan lerp linalg.cross linalg.vector_norm log log1p
+    log_softmax logsumexp masked_fill matmul max.reduction_with_dim maximum mean minimum mm mul
+    permute pow prod reciprocal remainder repeat reshape roll round rsqrt scatter scatter_add
+    scatter_reduce.amax scatter_reduce.mean scatter_reduce.sum sigmoid sign sin softmax sort split
+    sqrt stack std stft sub sum take_along_dim tanh tensordot topk tril unfold var where
+    adaptive_avg_pool3d adaptive_max_pool3d avg_pool2d avg_pool3d batch_norm
+    binary_cross_entropy_with_logits conv1d conv2d conv3d conv_transpose3d cross_entropy elu
+    embedding gelu glu grid_sample group_norm hardswish instance_norm interpolate.area
+    interpolate.bicubic interpolate.nearest interpolate.trilinear layer_norm leaky_relu linear
+    max_pool2d max_pool3d mish mse_loss normalize pad.circular pad.constant pad.reflect
+    pad.replicate pixel_shuffle prelu relu rms_norm scaled_dot_product_attention silu softplus
+    unfold
 """
 OPERATIONS = {
-    op.full_name: op for op in op_db if op.name not in UNCOMPARABLE.split() and "jiterator" not in op.name
+    op.full_name: op
+    for op in op_db
+    if op.name not in UNCOMPARABLE.split() and "jiterator" not in op.name
 }
 
 
@@ -107,7 +128,8 @@ def fallbacks_in_checking(op, dtype):
             equal_nan=True,
             msg=lambda text, sample=sample: f"{dtype} {sample.summary()}: {text}",
         )
-        yield from (str(one.message) for one in caught if one.category is tw.Notice)
+        if all(x.numel() and x.dim() for x in tensors):
+            yield from (str(one.message) for one in caught if one.category is tw.Notice)
 
 
 @pytest.mark.parametrize("name", OPERATIONS)
@@ -118,7 +140,9 @@ def test_values_and_gradients(name):
         has_ties = name in ("topk", "kthvalue") and not dtype.is_floating_point
         if dtype in op.supported_dtypes("cpu") and not has_ties:
             notices = list(fallbacks_in_checking(op, dtype))
-            if notices and dtype == torch.float64:
-                open("/tmp/notices.txt", "a").write(
-                    f"{name}: {len(notices)}/{len(samples_of(op, dtype))} {sorted(set(' '.join(n.split()[5:]) for n in notices))}\n"
-                )
+            if dtype == torch.float64 and name.removeprefix("nn.functional.") in COMPILED.split():
+                assert notices == []
+
+
+def test_the_database_has_the_compiled_operations():
+    assert set(COMPILED.split()) <= {name.removeprefix("nn.functional.") for name in OPERATIONS}

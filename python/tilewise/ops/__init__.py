@@ -42,10 +42,14 @@ def _builder(name: str) -> Callable[..., Any]:
     return build
 
 
-def __getattr__(name: str) -> Callable[..., Any]:
+def _attribute(name: str) -> Callable[..., Any]:
     if name not in _table():
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}", name=name)
     return _builder(name)
+
+
+# As a variable, since mypy fails on a function of this name in an import cycle.
+__getattr__: Callable[[str], Callable[..., Any]] = _attribute
 
 
 def __dir__() -> list[str]:

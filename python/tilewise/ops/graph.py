@@ -107,7 +107,7 @@ class Size:
     __rsub__ = _size_operator("subtract", operator.sub, -1)
     __floordiv__ = _size_operator("floor_divide", operator.floordiv)
     __rfloordiv__ = _size_operator("floor_divide", operator.floordiv, -1)
-    __eq__, __ne__, __lt__, __le__, __gt__, __ge__ = map(_size_comparison, RELATIONS)  # type: ignore[assignment]
+    __eq__, __ne__, __lt__, __le__, __gt__, __ge__ = map(_size_comparison, RELATIONS)
 
     def __mod__(self, other: "Extent") -> Any:
         return self - self // other * other

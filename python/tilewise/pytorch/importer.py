@@ -19,7 +19,7 @@ from tilewise.pytorch.registry import aten, this_thread
 from tilewise.pytorch.results import Results, Returned, class_axis_of, pick_output
 from tilewise.pytorch.steady_state import trace_for_storing
 from tilewise.pytorch.stored_graphs import StoredGraphs, example, plain_name
-from tilewise.pytorch.tape import Ref, ancestors
+from tilewise.pytorch.tape import Node, Ref, ancestors
 from tilewise.pytorch.tracing import Trace, TraceFailure
 from tilewise.sources import Source, batch_sizes
 from tilewise.state_dict import Entry
@@ -199,7 +199,7 @@ class Importer:
         from_inputs = set(found.inputs)
         for node in nodes:
             from_inputs.update(node.results if from_inputs.intersection(node.operands) else ())
-        order = {node: place for place, node in enumerate(nodes)}
+        order: dict[Node | None, int] = {node: place for place, node in enumerate(nodes)}
         kept = [
             (name, ref)
             for name, ref in labels.items()
@@ -207,7 +207,7 @@ class Importer:
             and ref in behind & from_inputs
             and ref.meta.shape[:1] == examples[0].shape[:1]
         ]
-        labels = dict(sorted(kept, key=lambda pair: order[pair[1].node]))  # type: ignore[index]
+        labels = dict(sorted(kept, key=lambda pair: order[pair[1].node]))
         self.graphs.add(found, is_training, refs, updates, labels)
         self._labels.setdefault(is_training, list(labels))
         reach = [

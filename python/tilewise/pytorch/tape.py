@@ -107,7 +107,7 @@ def literal(entries: Any) -> Ref:
 
 
 def is_small(meta: Any) -> bool:
-    return math.prod(meta.shape) <= MOST_FOLDED_ENTRIES
+    return bool(math.prod(meta.shape) <= MOST_FOLDED_ENTRIES)
 
 
 def ancestors(refs: Iterable[Ref], follows: Callable[[Ref], bool] = lambda _: True) -> set[Ref]:

@@ -143,7 +143,8 @@ def _run(
 
     def is_new(value: Any) -> bool:
         """Objects that the code has made, such as a dataclass, are made anew each time."""
-        is_object = hasattr(value, "__dict__") and type(value).__new__ is object.__new__
+        kind: Any = type(value)
+        is_object = hasattr(value, "__dict__") and kind.__new__ is object.__new__
         is_known = is_plain(value) or isinstance(value, SYMBOLIC) or watch.has_seen(value)
         return is_object and not (callable(value) or is_known)
 

@@ -39,7 +39,7 @@ for name, own in COMPARISONS.items():
     rule(getattr(aten, name), promotes="common")(getattr(ops, own))
 for name in ("and", "or", "xor", "not"):
     rule(getattr(aten, f"logical_{name}"), promotes="same")(getattr(ops, f"logical_{name}"))
-for op, function in {
+FORMULAS: dict[Any, Any] = {
     aten.bitwise_and: lambda a, b: a & b,
     aten.bitwise_or: lambda a, b: a | b,
     aten.bitwise_xor: lambda a, b: a ^ b,
@@ -53,7 +53,8 @@ for op, function in {
     aten.frac: lambda x: x - ops.trunc(x),
     aten.round.default: ops.round_even,
     aten._prelu_kernel: ops.prelu,
-}.items():
+}
+for op, function in FORMULAS.items():
     rule(op, promotes="same")(function)
 rule(aten.isnan)(lambda x: x != x)
 rule(aten.isfinite)(ops.is_finite)
@@ -114,7 +115,7 @@ def _pow(a: Term, b: Term) -> Any:
     if not isinstance(b, Value):
         if b == 0:
             return ops.full(a.graph, 1, a.sizes, a.dtype)
-        quicker = {1: lambda x: x, 2: ops.square, 3: lambda x: ops.square(x) * x}
+        quicker: dict[float, Any] = {1: lambda x: x, 2: ops.square, 3: lambda x: ops.square(x) * x}
         if is_float(a):
             quicker |= {0.5: ops.sqrt, -0.5: ops.rsqrt, -1: lambda x: 1 / x}
         return quicker[b](a) if isinstance(b, int | float) and b in quicker else a**b

@@ -78,9 +78,14 @@ def _settings(count: int, size: Any, stride: Any, *others: Any) -> list[list[Any
 
 
 def _max_pool_with_indices(
-    count: int, x: Tensor, size: Any, stride: Any = (), padding: Any = (0,), *rest: Any
+    count: int,
+    x: Tensor,
+    size: Any,
+    stride: Any = (),
+    padding: Any = (0,),
+    dilation: Any = (1,),
+    ceil_mode: bool = False,
 ) -> tuple[Tensor, Tensor]:
-    dilation, ceil_mode = (*rest, *[(1,), False][len(rest) :])
     windows = []
     for n, taps, step, pad, gap in zip(
         x.shape[-count:], *_settings(count, size, stride, padding, dilation), strict=True
@@ -95,22 +100,33 @@ def _max_pool_with_indices(
 
 
 def _max_pool(
-    count: int, x: Tensor, size: Any, stride: Any = (), padding: Any = (0,), *rest: Any
+    count: int,
+    x: Tensor,
+    size: Any,
+    stride: Any = (),
+    padding: Any = (0,),
+    dilation: Any = (1,),
+    ceil_mode: bool = False,
 ) -> Tensor:
-    dilation, ceil_mode = (*rest, *[(1,), False][len(rest) :])
     if any(gap != 1 for gap in dilation) or not x.is_floating_point():
-        return _max_pool_with_indices(count, x, size, stride, padding, *rest)[0]
+        return _max_pool_with_indices(count, x, size, stride, padding, dilation, ceil_mode)[0]
     size, stride, padding = _settings(count, size, stride, padding)
     overhang = _overhang(x, size, stride, padding, ceil_mode)
     return _pool_any(_padded(x, [0] * count, overhang, -math.inf), "max", size, stride, padding)
 
 
 def _average_pool(
-    count: int, x: Tensor, size: Any, stride: Any = (), padding: Any = (0,), *rest: Any
+    count: int,
+    x: Tensor,
+    size: Any,
+    stride: Any = (),
+    padding: Any = (0,),
+    ceil_mode: bool = False,
+    counts_padding: bool = True,
+    divisor: int | None = None,
 ) -> Tensor:
     if not x.is_floating_point():
         return IN_PYTORCH
-    ceil_mode, counts_padding, divisor = (*rest, *[False, True, None][len(rest) :])
     size, stride, padding = _settings(count, size, stride, padding)
     overhang, none = _overhang(x, size, stride, padding, ceil_mode), [0] * count
     if not any(overhang) and not divisor:
@@ -143,13 +159,14 @@ def _adaptive_average_pool(x: Value, shape: list[Any]) -> Any:
     return x
 
 
+POOLS: dict[str, Any] = {
+    "max_pool{}d": _max_pool,
+    "max_pool{}d_with_indices": _max_pool_with_indices,
+    "avg_pool{}d": _average_pool,
+}
 for count in (1, 2, 3):
-    for name, function in {
-        f"max_pool{count}d": _max_pool,
-        f"max_pool{count}d_with_indices": _max_pool_with_indices,
-        f"avg_pool{count}d": _average_pool,
-    }.items():
-        decomposition(getattr(aten, name).default)(functools.partial(function, count))
+    for name, function in POOLS.items():
+        decomposition(getattr(aten, name.format(count)).default)(functools.partial(function, count))
     decomposition(getattr(aten, f"adaptive_max_pool{count}d").default)(_adaptive_max_pool)
     rule(getattr(aten, f"adaptive_avg_pool{count}d").default)(_adaptive_average_pool)
 rule(aten._adaptive_avg_pool2d.default, aten._adaptive_avg_pool3d.default)(_adaptive_average_pool)
