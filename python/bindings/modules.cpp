@@ -25,8 +25,9 @@ class ModuleEngine {
       : storage_(static_cast<DType>(index_among(dtype_names, storage))) {
     if (threads > max_threads) reject("threads is {}. Use 1 to {}.", threads, max_threads);
     const ThreadLoan loan;
-    engine_.emplace(World::alone().ranks(),
-                    DeviceOptions{.threads = threads, .exact_convolution = exact_convolution});
+    engine_ = std::make_unique<Engine>(
+        World::alone().ranks(),
+        DeviceOptions{.threads = threads, .exact_convolution = exact_convolution});
   }
 
   /// Runs `body` with the engine's number of threads, and then gives PyTorch its own back.
@@ -43,7 +44,7 @@ class ModuleEngine {
 
  private:
   DType storage_;
-  std::optional<Engine> engine_;
+  std::unique_ptr<Engine> engine_;
 };
 
 /// A function whose tensors are passed by position and address, which is the quickest way.
@@ -59,8 +60,8 @@ class ModuleFunction {
     Graph graph = GraphRecorder(stored, {}).finish();
     for (Origin& origin : graph.origins) origin.storage = engine->storage();
     engine->run([&](Runtime& runtime) {
-      function_.emplace(runtime, std::move(graph),
-                        FunctionOptions{.differentiable = differentiable_});
+      function_ = std::make_unique<Function>(runtime, std::move(graph),
+                                             FunctionOptions{.differentiable = differentiable_});
     });
   }
   ModuleFunction(const ModuleFunction&) = delete;
@@ -135,7 +136,7 @@ class ModuleFunction {
   Names variables_;
   Names differentiable_;
   Pointers adopted_;
-  std::optional<Function> function_;
+  std::unique_ptr<Function> function_;
 };
 
 /// A frame that any thread may drop.
