@@ -166,7 +166,8 @@ TEST_CASE("the random networks have every layer") {
     for (int i = 0; i < kinds->field_count(); ++i) {
       if (kinds->field(i)->message_type() != choice.settings) continue;
       const std::string name(kinds->field(i)->name());
-      if (name == "external") continue;  // See tests/test_extension.py.
+      // These have no arithmetic of their own.
+      if (name == "external" || name == "stored_graph" || name == "graph_part") continue;
       CHECK_MESSAGE(all.find(fmt::format(" {} {{", name)) != std::string::npos, name);
     }
   }

@@ -290,8 +290,30 @@ TEST_CASE("a spread table is never whole on a rank, and a sparse step changes it
   }
 }
 
+TEST_CASE("a stored graph matches the reference and finite differences") {
+  const std::string calls = R"({"format": 1, "sizes": {"batch": 2}, "calls": [
+    {"op": "input", "arguments":
+      {"name": "x0", "dtype": "float64", "shape": [{"size": "batch"}, 2, 5, 4]}},
+    {"op": "variable", "arguments": {"name": "w", "dtype": "float64", "shape": [3, 2, 3, 3]}},
+    {"op": "conv", "arguments": {"x": {"tensor": 0}, "w": {"tensor": 1}, "padding": [1, 1]}},
+    {"op": "tanh", "arguments": {"x": {"tensor": 2}}},
+    {"op": "output", "arguments": {"x": {"tensor": 3}}}]})";
+  Network net(DType::f64);
+  net.declare_weights("w");
+  const std::string begin =
+      net.add({net.input({2, 5, 4})},
+              fmt::format("weights: 'w' stored_graph {{ training: {0:?} evaluation: {0:?} "
+                          "variables {{ name: 'w' dims: [3, 2, 3, 3] }} }}",
+                          calls));
+  net.add({begin}, fmt::format("graph_part {{ graph: '{}' is_last: true }}", begin));
+  CHECK(net.output_shape() == Shape{3, 5, 4});
+  check_under_splits(net, DType::f64);
+  check_derivatives(net);
+}
+
 TEST_CASE("every registered layer has a test row") {
-  std::set<std::string> tested = {"input", "external"};  // See tests/test_extension.py.
+  // The last two are tested above, and `external` in tests/test_extension.py.
+  std::set<std::string> tested = {"input", "external", "stored_graph", "graph_part"};
   for (const Row& row : rows()) tested.insert(row.layer.substr(0, row.layer.find(' ')));
   CHECK(tested.size() == all_layer_kinds().size());
 }
