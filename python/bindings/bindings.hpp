@@ -17,12 +17,19 @@ namespace nb = nanobind;
 /// The engine's threads take the lock when they call Python.
 using Unlocked = nb::call_guard<nb::gil_scoped_release>;
 
+/// Runs Python's signal handlers, and throws what they raise.
+inline void check_signals() {
+  const nb::gil_scoped_acquire lock;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+}
+
 /// Experiments: `Session` and its requests.
 void bind_sessions(nb::module_& module);
 /// The builders, `GraphRecorder` and `Function`.
 void bind_graphs(nb::module_& module);
-/// The functions of compiled PyTorch modules, and host calls.
+/// The functions and plans of compiled PyTorch modules, and the files that they read by box.
 void bind_modules(nb::module_& module);
+void bind_host_calls(nb::module_& module);
 void bind_watchers(nb::module_& module);
 
 }  // namespace tilewise

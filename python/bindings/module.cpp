@@ -57,6 +57,7 @@ void bind(nb::module_& module) {
   bind_sessions(module);
   bind_graphs(module);
   bind_modules(module);
+  bind_host_calls(module);
   bind_watchers(module);
   bind_world(module);
 }

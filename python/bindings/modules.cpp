@@ -1,207 +1,205 @@
+#include <nanobind/stl/array.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/unique_ptr.h>
+#include <nanobind/stl/variant.h>
 
 #include "backend/cpu/threads.hpp"
+#include "base/text.hpp"
 #include "bindings.hpp"
-#include "engine/engine.hpp"
 #include "engine/host.hpp"
-#include "engine/recorder.hpp"
+#include "engine/module_function.hpp"
 #include "engine/world.hpp"
-#include "ops/host_call.hpp"
+#include "io/formats/volume_file.hpp"
 
 namespace tilewise {
 namespace {
 
-/// Of dense, row-major tensors. Python has checked their types and shapes, and keeps them alive.
 using Pointers = std::vector<std::uintptr_t>;
 
 std::byte* memory_at(std::uintptr_t pointer) {
   return reinterpret_cast<std::byte*>(pointer);  // NOLINT(performance-no-int-to-ptr)
 }
 
-/// The engine that the functions of one compiled module share. They run one at a time.
-class ModuleEngine {
- public:
-  ModuleEngine(int threads, const std::string& storage, bool exact_convolution)
-      : storage_(static_cast<DType>(index_among(dtype_names, storage))) {
-    if (threads > max_threads) reject("threads is {}. Use 1 to {}.", threads, max_threads);
-    const ThreadLoan loan;
-    engine_ = std::make_unique<Engine>(
-        World::alone().ranks(),
-        DeviceOptions{.threads = threads, .exact_convolution = exact_convolution});
-  }
-
-  /// Runs `body` with the engine's number of threads, and then gives PyTorch its own back.
-  void run(const std::function<void(Runtime&)>& body) {
-    const std::scoped_lock lock(mutex);
-    const ThreadLoan loan;
-    use_threads(engine_->options().threads);
-    body(engine_->runtime());
-  }
-
-  DType storage() const { return storage_; }
-
-  std::recursive_mutex mutex;
-
- private:
-  DType storage_;
-  std::unique_ptr<Engine> engine_;
-};
-
-/// A function whose tensors are passed by position and address, which is the quickest way.
-class ModuleFunction {
- public:
-  /// No other function of the engine may have one of the `variables`.
-  ModuleFunction(std::shared_ptr<ModuleEngine> owner, const std::string& stored, Names inputs,
-                 Names variables, Names differentiable)
-      : engine(std::move(owner)),
-        inputs_(std::move(inputs)),
-        variables_(std::move(variables)),
-        differentiable_(std::move(differentiable)) {
-    Graph graph = GraphRecorder(stored, {}).finish();
-    for (Origin& origin : graph.origins) origin.storage = engine->storage();
-    engine->run([&](Runtime& runtime) {
-      function_ = std::make_unique<Function>(runtime, std::move(graph),
-                                             FunctionOptions{.differentiable = differentiable_});
-    });
-  }
-  ModuleFunction(const ModuleFunction&) = delete;
-  ModuleFunction& operator=(const ModuleFunction&) = delete;
-  ~ModuleFunction() {
-    engine->run([&](Runtime& runtime) {
-      function_.reset();
-      for (const std::string& name : variables_) runtime.variables.erase(name);
-    });
-  }
-
-  Frame forward(const Pointers& variables, const Pointers& inputs, const Pointers& outputs) {
-    std::optional<Frame> frame;
-    engine->run([&](Runtime&) {
-      adopt(variables);
-      frame.emplace(function_->forward(views(inputs_, inputs), output_views(outputs)));
-    });
-    return std::move(*frame);  // NOLINT(bugprone-unchecked-optional-access)
-  }
-
-  void backward(Frame& frame, bool keeps_frame, const Pointers& variables,
-                const Pointers& output_gradients, const Pointers& gradients) {
-    engine->run([&](Runtime&) {
-      adopt(variables);
-      function_->backward(keeps_frame ? function_->copy(frame) : std::move(frame),
-                          output_views(output_gradients), views(differentiable_, gradients));
-    });
-  }
-
-  void release_frames() {
-    engine->run([&](Runtime&) { function_->release_frames(); });
-  }
-
-  /// Of one frame, and of the arena that all functions share.
-  std::tuple<Index, Index> bytes() const {
-    const Program& program = function_->program();
-    return {program.frame.cpu, program.arenas.cpu};
-  }
-
-  const std::shared_ptr<ModuleEngine> engine;
-
- private:
-  void adopt(const Pointers& pointers) {
-    if (pointers == adopted_) return;
-    ensure(pointers.size() == variables_.size(), "each variable needs an address");
-    for (int i = 0; i < count_of(pointers); ++i) {
-      const std::string& name = variables_[i];
-      function_->adopt(name, {function_->dtype(name), function_->sharding(name).shape},
-                       {memory_at(pointers[i]), [](std::byte*) {}});
-    }
-    adopted_ = pointers;
-  }
-
-  Tensors views(const Names& names, const Pointers& pointers) const {
-    ensure(pointers.size() == names.size(), "each tensor needs an address");
-    Tensors all;
-    for (int i = 0; i < count_of(names); ++i)
-      all[names[i]] = {memory_at(pointers[i]), function_->dtype(names[i]),
-                       function_->sharding(names[i]).shape};
-    return all;
-  }
-
-  std::vector<TensorView> output_views(const Pointers& pointers) const {
-    std::vector<TensorView> all(pointers.size());
-    for (int i = 0; i < count_of(all); ++i)
-      all[i] = {memory_at(pointers[i]), function_->output_dtype(i),
-                function_->output_sharding(i).shape};
-    return all;
-  }
-
-  Names inputs_;
-  Names variables_;
-  Names differentiable_;
-  Pointers adopted_;
-  std::unique_ptr<Function> function_;
-};
-
-/// A frame that any thread may drop.
-struct ModuleFrame {
-  ModuleFrame(std::shared_ptr<ModuleEngine> owner, Frame&& kept)
-      : engine(std::move(owner)), frame(std::move(kept)) {}
-  ModuleFrame(const ModuleFrame&) = delete;
-  ModuleFrame& operator=(const ModuleFrame&) = delete;
-  ~ModuleFrame() {
-    const std::scoped_lock lock(engine->mutex);
-    const Frame dropped = std::move(frame);
-  }
-
-  std::shared_ptr<ModuleEngine> engine;
-  Frame frame;
-};
-
-using HostArray = nb::ndarray<nb::numpy>;
-using PythonFunction = std::function<void(std::vector<HostArray>, HostArray)>;
-
-HostArray host_array(const HostTensor& tensor) {
-  const std::vector<std::size_t> shape(tensor.type.shape.begin(), tensor.type.shape.end());
-  // With an owner, nanobind passes the memory itself.
-  const nb::capsule owner(tensor.data, [](void*) noexcept {});
-  return {tensor.data,  shape.size(),
-          shape.data(), owner,
-          nullptr,      tensor.type.dtype == DType::f64 ? nb::dtype<double>() : nb::dtype<float>()};
+ModuleFunction::Addresses addresses_of(const Pointers& pointers) {
+  ModuleFunction::Addresses addresses(pointers.size());
+  std::ranges::transform(pointers, addresses.begin(), memory_at);
+  return addresses;
 }
 
-void register_python_function(const std::string& name, std::optional<PythonFunction> function) {
-  if (!function) return register_host_function(name, nullptr);
-  register_host_function(name,
-                         [call = std::make_shared<PythonFunction>(std::move(*function))](
-                             const std::vector<HostTensor>& operands, const HostTensor& result) {
-                           const nb::gil_scoped_acquire lock;
-                           std::vector<HostArray> arrays;
-                           std::ranges::transform(operands, std::back_inserter(arrays), host_array);
-                           (*call)(arrays, host_array(result));
-                         });
+Mesh mesh_of_sizes(const PerMeshAxis& sizes) {
+  Mesh mesh;
+  for (int axis = 0; axis < mesh_rank; ++axis) mesh[axis] = sizes[axis];
+  return mesh;
+}
+
+PerMeshAxis sizes_of_mesh(const Mesh& mesh) {
+  PerMeshAxis sizes{};
+  for (int axis = 0; axis < mesh_rank; ++axis) sizes[axis] = mesh[axis];
+  return sizes;
+}
+
+/// A box of a file's volume, with axes of extent 1 dropped or added.
+struct VolumeView {
+  Volume source;
+  Shape shape;
+  std::string identity;
+
+  void read(const Box& box, std::byte* target) const {
+    if (volume(box) > 0)
+      read_reshaped(source, shape, box, std::span(reinterpret_cast<float*>(target), volume(box)));
+  }
+};
+
+void bind_volumes(nb::module_& module) {
+  nb::class_<Volume>(module, "Volume")
+      .def(
+          "__init__",
+          [](Volume* self, const std::string& path, const std::string& key) {
+            new (self) Volume(open_volume(path, key, "key="));
+          },
+          Unlocked())
+      .def_ro("shape", &Volume::shape)
+      .def("view", [](const Volume& self, const std::vector<std::pair<Index, Index>>& ranges,
+                      const Shape& shape) {
+        Box box;
+        for (const auto& [begin, end] : ranges) box.push_back({begin, end});
+        return VolumeView{framed(self, box, 0), shape,
+                          fmt::format("{} {} {}", self.name, corner_of(box), shape_of(box))};
+      });
+  nb::class_<VolumeView>(module, "VolumeView")
+      .def(
+          "read_into",
+          [](const VolumeView& self, std::uintptr_t target) {
+            self.read(whole_box(self.shape), memory_at(target));
+          },
+          Unlocked());
+}
+
+nb::dict dict_of(const GraphReport& report) {
+  const auto parts = [](const Split& split, const Shape& shape) {
+    Axes counts;
+    for (int axis = 0; axis < count_of(shape); ++axis) counts.push_back(split.parts(axis));
+    return counts;
+  };
+  nb::list origins;
+  for (const auto& [name, seconds, bytes] : report.origins)
+    origins.append(nb::make_tuple(name, seconds, bytes));
+  nb::list movements;
+  for (const Movement& one : report.movements) {
+    movements.append(nb::make_tuple(
+        name_of(one.kind), report.origins[one.origin].name, one.phase != Phase::forward, one.shape,
+        parts(one.from, one.shape), parts(one.to, one.shape), one.bytes));
+  }
+  nb::dict all;
+  all["bytes"] = report.bytes;
+  all["frame_bytes"] = report.frame_bytes;
+  all["variable_bytes"] = report.variable_bytes;
+  all["seconds"] = report.time.total();
+  all["communicating"] = report.time.communicating;
+  all["origins"] = origins;
+  all["movements"] = movements;
+  return all;
+}
+
+void bind_planning(nb::module_& module) {
+  nb::class_<ModuleOptions>(module, "ModuleOptions")
+      .def("__init__", [](ModuleOptions* self, int ranks, bool joins_job, int threads,
+                          const std::string& storage, bool exact_convolution) {
+        new (self)
+            ModuleOptions{ranks, joins_job, threads,
+                          static_cast<DType>(index_among(dtype_names, storage)), exact_convolution};
+      });
+  nb::class_<ModuleGraph>(module, "ModuleGraph")
+      .def(nb::init<std::string, Names, Names, Names, std::string>());
+  nb::class_<ModuleStrategy>(module, "ModuleStrategy")
+      .def("__init__",
+           [](ModuleStrategy* self, const PerMeshAxis& mesh) {
+             new (self) ModuleStrategy{mesh_of_sizes(mesh)};
+           })
+      .def_prop_ro("mesh", [](const ModuleStrategy& self) { return sizes_of_mesh(self.mesh); })
+      .def_prop_ro("recomputes",
+                   [](const ModuleStrategy& self) { return self.budget.has_value(); });
+  nb::class_<ModulePlanner>(module, "ModulePlanner")
+      .def(
+          "__init__",
+          [](ModulePlanner* self, const ModuleGraph& graph, const ModuleOptions& options) {
+            const ThreadLoan loan;
+            new (self) ModulePlanner(graph, options);
+          },
+          Unlocked())
+      .def(
+          "choose",
+          [](const ModulePlanner& self, const std::optional<PerMeshAxis>& mesh,
+             std::optional<Index> room) {
+            const ThreadLoan loan;
+            return self.choose(mesh ? std::optional(mesh_of_sizes(*mesh)) : std::nullopt, room);
+          },
+          nb::arg().none(), nb::arg().none(), Unlocked())
+      .def("report", [](const ModulePlanner& self, const ModuleStrategy& strategy) {
+        return dict_of([&] {
+          const nb::gil_scoped_release unlocked;
+          const ThreadLoan loan;
+          return self.report(strategy);
+        }());
+      });
+  module.def("parse_bytes", &parse_bytes);
+  module.def("format_bytes", [](Index bytes) { return format_bytes(bytes); });
+  module.def("numa_nodes", [] { return numa_nodes(allowed_processors()).size(); });
 }
 
 }  // namespace
 
 void bind_modules(nb::module_& module) {
-  nb::class_<ModuleEngine>(module, "ModuleEngine").def(nb::init<int, std::string, bool>());
+  bind_volumes(module);
+  bind_planning(module);
+  nb::class_<ModuleEngine>(module, "ModuleEngine")
+      .def(
+          "__init__",
+          [](ModuleEngine* self, const ModuleOptions& options) {
+            new (self) ModuleEngine(options, check_signals);
+          },
+          Unlocked());
   nb::class_<ModuleFrame>(module, "ModuleFrame");  // NOLINT(bugprone-unused-raii)
   nb::class_<ModuleFunction>(module, "ModuleFunction")
-      .def(nb::init<std::shared_ptr<ModuleEngine>, std::string, Names, Names, Names>(), Unlocked())
+      .def(nb::init<std::shared_ptr<ModuleEngine>, ModuleGraph, ModuleStrategy>(), Unlocked())
       .def(
           "forward",
           [](ModuleFunction& self, const Pointers& variables, const Pointers& inputs,
-             const Pointers& outputs) {
-            return new ModuleFrame(self.engine, self.forward(variables, inputs, outputs));
+             const std::map<int, const VolumeView*>& files, const Pointers& outputs) {
+            std::map<int, ModuleFunction::LazyInput> lazy;
+            for (const auto& [number, view] : files) {
+              lazy[number] = {
+                  [view](const Layout& box, std::byte* target) { view->read(box.box, target); },
+                  view->identity};
+            }
+            return self.forward(addresses_of(variables), addresses_of(inputs), lazy,
+                                addresses_of(outputs));
           },
           Unlocked())
       .def(
           "backward",
           [](ModuleFunction& self, ModuleFrame& frame, bool keeps_frame, const Pointers& variables,
              const Pointers& output_gradients, const Pointers& gradients) {
-            self.backward(frame.frame, keeps_frame, variables, output_gradients, gradients);
+            self.backward(frame, keeps_frame, addresses_of(variables),
+                          addresses_of(output_gradients), addresses_of(gradients));
           },
           Unlocked())
       .def("release_frames", &ModuleFunction::release_frames, Unlocked())
       .def("bytes", &ModuleFunction::bytes);
-  module.def("register_host_function", &register_python_function, nb::arg(), nb::arg().none());
+  module.def(
+      "broadcast",
+      [](const std::vector<std::pair<std::uintptr_t, std::size_t>>& tensors) {
+        std::vector<std::span<std::byte>> pieces(tensors.size());
+        std::ranges::transform(tensors, pieces.begin(), [](const auto& tensor) {
+          return std::span(memory_at(tensor.first), tensor.second);
+        });
+        broadcast_in_job(pieces);
+      },
+      Unlocked());
+  module.def(
+      "threads_in_job", [] { return share_of_cores(World::get().neighbours, World::get().place); },
+      Unlocked());
 }
 
 }  // namespace tilewise

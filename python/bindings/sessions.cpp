@@ -42,11 +42,6 @@ nb::ndarray<nb::numpy> as_array(const std::function<Tensor()>& make) {
   return {data, shape.size(), shape.data(), owner, nullptr, dtype};
 }
 
-void check_signals() {
-  const nb::gil_scoped_acquire locked;
-  if (PyErr_CheckSignals() != 0) throw nb::python_error();
-}
-
 void bind_requests(nb::module_& module) {
   nb::class_<Progress>(module, "Progress")
       .def_ro("epoch", &Progress::epoch)

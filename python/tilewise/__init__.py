@@ -5,12 +5,13 @@ A script runs alone or under `mpirun`. docs/python.md is the guide.
 
 from tilewise import _engine, callbacks, initializers, layers, models, nn, ops, readers, transforms
 from tilewise._engine import InputError
-from tilewise.adoption import compile, from_torch
+from tilewise.adoption import compile, from_torch, plan
 from tilewise.display import Notice
 from tilewise.errors import UnsupportedError
 from tilewise.graph import Layer, Weights
 from tilewise.imported import TorchModel
 from tilewise.job import end_the_job_with_this_rank, rank, ranks
+from tilewise.lazy_array import LazyArray, open
 from tilewise.model import Model
 from tilewise.optimizers import SGD, Adagrad, Adam, AdamW, Frozen, RMSprop
 from tilewise.results import History, Plan
@@ -25,6 +26,7 @@ __all__ = [
     "History",
     "InputError",
     "Layer",
+    "LazyArray",
     "Model",
     "Notice",
     "Plan",
@@ -40,7 +42,9 @@ __all__ = [
     "load",
     "models",
     "nn",
+    "open",
     "ops",
+    "plan",
     "rank",
     "ranks",
     "readers",

@@ -1,13 +1,12 @@
-"""The two ways in for a PyTorch module. Only their calls import PyTorch."""
+"""The ways in for a PyTorch module. Only their calls import PyTorch."""
 
 import importlib.util
-import math
-from collections.abc import Mapping
-from typing import Any, Literal, Unpack
+from typing import Any, Unpack
 
-from tilewise.errors import UnsupportedError
 from tilewise.imported import TorchModel
+from tilewise.module_settings import ModuleOptions, count_of, settings_of
 from tilewise.options import Options
+from tilewise.results import Plan
 
 
 def _require_module(module: Any, caller: str) -> None:
@@ -21,31 +20,35 @@ def _require_module(module: Any, caller: str) -> None:
         raise TypeError(f"{caller} takes a torch.nn.Module, and not a {type(module).__name__}.")
 
 
-def compile[Module](
-    module: Module,
-    *,
-    split: Mapping[str, int] | None = None,
-    threads: int | None = None,
-    memory_limit: int | str | None = None,
-    precision: Literal["fp32", "tf32", "bf16", "fp16"] | None = None,
-    exact_convolution: bool = False,
-) -> Module:
+def compile[Module](module: Module, **options: Unpack[ModuleOptions]) -> Module:
     """Has a PyTorch module's calls run in Tilewise, under PyTorch's autograd. Returns the module.
 
-    Its parameters, state dict and behaviour stay as they are. `threads` defaults to PyTorch's.
-    What cannot be compiled runs in PyTorch, and a `Notice` says what and why.
+    Its parameters, state dict and behaviour stay as they are. What cannot be compiled runs in
+    PyTorch, and a `Notice` says what and why. The options are `split`, `threads`, `memory_limit`,
+    `precision` and `exact_convolution`. With no launcher, a split's ranks are threads.
     """
     _require_module(module, "compile")
-    if split is not None and (not isinstance(split, Mapping) or math.prod(split.values()) != 1):
-        raise UnsupportedError("a compiled module runs on one rank. Use from_torch for a split.")
-    if memory_limit is not None:
-        raise UnsupportedError("a compiled module has no memory_limit. Use from_torch for one.")
-    if threads is not None and threads < 1:
-        raise ValueError(f"threads is {threads}. Use 1 or more.")
-    from tilewise.pytorch.compiling import Settings, compile_module
+    settings = settings_of(options, "compile")
+    from tilewise.pytorch.compiling import compile_module
 
-    compile_module(module, Settings(threads, precision, exact_convolution))
+    compile_module(module, settings)
     return module
+
+
+def plan(
+    module: Any, *example_inputs: Any, ranks: int | None = None, **options: Unpack[ModuleOptions]
+) -> Plan:
+    """Predicts the memory, time and traffic of a forward and backward pass, without running it.
+
+    It reads only shapes and types, so the module and the inputs may be on the meta device. The
+    options are those of `compile`. With `ranks` and no `split`, it chooses one.
+    """
+    _require_module(module, "plan")
+    settings = settings_of(options, "plan")
+    from tilewise.pytorch.planning import plan_module
+
+    count = None if ranks is None else count_of("ranks", ranks)
+    return plan_module(module, example_inputs, count, settings)
 
 
 def from_torch(

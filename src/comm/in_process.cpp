@@ -1,6 +1,7 @@
 #include "comm/in_process.hpp"
 
-#include <condition_variable>
+#include <atomic>
+#include <chrono>
 #include <deque>
 #include <map>
 #include <mutex>
@@ -11,169 +12,243 @@
 namespace tilewise {
 namespace {
 
-/// Holds the messages between each pair of ranks, in the order of sending.
-class PostOffice {
+using namespace std::chrono_literals;
+
+/// The unit of work of a transfer. An all-reduce's stays in the cache while it is passed on.
+constexpr std::size_t chunk_bytes = std::size_t{1} << 17;
+/// Waking a thread takes longer than most waits for a halo.
+constexpr auto spinning_time = 2ms;
+
+/// A message or an all-reduce. Once all members have posted their buffers, those that wait for it
+/// share its chunks.
+struct SharedTransfer {
+  /// A message has the sender's and then the receiver's.
+  std::vector<std::byte*> buffers;
+  std::size_t bytes = 0;
+  std::optional<std::pair<DType, Reduction>> reduces;
+  int posted = 0;
+  std::size_t claimed = 0;
+  int copying = 0;
+
+  bool has_work() const { return posted == count_of(buffers) && claimed < bytes; }
+  bool is_done() const { return posted == count_of(buffers) && claimed >= bytes && copying == 0; }
+
+  void move_chunk(std::size_t begin) const {
+    const std::size_t size = std::min(chunk_bytes, bytes - begin);
+    if (reduces) {
+      with_any_type(reduces->first, [&]<class T>() {
+        T* totals = reinterpret_cast<T*>(buffers[0] + begin);
+        for (int member = 1; member < count_of(buffers); ++member)
+          add_terms(totals, reinterpret_cast<T*>(buffers[member] + begin), size / sizeof(T),
+                    reduces->second);
+      });
+    }
+    for (int member = 1; member < count_of(buffers); ++member)
+      std::copy_n(buffers[0] + begin, size, buffers[member] + begin);
+  }
+
+  template <class T>
+  static void add_terms(T* totals, const T* terms, std::size_t count, Reduction reduction) {
+    // With the reduction known, the loop is vectorized.
+    if (reduction == Reduction::sum) {
+      for (std::size_t i = 0; i < count; ++i)
+        totals[i] = combine(Reduction::sum, totals[i], terms[i]);
+    } else {
+      for (std::size_t i = 0; i < count; ++i) totals[i] = combine(reduction, totals[i], terms[i]);
+    }
+  }
+};
+
+using SharedTransfers = std::vector<std::shared_ptr<SharedTransfer>>;
+
+/// One rank's side of a transfer.
+struct Posting {
+  /// The sender and the receiver, or the group of an all-reduce.
+  std::vector<int> members;
+  int place = 0;
+  std::span<std::byte> bytes;
+  std::optional<std::pair<DType, Reduction>> reduces;
+};
+
+}  // namespace
+
+/// Matches the postings of the same members in the order of starting.
+class Switchboard {
  public:
-  void send(int from, const Message& message) {
+  explicit Switchboard(int size) : ranks(size) {}
+
+  SharedTransfers post(const std::vector<Posting>& postings) {
+    SharedTransfers transfers;
     const std::scoped_lock lock(mutex_);
-    routes_[{from, message.peer}].letters.emplace_back(message.bytes.begin(), message.bytes.end());
-    changed_.notify_all();
+    for (const Posting& posting : postings) {
+      auto& open = open_[{posting.members, posting.reduces.has_value()}];
+      auto found = std::ranges::find(open, nullptr,
+                                     [&](const auto& one) { return one->buffers[posting.place]; });
+      if (found == open.end()) {
+        found = open.insert(
+            found, std::make_shared<SharedTransfer>(std::vector<std::byte*>(posting.members.size()),
+                                                    posting.bytes.size(), posting.reduces));
+      }
+      SharedTransfer& transfer = *transfers.emplace_back(*found);
+      ensure(transfer.bytes == posting.bytes.size(), "a message has an unexpected size");
+      transfer.buffers[posting.place] = posting.bytes.data();
+      if (++transfer.posted == count_of(posting.members)) open.erase(found);
+    }
+    announce();
+    return transfers;
   }
 
-  /// Claims the next message on a route, so that receives match in the order started.
-  Index claim(int from, int to) {
-    const std::scoped_lock lock(mutex_);
-    return routes_[{from, to}].claimed++;
-  }
-
-  void receive(int to, Index ticket, const Message& message) {
+  void finish(const SharedTransfers& transfers) {
     std::unique_lock lock(mutex_);
-    Route& route = routes_[{message.peer, to}];
-    const auto has_arrived = [&] { return ticket - route.discarded < std::ssize(route.letters); };
-    changed_.wait(lock, [&] { return has_arrived() || failure_; });
-    if (!has_arrived()) throw std::runtime_error("another rank failed");
-    auto& letter = route.letters[ticket - route.discarded];
-    ensure(letter.size() == message.bytes.size(), "a message has an unexpected size");
-    std::ranges::copy(std::exchange(letter, {}), message.bytes.begin());
-    for (; !route.letters.empty() && route.letters.front().empty(); ++route.discarded) {
-      route.letters.pop_front();
+    while (!std::ranges::all_of(transfers, &SharedTransfer::is_done)) {
+      if (has_failed_) {
+        withdraw(transfers, lock);
+        throw_if_failed();
+      }
+      const auto next = std::ranges::find_if(transfers, &SharedTransfer::has_work);
+      if (next == transfers.end()) {
+        await_change(lock);
+        continue;
+      }
+      SharedTransfer& transfer = **next;
+      const std::size_t begin = std::exchange(transfer.claimed, transfer.claimed + chunk_bytes);
+      ++transfer.copying;
+      lock.unlock();
+      transfer.move_chunk(begin);
+      lock.lock();
+      if (--transfer.copying == 0 && !transfer.has_work()) announce();
     }
   }
 
-  void fail(std::exception_ptr failure) {
-    const std::scoped_lock lock(mutex_);
-    if (!failure_) failure_ = std::move(failure);
-    changed_.notify_all();
+  /// Afterwards no rank touches the transfers' buffers, and none sees them as done.
+  void withdraw(const SharedTransfers& transfers) {
+    std::unique_lock lock(mutex_);
+    withdraw(transfers, lock);
   }
 
-  void rethrow_failure() const {
-    if (failure_) std::rethrow_exception(failure_);
+  void fail(std::exception_ptr cause) {
+    const std::scoped_lock lock(mutex_);
+    if (!failure_) failure_ = std::move(cause);
+    has_failed_ = true;
+    announce();
   }
+
+  void throw_if_failed() const {
+    if (has_failed_) throw std::runtime_error("another rank failed");
+  }
+
+  void rethrow_failure() {
+    if (!has_failed_.exchange(false)) return;
+    open_.clear();
+    std::rethrow_exception(std::exchange(failure_, nullptr));
+  }
+
+  const int ranks;
 
  private:
-  struct Route {
-    /// A message is cleared once it has been received.
-    std::deque<std::vector<std::byte>> letters;
-    Index discarded = 0;
-    Index claimed = 0;
-  };
+  void withdraw(const SharedTransfers& transfers, std::unique_lock<std::mutex>& lock) {
+    for (const auto& transfer : transfers) {
+      if (!transfer->is_done()) transfer->posted = -ranks - 2;
+      while (transfer->copying > 0) await_change(lock);
+    }
+  }
+
+  void announce() {
+    ++changes_;
+    changes_.notify_all();
+  }
+
+  void await_change(std::unique_lock<std::mutex>& lock) {
+    const unsigned seen = changes_;
+    lock.unlock();
+    const auto deadline = std::chrono::steady_clock::now() + spinning_time;
+    while (changes_ == seen && std::chrono::steady_clock::now() < deadline)
+      std::this_thread::yield();
+    changes_.wait(seen);
+    lock.lock();
+  }
 
   std::mutex mutex_;
-  std::condition_variable changed_;
-  std::map<std::pair<int, int>, Route> routes_;
+  std::atomic<unsigned> changes_ = 0;
+  /// By their members and whether they reduce: the transfers that some member has yet to post.
+  std::map<std::pair<std::vector<int>, bool>, std::deque<std::shared_ptr<SharedTransfer>>> open_;
+  std::atomic<bool> has_failed_ = false;
   std::exception_ptr failure_;
 };
 
-class Exchange final : public Communication {
+namespace {
+
+class SharedCommunication final : public Communication {
  public:
-  Exchange(PostOffice& office, int rank, std::vector<Message> sends, std::vector<Message> receives)
-      : office_(office), rank_(rank), sends_(std::move(sends)), receives_(std::move(receives)) {
-    for (const Message& message : sends_) ensure(!message.bytes.empty(), "a message is empty");
+  SharedCommunication(std::shared_ptr<Switchboard> switchboard, std::vector<Posting> postings)
+      : switchboard_(std::move(switchboard)), postings_(std::move(postings)) {
+    for (const Posting& posting : postings_) ensure(!posting.bytes.empty(), "a message is empty");
+  }
+  ~SharedCommunication() override {
+    if (!started_.empty()) switchboard_->withdraw(started_);
   }
 
-  void start() override {
-    for (const Message& message : sends_) office_.send(rank_, message);
-    tickets_.clear();
-    for (const Message& message : receives_) tickets_.push_back(office_.claim(message.peer, rank_));
-  }
-
-  void wait() override {
-    for (int i = 0; i < count_of(receives_); ++i) office_.receive(rank_, tickets_[i], receives_[i]);
-  }
+  void start() override { started_ = switchboard_->post(postings_); }
+  void wait() override { switchboard_->finish(std::exchange(started_, {})); }
 
  private:
-  PostOffice& office_;
-  int rank_;
-  std::vector<Message> sends_;
-  std::vector<Message> receives_;
-  std::vector<Index> tickets_;
+  std::shared_ptr<Switchboard> switchboard_;
+  std::vector<Posting> postings_;
+  SharedTransfers started_;
 };
 
-/// Every member sends its buffer to all members, and each reduces the buffers in rank order.
-class AllReduce final : public Communication {
+class InProcessRank final : public Communicator {
  public:
-  AllReduce(Communicator& ranks, const std::vector<int>& group, std::span<std::byte> bytes,
-            DType dtype, Reduction reduction)
-      : bytes_(bytes), dtype_(dtype), reduction_(reduction), terms_(group.size() * bytes.size()) {
-    std::vector<Message> sends;
-    std::vector<Message> receives;
-    for (const int member : group) {
-      receives.push_back(
-          {member, std::span(terms_).subspan(sends.size() * bytes.size(), bytes.size())});
-      sends.push_back({member, bytes});
-    }
-    exchange_ = ranks.exchange(std::move(sends), std::move(receives));
-  }
-
-  void start() override { exchange_->start(); }
-
-  void wait() override {
-    exchange_->wait();
-    with_any_type(dtype_, [&]<class T>() {
-      const std::span totals(reinterpret_cast<T*>(bytes_.data()), bytes_.size() / sizeof(T));
-      const std::span terms(reinterpret_cast<T*>(terms_.data()), terms_.size() / sizeof(T));
-      for (std::size_t i = 0; i < terms.size(); ++i) {
-        T& total = totals[i % totals.size()];
-        total = i < totals.size() ? terms[i] : combine(reduction_, total, terms[i]);
-      }
-    });
-  }
-
- private:
-  std::span<std::byte> bytes_;
-  DType dtype_;
-  Reduction reduction_;
-  std::vector<std::byte> terms_;
-  std::unique_ptr<Communication> exchange_;
-};
-
-class InProcessRank : public Communicator {
- public:
-  InProcessRank(PostOffice& office, int rank, int size)
-      : office_(office), rank_(rank), size_(size) {}
+  InProcessRank(std::shared_ptr<Switchboard> switchboard, int rank)
+      : switchboard_(std::move(switchboard)), rank_(rank) {}
 
   int rank() const override { return rank_; }
-  int size() const override { return size_; }
+  int size() const override { return switchboard_->ranks; }
 
   std::unique_ptr<Communication> exchange(std::vector<Message> sends,
                                           std::vector<Message> receives) override {
-    return std::make_unique<Exchange>(office_, rank_, std::move(sends), std::move(receives));
+    std::vector<Posting> postings;
+    // Receives come first, so that a rank rather writes to its own memory.
+    for (const auto& [peer, bytes] : receives) postings.push_back({{peer, rank_}, 1, bytes});
+    for (const auto& [peer, bytes] : sends) postings.push_back({{rank_, peer}, 0, bytes});
+    return std::make_unique<SharedCommunication>(switchboard_, std::move(postings));
   }
 
   std::unique_ptr<Communication> all_reduce(const std::vector<int>& group,
                                             std::span<std::byte> bytes, DType dtype,
                                             Reduction reduction) override {
-    return std::make_unique<AllReduce>(*this, group, bytes, dtype, reduction);
+    const auto place = static_cast<int>(std::ranges::find(group, rank_) - group.begin());
+    return std::make_unique<SharedCommunication>(
+        switchboard_, std::vector<Posting>{{group, place, bytes, std::pair(dtype, reduction)}});
   }
 
+  void poll() override { switchboard_->throw_if_failed(); }
+
  private:
-  PostOffice& office_;
+  std::shared_ptr<Switchboard> switchboard_;
   int rank_;
-  int size_;
-};
-
-/// A base class, so that the `PostOffice` is constructed before `InProcessRank`.
-struct OwnOffice {
-  PostOffice office;
-};
-
-class SingleRank final : private OwnOffice, public InProcessRank {
- public:
-  SingleRank() : InProcessRank(office, 0, 1) {}
 };
 
 }  // namespace
 
-std::unique_ptr<Communicator> make_single_rank() { return std::make_unique<SingleRank>(); }
+InProcessJob::InProcessJob(int ranks) : switchboard_(std::make_shared<Switchboard>(ranks)) {}
+
+std::unique_ptr<Communicator> InProcessJob::communicator(int rank) {
+  return std::make_unique<InProcessRank>(switchboard_, rank);
+}
+
+void InProcessJob::fail(std::exception_ptr cause) { switchboard_->fail(std::move(cause)); }
+void InProcessJob::rethrow_failure() { switchboard_->rethrow_failure(); }
+
+std::unique_ptr<Communicator> make_single_rank() { return InProcessJob(1).communicator(0); }
 
 void run_in_process(int ranks, const std::function<void(Communicator&)>& body) {
-  PostOffice office;
+  InProcessJob job(ranks);
   const auto run_rank = [&](int rank) {
     try {
-      InProcessRank communicator(office, rank, ranks);
-      body(communicator);
+      body(*job.communicator(rank));
     } catch (...) {
-      office.fail(std::current_exception());
+      job.fail(std::current_exception());
     }
   };
   {
@@ -181,7 +256,7 @@ void run_in_process(int ranks, const std::function<void(Communicator&)>& body) {
     for (int rank = 1; rank < ranks; ++rank) others.emplace_back(run_rank, rank);
     run_rank(0);
   }
-  office.rethrow_failure();
+  job.rethrow_failure();
 }
 
 }  // namespace tilewise

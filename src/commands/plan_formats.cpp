@@ -8,12 +8,6 @@
 namespace tilewise {
 namespace {
 
-std::string_view kind_of(const Movement& movement) {
-  constexpr std::array names = {"halo",   "halo sum",       "redistribute",
-                                "gather", "reduce-scatter", "all-reduce"};
-  return names[static_cast<int>(movement.kind)];
-}
-
 std::string_view phase_of(const Movement& movement) {
   constexpr std::array names = {"forward", "backward", "update"};
   return names[static_cast<int>(movement.phase)];
@@ -28,7 +22,7 @@ bool changes_split(const Movement& movement) {
 std::string details_of(const LayerReport& row, int ranks) {
   std::vector<std::pair<std::string, Index>> lines;
   for (const Movement& movement : row.movements) {
-    std::string text = fmt::format("{}: {} {}", phase_of(movement), kind_of(movement),
+    std::string text = fmt::format("{}: {} {}", phase_of(movement), name_of(movement.kind),
                                    format_shape(movement.shape));
     if (changes_split(movement)) {
       text += fmt::format(" from {} to {}", describe_split(movement.from, ranks),
@@ -95,7 +89,7 @@ std::string plan_as_json(const PlanReport& plan, const Model& model, Index overh
     OrderedJson movements = OrderedJson::array();
     for (const Movement& movement : row.movements) {
       movements.push_back({{"phase", phase_of(movement)},
-                           {"kind", kind_of(movement)},
+                           {"kind", name_of(movement.kind)},
                            {"shape", movement.shape},
                            {"bytes", movement.bytes}});
     }

@@ -88,7 +88,7 @@ void add_kernels(Program& program, const Backends& backends) {
 void Footprint::add(const Program& program, const std::set<std::string>& prefetched,
                     int ranks_served) {
   for (const Device device : all_devices)
-    arenas_[device] = std::max(arenas_[device], program.arenas[device]);
+    arenas_[device] = std::max(arenas_[device], program.arenas[device] + program.frame[device]);
   staging_bytes_ = std::max(staging_bytes_, program.staging_bytes());
   prefetch_bytes_ = std::max(prefetch_bytes_, 2 * program.fed_bytes(prefetched) * ranks_served);
   for (const Buffer& buffer : program.buffers) {

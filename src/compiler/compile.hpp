@@ -41,7 +41,8 @@ Program compile_without_kernels(const SplitGraph& split, const Backends& backend
 /// Completes such a program into the one that `compile` gives.
 void add_kernels(Program& program, const Backends& backends);
 
-/// The memory of several programs of one rank: the largest arenas, and each variable once.
+/// The memory of several programs of one rank: the largest arenas with one frame, and each
+/// variable once.
 class Footprint {
  public:
   /// The `prefetched` inputs also take memory outside the arena: that of two runs, for each rank

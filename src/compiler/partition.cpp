@@ -3,6 +3,8 @@
 #include <functional>
 #include <optional>
 
+#include "compiler/propagation.hpp"
+#include "compiler/tiling.hpp"
 #include "ops/parameter.hpp"
 
 namespace tilewise {
@@ -53,27 +55,6 @@ Split choose_loops(std::vector<ShardingPreference> preferences, const Shape& loo
     if (is_lost && chosen.axes[sample_axis] != Split::uncut) chosen.fold(mesh_axis, sample_axis);
   }
   return chosen;
-}
-
-/// The boxes of a tensor that the tiles of the loops touch.
-Distribution touched(const Distribution& loops, const Accesses& accesses, const Shape& shape) {
-  Distribution boxes{shape, {loops.split.mesh}};
-  for (int axis = 0; axis < count_of(shape); ++axis) {
-    const Access& access = accesses[axis];
-    if (access.loop == Access::no_loop) continue;
-    const int mesh_axis = loops.split.cutter(access.loop);
-    if (mesh_axis == Split::uncut) continue;
-    boxes.split.axes[mesh_axis] = axis;
-    const Index trips = loops.shape[access.loop];
-    boxes.pieces[mesh_axis] = loops.pieces[mesh_axis];
-    if (trips == shape[axis] && access.window == Window{} && !access.reach) continue;
-    std::vector<Interval> listed(loops.split.mesh[mesh_axis]);
-    for (int part = 0; part < count_of(listed); ++part) {
-      listed[part] = access.touched(loops.pieces[mesh_axis][part], trips, shape[axis]);
-    }
-    boxes.pieces[mesh_axis] = {shape[axis], std::move(listed)};
-  }
-  return boxes;
 }
 
 class Partitioner {
@@ -165,43 +146,18 @@ class Partitioner {
   }
 
   Tiling tile(const Node& node) {
-    Tiling tiling{node.op->signature(NodeTypes(graph_, node))};
-    const Signature& signature = tiling.signature;
-    tiling.loops = Distribution::even(signature.loops, split_of_loops(node, signature));
-    for (int i = 0; i < count_of(node.operands); ++i) {
-      const Shape& shape = graph_.shape(node.operands[i]);
-      tiling.operands.push_back(shape.empty()
-                                    ? Distribution{shape, {everyone_}}
-                                    : touched(tiling.loops, signature.operands[i], shape));
-    }
+    Signature signature = node.op->signature(NodeTypes(graph_, node));
+    const Split split = split_of_loops(node, signature);
+    Tiling tiling = tiling_of(graph_, node, std::move(signature), split);
     for (int i = 0; i < count_of(node.results); ++i) {
       const ValueId value = node.results[i];
-      Distribution computed = touched(tiling.loops, signature.results[i], graph_.shape(value));
-      for (int mesh_axis = 0; mesh_axis < mesh_rank; ++mesh_axis) {
-        computed.partial[mesh_axis] = tiling.loops.cuts(mesh_axis) && !computed.cuts(mesh_axis) &&
-                                      computed.split.mesh[mesh_axis] > 1;
-      }
+      const auto preference = preferred(value, graph_.mesh(node));
       partition_.owned[value] =
-          owners(computed, signature.reduction(i), preferred(value, graph_.mesh(node)));
+          owners(tiling.results[i], tiling.signature.reduction(i),
+                 preference ? std::optional(preference->split) : std::nullopt);
       producers_[value] = &node;
-      tiling.results.push_back(std::move(computed));
     }
     return tiling;
-  }
-
-  static Distribution owners(Distribution computed, Reduction reduction,
-                             const std::optional<ShardingPreference>& preference) {
-    if (computed.is_partial() && reduction == Reduction::sum && preference) {
-      // Partial sums that should be sharded are reduce-scattered, unless the shards are unbalanced.
-      Distribution scattered = Distribution::even(computed.shape, preference->split);
-      const Index size = entries(computed.largest_tile());
-      const bool is_balanced = entries(scattered.largest_tile()) <= 2 * size / computed.terms();
-      if (scattered.copies() == 1 && is_balanced && !is_latency_bound(size, computed.terms()))
-        return scattered;
-    }
-    if (!computed.is_partition()) return Distribution::even(computed.shape, computed.split);
-    computed.partial = {};
-    return computed;
   }
 
   const Graph& graph_;
@@ -217,6 +173,7 @@ class Partitioner {
 }  // namespace
 
 Partition partition(const Graph& graph, const VariableShardings& variable_shardings) {
+  if (graph.sharded_input) return propagate(graph, *graph.sharded_input);
   return Partitioner(graph, variable_shardings).run();
 }
 

@@ -36,8 +36,9 @@ using VariableShardings = std::map<std::string, Split>;
 Split sharding_of(const Variable& variable, const VariableShardings& shardings,
                   const Mesh& everyone);
 
-/// Sharding propagation: shards each node's loops by their names, or like its largest sharded
-/// tensor. It reads only signatures, hints and the variables' shardings.
+/// Shards each node's loops by their names, or like its largest sharded tensor. It reads only
+/// signatures, hints and the variables' shardings. A graph with a `sharded_input` is left to
+/// `propagate`.
 Partition partition(const Graph& graph, const VariableShardings& variable_shardings);
 
 /// True if pairwise messages among so many ranks would be latency-bound, so that all-reducing a

@@ -5,6 +5,7 @@
 #include "ops/map.hpp"
 #include "ops/parameter.hpp"
 #include "ops/pool.hpp"
+#include "planner/graph_planner.hpp"
 #include "support/random_network.hpp"
 
 namespace tilewise::testing {
@@ -156,6 +157,20 @@ void check_random_case(int seed, int ranks, Communicator* world = nullptr) {
 
 TEST_CASE("random networks on random meshes match the reference") {
   for (int seed = 0; seed < 1000; ++seed) check_random_case(seed, 1 + seed / 2 % 8);
+}
+
+TEST_CASE("random networks match the reference when cuts follow an input") {
+  for (int seed = 0; seed < 300; ++seed) {
+    const int ranks = 2 + seed % 7;
+    const RandomCase c(seed, 1);
+    Mesh mesh;
+    for (int choice = seed / 7; const int factor : prime_factors(ranks))
+      mesh[std::exchange(choice, choice / mesh_rank + seed) % mesh_rank] *= factor;
+    INFO(fmt::format("seed {} on {}: {}", seed, format_mesh(mesh), c.describe()));
+    Graph graph = c.graph();
+    GraphPlanner::place(graph, mesh, "x0");
+    check_against_reference(graph, c.dtype, {.compile = {VariableShardings(), c.options.budget}});
+  }
 }
 
 TEST_CASE("the random networks have every layer") {

@@ -130,6 +130,12 @@ struct Movement {
   Index bytes;
 };
 
+constexpr std::string_view name_of(Movement::Kind kind) {
+  constexpr std::array names = {"halo",   "halo sum",       "redistribute",
+                                "gather", "reduce-scatter", "all-reduce"};
+  return names[static_cast<int>(kind)];
+}
+
 /// Everything that one rank does in one run of a graph.
 struct Program {
   std::vector<Buffer> buffers;

@@ -106,13 +106,21 @@ class Scheduler {
       const bool is_sharded = sharding != graph_.output_shardings.end();
       const bool stays = !is_sharded && !graph_.gathers_outputs;
       const Distribution& need = output_needs_.emplace_back(
-          stays ? partition_.owned[value]
+          stays ? without_replicas(partition_.owned[value])
                 : Distribution::even(
                       shape, is_sharded ? sharding->second : Split{{.sample = graph_.ranks()}}));
       Tile& tile = outputs_.emplace_back(
           snapshot(value, need, {graph_.type(value).dtype, formats_.media[value].device}));
       if (stays && !need.has_first_copy(rank())) tile = tile.part(Box(shape.size()));
     }
+  }
+
+  /// Ranks that each have all of a large output share the work of passing it on.
+  Distribution without_replicas(const Distribution& owned) const {
+    const bool is_shared = owned.copies() == graph_.ranks() && entries(owned.shape) >= Index{1}
+                                                                                           << 16;
+    return is_shared ? Distribution::even(owned.shape, shard(owned.split.mesh, owned.shape))
+                     : owned;
   }
 
   void schedule_updates() {

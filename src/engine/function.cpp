@@ -5,12 +5,10 @@
 
 #include "base/text.hpp"
 #include "ops/parameter.hpp"
-#include "transforms/gradients.hpp"
+#include "transforms/backward_pass.hpp"
 
 namespace tilewise {
 namespace {
-
-std::string output_gradient_name(int index) { return fmt::format("gradient of output {}", index); }
 
 void check_split(const Split& split, const Shape& shape, int ranks, std::string_view tensor) {
   const Mesh& mesh = split.mesh;
@@ -44,7 +42,9 @@ Feeder feeder_for(const Tensors& views) {
         const TensorView& view = views.at(name);
         const auto* data = static_cast<const std::byte*>(view.data);
         // A shard is fed as it is. Only an input that is not sharded is read in parts.
-        if (volume(box.box) == entries(view.shape)) {
+        if (view.read) {
+          view.read(box, target);
+        } else if (volume(box.box) == entries(view.shape)) {
           std::copy_n(data, box.bytes(), target);
         } else {
           copy_box(data, shape, box, target);
@@ -54,7 +54,16 @@ Feeder feeder_for(const Tensors& views) {
 
 void copy_output(const Frame& frame, int index, const TensorView& target) {
   frame.lend_output(index, [&](const Layout& layout, const std::byte* data) {
-    std::copy_n(data, layout.bytes(), static_cast<std::byte*>(target.data));
+    auto* tensor = static_cast<std::byte*>(target.data);
+    if (layout.shape() == target.shape) {
+      std::copy_n(data, layout.bytes(), tensor);
+    } else if (layout.bytes() > 0) {
+      const Index size = size_of(layout.dtype);
+      for_each_run(target.shape, layout.box, [&](Interval run) {
+        std::copy_n(data, run.size() * size, tensor + run.begin * size);
+        data += run.size() * size;
+      });
+    }
   });
 }
 
@@ -89,9 +98,7 @@ void Frame::lend_output(int index,
 }
 
 Function::Function(Runtime& runtime, Graph&& graph, const FunctionOptions& options)
-    : runtime_(runtime),
-      differentiable_(options.differentiable),
-      gathers_outputs_(graph.gathers_outputs) {
+    : runtime_(runtime), differentiable_(options.differentiable) {
   const int ranks = runtime.communicator.size();
   if (graph.ranks() != ranks)
     reject("the graph's mesh has {} rank(s), but the job has {}.", graph.ranks(), ranks);
@@ -142,54 +149,18 @@ Function::Function(Runtime& runtime, Graph&& graph, const FunctionOptions& optio
     const Split split = graph.output_shardings.contains(i) ? graph.output_shardings[i] : replicated;
     outputs_.push_back({output_gradient_name(i), type, 0, Distribution::even(type.shape, split)});
   }
-  if (!differentiable_.empty()) add_backward_pass(graph);
+  for (int i = 0; i < count_of(differentiable_); ++i) {
+    const Split& split = sharding(differentiable_[i]).split;
+    if (graph.gathers_outputs || split != replicated)
+      graph.output_shardings[output_count() + i] = split;
+  }
+  if (!differentiable_.empty()) add_backward_pass(graph, differentiable_);
 
   const Backends& backends = runtime.backends;
   pool_ =
       std::make_shared<Frame::Pool>(runtime, compile(prepare(std::move(graph), backends, compiling),
                                                      backends, runtime.communicator.rank()));
   if (runtime.gpu != nullptr) backends.gpu->load(program().kernels(Device::gpu));
-}
-
-void Function::add_backward_pass(Graph& graph) const {
-  std::multimap<std::string, Value> parameters;
-  for (Node& node : graph.nodes) {
-    node.phase = Phase::forward;
-    if (const auto* parameter = op_as<Parameter>(node))
-      parameters.emplace(parameter->name, Value(graph, node.results[0]));
-  }
-  Values targets;
-  for (const std::string& name : differentiable_) {
-    if (const DType dtype = find(name).type.dtype; !is_floating(dtype))
-      reject("'{}' is {}, and only floats are differentiable.", name, name_of(dtype));
-    if (parameters.count(name) > 1)
-      reject("'{}' is differentiable, but the graph declares it twice. Use one value for it.",
-             name);
-    targets.push_back(parameters.find(name)->second);
-  }
-
-  Yield& yield = graph.yield.emplace(output_count());
-  graph.current_phase = Phase::backward;
-  graph.current_origin = 0;
-  Values outputs;
-  Values output_gradients;
-  for (int i = 0; i < output_count(); ++i) {
-    const Declaration& output = outputs_[i];
-    if (!is_floating(output.type.dtype)) continue;
-    if (parameters.contains(output.name)) reject("the name '{}' is reserved.", output.name);
-    const std::optional<Split> split =
-        graph.output_shardings.contains(i) ? std::optional(output.sharding.split) : std::nullopt;
-    yield.late_inputs.insert(output.name);
-    outputs.emplace_back(graph, graph.outputs[i]);
-    output_gradients.push_back(
-        graph.add(std::make_shared<Input>(output.name, split), {}, output.type));
-  }
-  if (outputs.empty()) reject("the graph has no output of floats, so nothing is differentiable.");
-  const Values found = gradients(outputs, output_gradients, targets);
-  for (int i = 0; i < count_of(found); ++i) {
-    graph.output_shardings[count_of(graph.outputs)] = sharding(differentiable_[i]).split;
-    graph.output(found[i]);
-  }
 }
 
 const Declaration& Function::find(const std::string& name) const {
@@ -216,11 +187,10 @@ void Function::check(const TensorView& view, const Declaration& tensor,
   if (view.dtype != tensor.type.dtype || view.shape != shape)
     reject("{} is {} of shape {}, but rank {} needs {} of shape {}.", role, name_of(view.dtype),
            view.shape, rank, name_of(tensor.type.dtype), shape);
-  if (view.data == nullptr && entries(shape) > 0) reject("{} has no memory.", role);
+  if (view.data == nullptr && !view.read && entries(shape) > 0) reject("{} has no memory.", role);
 }
 
 void Function::check_outputs(std::span<const TensorView> views, bool are_gradients) const {
-  if (!gathers_outputs_) reject("the graph does not gather its outputs. Read them from a frame.");
   if (count_of(views) != output_count())
     reject("the graph has {} output(s), but the call has {}.", output_count(), views.size());
   for (int i = 0; i < output_count(); ++i) {

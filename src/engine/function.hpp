@@ -13,6 +13,8 @@ struct TensorView {
   void* data = nullptr;
   DType dtype = DType::f32;
   Shape shape;
+  /// Instead of `data`, for an input: writes a box of the whole tensor, dense and row-major.
+  std::function<void(const Layout&, std::byte*)> read;
 };
 
 /// By the name of an input or a variable.
@@ -78,6 +80,8 @@ class Function {
   void allocate();
 
   /// Fills `outputs`, and applies the graph's updates. The frame does not refer to the arguments.
+  /// If the graph does not gather its outputs, each rank fills just its part of the whole tensors,
+  /// here and in `backward`.
   Frame forward(const Tensors& inputs, std::span<const TensorView> outputs);
   /// Overwrites each of `gradients`, which may leave out some of the differentiable tensors.
   /// It does not read the gradients of outputs that are not floats.
@@ -98,7 +102,6 @@ class Function {
   const Program& program() const;
 
  private:
-  void add_backward_pass(Graph& graph) const;
   void check(const TensorView& view, const Declaration& tensor, std::string_view role) const;
   void check_frame(const Frame& frame) const;
   void check_outputs(std::span<const TensorView> views, bool are_gradients) const;
@@ -111,7 +114,6 @@ class Function {
   /// Each has the name of the input that brings its gradient.
   std::vector<Declaration> outputs_;
   Names differentiable_;
-  bool gathers_outputs_;
   std::shared_ptr<Frame::Pool> pool_;
 };
 

@@ -6,6 +6,8 @@
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
+#include <map>
+#include <ranges>
 
 #include "backend/cpu/threads.hpp"
 #include "base/error.hpp"
@@ -48,13 +50,45 @@ std::optional<int> threads_from_environment() {
 
 }  // namespace
 
+std::vector<std::vector<int>> numa_nodes(const std::vector<int>& processors) {
+  std::map<std::string, std::vector<int>> by_name;
+  for (const int processor : processors) {
+    std::string node;
+    std::error_code unreadable;
+    for (const auto& entry : std::filesystem::directory_iterator(
+             fmt::format("/sys/devices/system/cpu/cpu{}", processor), unreadable)) {
+      if (entry.path().filename().string().starts_with("node")) node = entry.path().filename();
+    }
+    by_name[node].push_back(processor);
+  }
+  const auto nodes = std::views::values(by_name);
+  return {nodes.begin(), nodes.end()};
+}
+
+std::vector<std::vector<int>> processors_of_ranks(const std::vector<std::vector<int>>& nodes,
+                                                  int ranks) {
+  const int count = count_of(nodes);
+  const bool divides = ranks % count == 0 || count % ranks == 0;
+  std::vector<std::vector<int>> all(ranks);
+  for (int rank = 0; rank < ranks; ++rank) {
+    const int begin = divides ? rank * count / ranks : 0;
+    const int end = divides ? std::max((rank + 1) * count / ranks, begin + 1) : count;
+    for (int node = begin; node < end; ++node) all[rank] = joined(all[rank], nodes[node]);
+  }
+  return all;
+}
+
+int share_of_cores(const std::vector<std::vector<int>>& neighbours, int place) {
+  const std::vector<int>& own = neighbours[place];
+  return static_cast<int>(std::ssize(cores_of(own)) / std::ranges::count(neighbours, own));
+}
+
 int set_up_threads(const std::vector<std::vector<int>>& neighbours, int place,
                    std::optional<int> wanted, bool uses_gpu) {
   const std::vector<int>& own = neighbours[place];
   const std::vector<std::vector<int>> cores = cores_of(own);
-  const auto sharers = std::ranges::count(neighbours, own);
   const auto earlier = std::count(neighbours.begin(), neighbours.begin() + place, own);
-  const auto share = static_cast<int>(std::ssize(cores) / sharers);
+  const int share = share_of_cores(neighbours, place);
   if (!wanted) wanted = threads_from_environment();
   const int threads = wanted.value_or(std::max(share, 1));
   // With cores to spare, other jobs may be using the first ones, so the system places the threads.

@@ -8,6 +8,17 @@ namespace tilewise {
 
 inline constexpr int max_threads = 4096;
 
+/// Groups processors by their NUMA node.
+std::vector<std::vector<int>> numa_nodes(const std::vector<int>& processors);
+
+/// The processors of each rank of one process. Each gets whole nodes of its own, or shares one with
+/// its neighbours. If the numbers do not divide, all share all.
+std::vector<std::vector<int>> processors_of_ranks(const std::vector<std::vector<int>>& nodes,
+                                                  int ranks);
+
+/// How many cores the rank at `place` can have to itself, which may be none.
+int share_of_cores(const std::vector<std::vector<int>>& neighbours, int place);
+
 /// Chooses this rank's number of threads, and pins them if the ranks that share its processors fill
 /// them. `neighbours` has the processors of each rank on the host, and this rank is at `place`.
 int set_up_threads(const std::vector<std::vector<int>>& neighbours, int place,

@@ -1,6 +1,7 @@
 #include "geometry/mesh.hpp"
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include <fmt/ranges.h>
@@ -53,6 +54,22 @@ std::vector<int> prime_factors(int number) {
     for (; number % factor == 0; number /= factor) factors.insert(factors.begin(), factor);
   }
   return factors;
+}
+
+std::vector<Mesh> neighbouring_meshes(const Mesh& mesh) {
+  std::vector<Mesh> all;
+  for (int from = 0; from < mesh_rank; ++from) {
+    const std::vector<int> factors = prime_factors(mesh[from]);
+    for (const int factor : std::set(factors.begin(), factors.end())) {
+      for (int to = 0; to < mesh_rank; ++to) {
+        if (to == from) continue;
+        all.push_back(mesh);
+        all.back()[from] /= factor;
+        all.back()[to] *= factor;
+      }
+    }
+  }
+  return all;
 }
 
 int Split::cutter(int axis) const {

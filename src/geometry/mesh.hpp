@@ -47,6 +47,9 @@ std::string format_mesh(const Mesh& mesh);
 /// In descending order.
 std::vector<int> prime_factors(int number);
 
+/// The meshes that differ by where one prime factor is.
+std::vector<Mesh> neighbouring_meshes(const Mesh& mesh);
+
 /// Which tensor axis, or which loop of a node, each mesh axis shards.
 struct Split {
   static constexpr int uncut = -1;

@@ -17,6 +17,7 @@ Graph::Graph(const Graph& other)
       output_shardings(other.output_shardings),
       updates(other.updates),
       yield(other.yield),
+      sharded_input(other.sharded_input),
       types_(other.types_) {}
 
 Graph::Graph(Graph&& other) noexcept
@@ -30,6 +31,7 @@ Graph::Graph(Graph&& other) noexcept
       output_shardings(std::move(other.output_shardings)),
       updates(std::move(other.updates)),
       yield(std::move(other.yield)),
+      sharded_input(std::move(other.sharded_input)),
       types_(std::move(other.types_)),
       address_(std::move(other.address_)) {
   *address_ = this;

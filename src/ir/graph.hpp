@@ -110,6 +110,12 @@ struct Yield {
   std::set<std::string> late_inputs;
 };
 
+/// The input from which shardings propagate. Ranks are still fed whichever boxes they read.
+struct ShardedInput {
+  std::string name;
+  Split split;
+};
+
 /// A computation on whole tensors. It defines the answer: ranks and devices change only rounding.
 /// Passes rewrite `nodes`, and values keep their ids.
 class Graph {
@@ -157,6 +163,8 @@ class Graph {
   std::map<int, Split> output_shardings;
   std::vector<Update> updates;
   std::optional<Yield> yield;
+  /// If set, cuts follow its entries. Otherwise the mesh's axes name tensors' axes by position.
+  std::optional<ShardedInput> sharded_input;
 
  private:
   /// On the heap, so that references to shapes outlive the addition of nodes.

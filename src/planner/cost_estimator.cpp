@@ -102,7 +102,7 @@ std::map<int, Index> CostEstimator::bytes_of(const ExecutionStrategy& strategy,
     const SplitGraph split = split_graph(strategy, request);
     for (const int rank : ranks) {
       Program program = compile_without_kernels(split, backends, rank);
-      if (program.arena_bytes() <= exact_up_to) add_kernels(program, backends);
+      if (program.arena_bytes() + program.frame.cpu <= exact_up_to) add_kernels(program, backends);
       footprints[rank].add(program, prefetched, is_scattered ? split.graph.ranks() : 1);
     }
   }
@@ -116,7 +116,7 @@ Index CostEstimator::planned_bytes(const ExecutionStrategy& strategy, int rank) 
 }
 
 std::map<int, Index> CostEstimator::peaks(const ExecutionStrategy& strategy) const {
-  return bytes_of(strategy, fullest_ranks(heaviest(strategy)), Index{16} << 30);
+  return bytes_of(strategy, fullest_ranks(heaviest(strategy)), most_exact_bytes);
 }
 
 Index CostEstimator::peak_bytes(const ExecutionStrategy& strategy) const {

@@ -13,6 +13,10 @@ struct Estimate {
   Index arena_bytes = 0;
 };
 
+/// Above this, a rank's planned memory leaves out the kernels' workspaces, since building kernels
+/// for such tiles takes minutes.
+inline constexpr Index most_exact_bytes = Index{16} << 30;
+
 /// The ranks whose memory bounds that of all. In a small job it is each of them. In a large one it
 /// is one from each of the fullest few sets of ranks whose tiles are equally large.
 std::vector<int> fullest_ranks(const SplitGraph& split);
@@ -33,8 +37,7 @@ class CostEstimator {
                     Chaining chains = Chaining::worthwhile) const;
   /// A rank's exact memory, for the whole workload.
   Index planned_bytes(const ExecutionStrategy& strategy, int rank) const;
-  /// The same for the fullest ranks. Above 16 GiB it leaves out the kernels' workspaces, since
-  /// building kernels for such tiles takes minutes.
+  /// The same for the fullest ranks. It is exact up to `most_exact_bytes`.
   std::map<int, Index> peaks(const ExecutionStrategy& strategy) const;
   Index peak_bytes(const ExecutionStrategy& strategy) const;
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "compiler/program.hpp"
 
 namespace tilewise {
@@ -36,5 +38,9 @@ struct Duration {
 /// How long one rank would take over a program, if it never waited for a slower one. Messages count
 /// in full even where they overlap with kernels, since the same cores have to move them.
 Duration predict(const Program& program, const Backends& backends, const Machine& machine);
+
+/// The same for one step. The origins in a chain share its time by their work.
+std::map<int, double> seconds_by_origin(const Step& step, const Program& program,
+                                        const Backends& backends, const Machine& machine);
 
 }  // namespace tilewise

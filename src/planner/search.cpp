@@ -10,23 +10,6 @@ constexpr double least_gain = 0.02;
 /// It bounds the time that the search for layers' own meshes takes.
 constexpr int max_groups = 16;
 
-/// The meshes that differ by where one prime factor is.
-std::vector<Mesh> neighbours(const Mesh& mesh) {
-  std::vector<Mesh> all;
-  for (int from = 0; from < mesh_rank; ++from) {
-    const std::vector<int> factors = prime_factors(mesh[from]);
-    for (const int factor : std::set(factors.begin(), factors.end())) {
-      for (int to = 0; to < mesh_rank; ++to) {
-        if (to == from) continue;
-        all.push_back(mesh);
-        all.back()[from] /= factor;
-        all.back()[to] *= factor;
-      }
-    }
-  }
-  return all;
-}
-
 /// Each layer joins the last convolution or fully connected layer before it, and those are grouped
 /// if their outputs have one shape. Groups are in the order in which they begin.
 std::vector<std::vector<int>> layer_groups(const GraphSource& model) {
@@ -100,7 +83,7 @@ const Candidate& SplitSearch::trial(const Mesh& mesh, bool shards) {
 Mesh SplitSearch::climb(Mesh mesh, const Score& score) {
   const auto score_of = [&](const Mesh& some) { return score(trial(some, false)); };
   while (true) {
-    std::vector<Mesh> near = neighbours(mesh);
+    std::vector<Mesh> near = neighbouring_meshes(mesh);
     std::erase_if(near, [&](const Mesh& some) { return !is_sensible(some, mesh); });
     const auto next = std::ranges::min_element(near, {}, score_of);
     if (next == near.end() || score_of(*next) >= (1 - least_gain) * score_of(mesh)) return mesh;

@@ -265,6 +265,9 @@ def test_any_arguments_give_an_input_error_or_a_graph_that_runs():
             2,
             None,
         ],
+        "source y placeholder": tensors,
+        "inputs gradients": [[tensor] for tensor in tensors],
+        "relation": ["<", "==", "y"],
         "axes shape size stride padding dilation parts labels a_labels b_labels": lists,
         "dtype rule name stream": words,
         "batch reverse count_padding": [True, False],
@@ -282,7 +285,7 @@ def test_any_arguments_give_an_input_error_or_a_graph_that_runs():
         ops.input(start, name, x.shape, x.dtype)
     ops.variable(start, "v", [2, 2, 3])
     idle = []
-    for name in set(dir(ops)) - {*ops.__all__, "input"}:
+    for name in set(dir(ops)) - {*ops.__all__, "input", "host_call"}:
         graph, parameters = (
             ops.Graph.loads(start.dumps()),
             getattr(ops, name).__signature__.parameters,

@@ -1,8 +1,8 @@
 """`tilewise.compile`: replaces a module's `forward` by one that runs cached programs."""
 
 import collections
-import dataclasses
-import functools
+import contextlib
+import itertools
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -10,44 +10,31 @@ from typing import Any
 
 import torch
 from torch.nn.modules import module as torch_modules
-from torch.utils import _pytree as pytree
+from torch.nn.parameter import is_lazy
 
 from tilewise import _engine
 from tilewise.display import notify
-from tilewise.pytorch.guards import signature
+from tilewise.module_settings import Settings
+from tilewise.pytorch.calls import Call
 from tilewise.pytorch.programs import Program
+from tilewise.pytorch.ranks import MemoryLimitError, RunningRanks, job_size, take_from_first_rank
 from tilewise.pytorch.registry import this_thread
-from tilewise.pytorch.tape import Untraceable
-from tilewise.pytorch.tracing import Trace, TraceFailure, trace
-from tilewise.pytorch.trees import flatten
-from tilewise.pytorch.watching import HOOKS, is_plain
+from tilewise.pytorch.tracing import TraceFailure
+from tilewise.pytorch.watching import HOOKS
 
 # Each module keeps this many programs, and forgets the one that has waited longest.
 MOST_PROGRAMS = 16
 # After this many programs for the same shapes that ran just once, compiling does not pay.
 MOST_UNUSED = 4
-STORAGE = {
-    None: "float32",
-    "fp32": "float32",
-    "tf32": "float32",
-    "bf16": "bfloat16",
-    "fp16": "float16",
-}
-
-
-@dataclass(frozen=True)
-class Settings:
-    threads: int | None
-    precision: str | None
-    exact_convolution: bool
 
 
 class Compiler:
-    """What the parts of one compiled module share: an engine, and the notice of fallbacks."""
+    """What the parts of one compiled module share: its ranks, and the notice of fallbacks."""
 
     def __init__(self, root: Any, settings: Settings) -> None:
         self.root, self.settings = root, settings
-        self._engines: dict[int, _engine.ModuleEngine] = {}
+        self._ranks: dict[tuple[int, int], RunningRanks] = {}
+        self._taken: set[str] = set()
         self._reported: set[str] = set()
         self._unreported: list[str] = []
         self.depth = 0
@@ -55,15 +42,19 @@ class Compiler:
     def __reduce__(self) -> Any:
         return Compiler, (None, self.settings), {"root": self.root}
 
-    def engine(self) -> _engine.ModuleEngine:
-        settings = self.settings
-        threads = settings.threads or torch.get_num_threads()
-        if threads not in self._engines:
-            storage = STORAGE[settings.precision]
-            self._engines[threads] = _engine.ModuleEngine(
-                threads, storage, settings.exact_convolution
-            )
-        return self._engines[threads]
+    def ranks(self) -> RunningRanks:
+        key = torch.get_num_threads(), job_size()
+        if key not in self._ranks:
+            self._ranks[key] = RunningRanks(self.settings)
+        return self._ranks[key]
+
+    def take_state_of_first_rank(self) -> None:
+        """Once for each parameter and buffer, when it has its shape."""
+        state = itertools.chain(self.root.named_parameters(), self.root.named_buffers())
+        new = {name: x for name, x in state if name not in self._taken and not is_lazy(x)}
+        if new:
+            take_from_first_rank(new.values())
+            self._taken.update(new)
 
     def place(self, module: Any) -> str:
         path = next((path for path, one in self.root.named_modules() if one is module), "")
@@ -147,7 +138,7 @@ class CompiledForward:
             if not torch.compiler.is_compiling():
                 self.compiler.report("all of it, under torch.func, forward-mode AD or torch.jit")
             return self.__wrapped__(*args, **kwargs)
-        call = _Call(self.module, args, kwargs)
+        call = Call(self.module, args, kwargs)
         with self._lock:
             entry = self._find(call) or self._compile(call)
             entry.runs += 1
@@ -155,7 +146,7 @@ class CompiledForward:
             return call.run(entry.program)
         self.compiler.depth += 1
         try:
-            result = self.__wrapped__(*args, **kwargs)
+            result = self.__wrapped__(*call.arguments[0], **call.arguments[1])
         except Exception:
             if entry.runs == 1 and entry in self._entries:
                 self._entries.remove(entry)
@@ -165,7 +156,7 @@ class CompiledForward:
         self.compiler.report(entry.cause)
         return result
 
-    def _find(self, call: "_Call") -> _Entry | None:
+    def _find(self, call: Call) -> _Entry | None:
         for place, entry in enumerate(self._entries):
             is_for_call = entry.key == call.key or (
                 entry.key is None and entry.shapes == call.shapes
@@ -176,7 +167,14 @@ class CompiledForward:
                 return entry
         return None
 
-    def _compile(self, call: "_Call") -> _Entry:
+    def _compile(self, call: Call) -> _Entry:
+        compiler, ranks = self.compiler, self.compiler.ranks()
+        if self.module is compiler.root and call.tensors:
+            compiler.settings.require_fit(call.tensors[0].shape)
+        if not compiler.depth:
+            ranks.begin_call()
+        if ranks.joins_job:
+            compiler.take_state_of_first_rank()
         for entry in self._entries:
             for stage in entry.program.stages if entry.program else ():
                 stage.function.release_frames()
@@ -184,7 +182,7 @@ class CompiledForward:
         self._entries = [entry, *self._entries[: MOST_PROGRAMS - 1]]
         return entry
 
-    def _new_entry(self, call: "_Call") -> _Entry:
+    def _new_entry(self, call: Call) -> _Entry:
         module = self.module
         if _has_global_hooks() and next(module.children(), None) is not None:
             return self._fall_back(
@@ -201,15 +199,20 @@ class CompiledForward:
             entry = self._fall_back(call, culprit, reason)
             entry.key = None
             return entry
+        with torch._C.DisableTorchFunctionSubclass():
+            if any(tensor.is_meta for tensor in call.tensors):
+                return self._fall_back(call, module, "it has a tensor on the device meta")
         try:
-            traced = call.trace(self.__wrapped__)
+            traced = call.trace(self.__wrapped__, torch.device("cpu"))
         except TraceFailure as failure:
             culprit = module if failure.module is None else failure.module
             return self._fall_back(call, culprit, failure.reason)
         try:
-            program = Program(traced, self.compiler.engine(), self.compiler.report)
+            program = Program(traced, self.compiler.ranks(), self.compiler.report)
         except _engine.InputError as error:
             traced.watch.restore()
+            if isinstance(error, MemoryLimitError):
+                raise
             return self._fall_back(call, module, f"the engine refuses its graph: {error}")
         self.compilations += 1
         self._report_operations(program)
@@ -235,7 +238,7 @@ class CompiledForward:
         self.compiler.report(*lines)
 
     def _fall_back(
-        self, call: "_Call", culprit: Any, reason: str, lasts: Callable[[], Any] = lambda: True
+        self, call: Call, culprit: Any, reason: str, lasts: Callable[[], Any] = lambda: True
     ) -> _Entry:
         waiting = list(self.module.children())
         for part in waiting:
@@ -255,90 +258,6 @@ class CompiledForward:
         )
 
 
-def _is_record(value: Any) -> bool:
-    """A dataclass that brings tensors, such as a mini-batch."""
-    is_instance = dataclasses.is_dataclass(value) and not isinstance(value, type)
-    return is_instance and any(map(torch.is_tensor, getattr(value, "__dict__", {}).values()))
-
-
-class _Call:
-    """The arguments of one call, and all else outside the module that decides its program."""
-
-    def __init__(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self.module = module
-        self._structure = None
-        self._leaves: Any = args
-        if kwargs or not all(map(torch.is_tensor, args)):
-            self._leaves, self._structure = flatten((args, kwargs), _is_record)
-        self.tensors = list({id(x): x for x in self._leaves if torch.is_tensor(x)}.values())
-        places = {id(x): place for place, x in enumerate(self.tensors)}
-        modes = (
-            torch.is_grad_enabled(),
-            torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu"),
-            torch.get_default_dtype(),
-            torch.get_num_threads(),
-        )
-        self.shapes = ([(type(x), *signature(x)) for x in self.tensors], modes)
-        self.key = (
-            self.shapes,
-            self._structure,
-            [places.get(id(x)) or _key_of(x) for x in self._leaves],
-        )
-
-    def trace(self, forward: Callable[..., Any]) -> Trace:
-        def call(*stand_ins: Any) -> Any:
-            by_identity = dict(zip(map(id, self.tensors), stand_ins, strict=True))
-            leaves = [by_identity.get(id(leaf), leaf) for leaf in self._leaves]
-            if self._structure is None:
-                return forward(*leaves)
-            arguments = self._structure.build(leaves)
-            result = forward(*arguments[0], **arguments[1])
-            after, structure = flatten(arguments, _is_record)
-            if structure != self._structure or list(map(id, after)) != list(map(id, leaves)):
-                raise Untraceable("it changes a list or a dictionary among its arguments")
-            return result
-
-        others = [leaf for leaf in self._leaves if not torch.is_tensor(leaf)]
-        with torch._C.DisableTorchFunctionSubclass():
-            if any(tensor.is_meta for tensor in self.tensors):
-                raise TraceFailure("it has a tensor on the device meta")
-        return trace(
-            call, self.tensors, [self.module, forward, *others], device=torch.device("cpu")
-        )
-
-    def run(self, program: Program) -> Any:
-        if not torch.overrides.has_torch_function(self.tensors):
-            return program.run(self.tensors)
-        # A subclass such as MONAI's MetaTensor wraps the results, as it does any function's.
-        structures = []
-
-        @functools.wraps(Program.run)
-        def run_flat(*tensors: Any) -> Any:
-            with torch._C.DisableTorchFunctionSubclass():
-                leaves, structure = pytree.tree_flatten(program.run(tensors))
-            structures.append(structure)
-            return leaves
-
-        leaves = torch.overrides.handle_torch_function(run_flat, self.tensors, *self.tensors)
-        return pytree.tree_unflatten(leaves, structures[0])
-
-
-class _Identity:
-    """Compares an object by identity, and keeps it alive."""
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Identity) and other.value is self.value
-
-
-def _key_of(leaf: Any) -> Any:
-    if torch.is_tensor(leaf):
-        return 0
-    return (type(leaf), leaf) if is_plain(leaf) else _Identity(leaf)
-
-
 def install(module: Any, compiler: Compiler) -> None:
     own = vars(module).get("forward")
     own = own._own if isinstance(own, CompiledForward) else own
@@ -346,12 +265,13 @@ def install(module: Any, compiler: Compiler) -> None:
 
 
 def compile_module(module: Any, settings: Settings) -> None:
-    if settings.precision not in STORAGE:
-        raise ValueError(f"precision is {settings.precision!r}. Use fp32, tf32, bf16 or fp16.")
     if settings.precision == "tf32":
         notify("a CPU has no tf32, so the module computes in fp32")
+    # The script may yet initialize torch.distributed, so the first call has the last word.
+    with contextlib.suppress(_engine.InputError):
+        if (settings.ranks or 1) > 1 and settings.ranks == job_size():
+            Compiler(module, settings).take_state_of_first_rank()
     compiler = Compiler(module, settings)
-    compiler.engine()
     for part in module.modules():
         if part is module or isinstance(vars(part).get("forward"), CompiledForward):
             install(part, compiler)

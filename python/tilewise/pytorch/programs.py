@@ -6,17 +6,15 @@ from typing import Any
 
 import torch
 
-from tilewise import _engine
 from tilewise.pytorch.guards import Guard
+from tilewise.pytorch.ranks import Ranks
 from tilewise.pytorch.stages import Stage, is_native
 from tilewise.pytorch.tape import Node, ancestors, entries_of, run_node
 from tilewise.pytorch.tracing import Trace
 
 
 class Program:
-    def __init__(
-        self, trace: Trace, engine: _engine.ModuleEngine, notify: Callable[[str], None]
-    ) -> None:
+    def __init__(self, trace: Trace, ranks: Ranks, notify: Callable[[str], None]) -> None:
         self.guard = Guard(trace.watch, list(trace.captured.values()))
         self._inputs, self._captured = trace.inputs, list(trace.captured)
         self._bound: list[Any] | None = None
@@ -50,7 +48,7 @@ class Program:
             later = (ref for one in groups[place + 1 :] for node in one for ref in node.operands)
             needed = {*wanted, *later}
             outputs = [ref for node in group for ref in node.results if ref in needed]
-            self._steps.append(Stage(engine, group, outputs, state, updates, notify))
+            self._steps.append(Stage(ranks, group, trace.inputs, outputs, state, updates, notify))
         # The captured tensors that are needed other than as the engine's variables.
         needs = (one.inputs if isinstance(one, Stage) else one.operands for one in self._steps)
         self._passed = trace.captured.keys() & {*wanted, *self._writes, *itertools.chain(*needs)}

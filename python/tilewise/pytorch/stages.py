@@ -1,15 +1,16 @@
 """A run of a tape's nodes as one engine function, under PyTorch's autograd."""
 
 import functools
-import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
 from tilewise import _engine, ops
+from tilewise.module_settings import ONE_RANK
 from tilewise.ops import Value
 from tilewise.pytorch.aten.random import draw
+from tilewise.pytorch.file_tensors import FileTensor
 from tilewise.pytorch.lowering import (
     Lowering,
     engine_shape,
@@ -17,12 +18,12 @@ from tilewise.pytorch.lowering import (
     joined_parts,
     to_engine,
 )
+from tilewise.pytorch.ranks import Ranks, take_from_first_rank
 from tilewise.pytorch.registry import ENGINE_TYPES
 from tilewise.pytorch.tape import Node, Ref, ancestors, entries_of, run_node
 
-# The functions of an engine share one table of variables.
-_numbers = itertools.count()
 _address = torch.Tensor.data_ptr
+_NO_ENTRIES = torch.empty(0, device="cpu")
 
 
 def is_native(meta: Any) -> bool:
@@ -31,9 +32,9 @@ def is_native(meta: Any) -> bool:
 
 
 class _StageLowering(Lowering):
-    def __init__(self, state: set[Ref]) -> None:
+    def __init__(self, state: set[Ref], number: int) -> None:
         super().__init__(ops.Graph())
-        self.state, self.prefix = state, f"{next(_numbers)}/"
+        self.state, self.prefix = state, f"{number}/"
         self.inputs: dict[Ref, str] = {}
         self.variables: dict[Ref, str] = {}
         self.declared: dict[Ref, Value] = {}
@@ -66,19 +67,19 @@ class Stage:
 
     def __init__(
         self,
-        engine: _engine.ModuleEngine,
+        ranks: Ranks,
         nodes: list[Node],
+        arguments: list[Ref],
         outputs: list[Ref],
         state: set[Ref],
         updates: dict[Ref, Ref],
         notify: Callable[[str], None],
     ) -> None:
-        lowering = _StageLowering(state)
-        graph, region = lowering.graph, 0
+        lowering = _StageLowering(state, next(ranks.numbers))
+        graph, layer = lowering.graph, ("", 0)
         for node in nodes:
-            if node.checkpoint != region:
-                region = node.checkpoint
-                ops.layer(graph, "", region)
+            if (own := (ranks.layer_name(node.module), node.checkpoint)) != layer:
+                ops.layer(graph, *(layer := own))
             lowering.add(node)
         for ref in outputs:
             ops.output(joined_parts(lowering.value(ref)))
@@ -112,12 +113,18 @@ class Stage:
         self._converted = [ref for ref in outputs if not is_native(ref.meta.contiguous())]
         self._output_types = [_engine_type(ref) for ref in outputs]
         self._gradient_types = [_engine_type(ref) for ref in self.differentiable]
-        self.function = _engine.ModuleFunction(
-            engine,
-            graph.dumps(),
-            [*lowering.inputs.values(), *["seed"] * bool(self._streams)],
-            list(lowering.variables.values()),
-            [names[ref] for ref in self.differentiable],
+        self._shares_seed = ranks.joins_job
+        # Cuts follow the call's first tensor. A stage without it starts from its largest input.
+        first = [ref for ref in arguments[:1] if ref in lowering.inputs]
+        sharded = max(first or self.inputs, key=lambda ref: ref.meta.numel(), default=None)
+        self.function = ranks.function(
+            _engine.ModuleGraph(
+                graph.dumps(),
+                [*lowering.inputs.values(), *["seed"] * bool(self._streams)],
+                list(lowering.variables.values()),
+                [names[ref] for ref in self.differentiable],
+                names[sharded] if sharded else "",
+            )
         )
 
     def bind(self, state: dict[Ref, Any]) -> None:
@@ -147,10 +154,18 @@ class Stage:
         faults = (
             [torch.empty(len(self._errors), dtype=torch.bool, device="cpu")] if self._errors else []
         )
-        variables = self._variables
+        variables, dense, files = self._variables, inputs + seed, {}
+        if self._shares_seed and seed:
+            take_from_first_rank(seed)
+        for place, x in enumerate(inputs):
+            if type(x) is FileTensor and x.entries is None:
+                dense[place], files[place] = _NO_ENTRIES, x.array.view()
+            elif type(x) is FileTensor:
+                dense[place] = x.entries
         frame = self.function.forward(
             list(map(_address, variables)),
-            list(map(_address, inputs + seed)),
+            list(map(_address, dense)),
+            files,
             list(map(_address, results + faults)),
         )
         if faults and faults[0].any():
@@ -233,9 +248,12 @@ def _draw_again(node: Node, stream: str, seed: Any) -> Any:
     graph, meta = ops.Graph(), node.results[0].meta
     like = ops.full(graph, 0, meta.shape, ENGINE_TYPES[meta.dtype])
     ops.output(draw(like, node.args[1], stream, ops.full(graph, int(seed), [], "int64")))
-    engine = _engine.ModuleEngine(torch.get_num_threads(), "float32", False)
+    engine = _engine.ModuleEngine(_engine.ModuleOptions(1, False, 1, "float32", False))
+    function = _engine.ModuleFunction(
+        engine, _engine.ModuleGraph(graph.dumps(), [], [], [], ""), _engine.ModuleStrategy(ONE_RANK)
+    )
     numbers = torch.empty(meta.shape, dtype=meta.dtype, device="cpu")
-    _engine.ModuleFunction(engine, graph.dumps(), [], [], []).forward([], [], [_address(numbers)])
+    function.forward([], [], {}, [_address(numbers)])
     return numbers
 
 

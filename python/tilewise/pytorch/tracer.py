@@ -18,6 +18,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 from tilewise.pytorch import aten as _rules  # noqa: F401
 from tilewise.pytorch.aten.gradients import straight_through
 from tilewise.pytorch.aten.shapes import VIEWS, write_back_by_position
+from tilewise.pytorch.file_tensors import FileTensor
 from tilewise.pytorch.registry import (
     DECOMPOSITIONS,
     IN_PYTORCH,
@@ -458,5 +459,6 @@ def require_plain(tensor: Any, device: Any) -> None:
     if torch.nn.parameter.is_lazy(tensor):
         raise Untraceable("it has a lazy parameter")
     is_special = torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python)
+    is_special &= type(tensor) is not FileTensor
     if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested or is_special:
         raise Untraceable("it has a tensor that is not a dense array")

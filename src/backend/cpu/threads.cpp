@@ -40,6 +40,8 @@ void pin_cpu_threads(std::span<const std::vector<int>> processors) {
 
 void use_cpu_threads(int threads) { omp_set_num_threads(threads); }
 
+void let_cpu_threads_sleep() { omp_pause_resource_all(omp_pause_soft); }
+
 ThreadLoan::ThreadLoan() : threads_(omp_get_max_threads()), processors_(allowed_processors()) {}
 
 ThreadLoan::~ThreadLoan() {

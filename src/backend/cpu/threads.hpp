@@ -14,6 +14,10 @@ void pin_cpu_threads(std::span<const std::vector<int>> processors);
 /// Sets the thread count for libraries that take it from OpenMP.
 void use_cpu_threads(int threads);
 
+/// Stops idle OpenMP threads from spinning, since others need their cores. GNU's runtime ends the
+/// calling thread's, so those must not be pinned.
+void let_cpu_threads_sleep();
+
 /// Restores the OpenMP thread count and affinity on destruction, since other libraries in the
 /// process share the threads.
 class ThreadLoan {

@@ -1,0 +1,115 @@
+"""The ranks of a compiled module, and the choice of each function's split and recomputation."""
+
+import itertools
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+
+from tilewise import _engine
+from tilewise._engine import InputError
+from tilewise.module_settings import ONE_RANK, STORAGE, Settings, format_mesh
+
+
+class MemoryLimitError(InputError):
+    """No plan stays within `memory_limit`."""
+
+
+def job_size() -> int:
+    """The processes that share a split. With `torch.distributed`, each splits on its own."""
+    is_distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
+    return _engine.size() if not is_distributed and _engine.has_launcher() else 1
+
+
+def take_from_first_rank(tensors: Iterable[Any]) -> None:
+    """In place, for the processes of a job."""
+    own = [x.detach() for x in tensors if x.layout == torch.strided and x.device.type == "cpu"]
+    dense = [x.contiguous() for x in own]
+    _engine.broadcast([(x.data_ptr(), x.nbytes) for x in dense])
+    for x, copy in zip(own, dense, strict=True):
+        if copy is not x:
+            x.data.copy_(copy)
+
+
+class Ranks:
+    """Ranks that need not exist. `count` is by default that of a call made now."""
+
+    def __init__(self, settings: Settings, count: int | None = None) -> None:
+        self.settings, processes = settings, job_size()
+        self.joins_job = processes > 1
+        usual = processes if self.joins_job or not settings.chooses_split else _engine.numa_nodes()
+        self.count = count or settings.ranks or usual
+        threads = torch.get_num_threads()
+        share = min(threads, _engine.threads_in_job()) if self.joins_job else threads // self.count
+        self.threads = settings.threads or max(share, 1)
+        self.options = _engine.ModuleOptions(
+            self.count,
+            self.joins_job,
+            self.threads,
+            STORAGE[settings.precision],
+            settings.exact_convolution,
+        )
+        # The functions of an engine share one table of variables, and take their names from this.
+        self.numbers = itertools.count()
+        self.begin_call()
+
+    def begin_call(self) -> None:
+        """The functions from here on run in one call, and so share the memory limit."""
+        # Their frames and variables add up. They take turns in one arena.
+        self._kept_bytes = self._arena_bytes = 0
+
+    @property
+    def planned_bytes(self) -> int:
+        return self._kept_bytes + self._arena_bytes
+
+    def choose(self, graph: _engine.ModuleGraph) -> tuple[_engine.ModuleStrategy, dict[str, Any]]:
+        """Also returns the planner's report."""
+        planner, limit = _engine.ModulePlanner(graph, self.options), self.settings.memory_limit
+        for reserved in (self._kept_bytes, self.planned_bytes):
+            chosen = planner.choose(self.settings.mesh, limit and max(limit - reserved, 0))
+            if isinstance(chosen, int):
+                raise self._refusal(chosen + reserved)
+            report = planner.report(chosen)
+            kept = report["frame_bytes"] + report["variable_bytes"]
+            if limit is None or self.planned_bytes + kept <= limit:
+                break
+        self._kept_bytes += kept
+        self._arena_bytes = max(self._arena_bytes, report["bytes"] - kept)
+        return chosen, report
+
+    def _refusal(self, needed: int) -> MemoryLimitError:
+        limit = _engine.format_bytes(self.settings.memory_limit or 0)
+        return MemoryLimitError(
+            f"the module needs {_engine.format_bytes(needed)} per rank on {self.count} rank(s), "
+            f"even with activation checkpointing, but memory_limit is {limit}. Use "
+            f"memory_limit='{-(-needed >> 20)}MiB', or a split over more ranks."
+        )
+
+    def layer_name(self, module: Any) -> str:
+        """The name in the graph of the nodes that this part of the module has made."""
+        return ""
+
+    def function(self, graph: _engine.ModuleGraph) -> Any:
+        raise NotImplementedError
+
+
+class RunningRanks(Ranks):
+    """Threads of this process, or the processes of a launcher's job."""
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        if self.joins_job and self.count != job_size():
+            raise InputError(
+                f"the split {format_mesh(settings.mesh or ())} has {self.count} rank(s), but the "
+                f"launcher has started {job_size()} processes. Make them equal, or initialize "
+                "torch.distributed first, so that each process splits on its own."
+            )
+        self._engine = _engine.ModuleEngine(self.options)
+
+    def function(self, graph: _engine.ModuleGraph) -> _engine.ModuleFunction:
+        mesh = self.settings.mesh or (ONE_RANK if self.count == 1 else None)
+        if mesh and self.settings.memory_limit is None:
+            strategy = _engine.ModuleStrategy(mesh)
+        else:
+            strategy = self.choose(graph)[0]
+        return _engine.ModuleFunction(self._engine, graph, strategy)

@@ -1,0 +1,110 @@
+#pragma once
+
+#include "engine/module_engine.hpp"
+#include "planner/graph_planner.hpp"
+
+namespace tilewise {
+
+/// Stored calls, with the order in which a caller passes their tensors.
+struct ModuleGraph {
+  std::string stored;
+  Names inputs;
+  /// No other function of the engine may have one of these.
+  Names variables;
+  Names differentiable;
+  /// The input whose entries the cuts follow.
+  std::string sharded_input;
+};
+
+/// How a module's graph runs. It changes only the rounding of results.
+struct ModuleStrategy {
+  Mesh mesh;
+  /// For activation checkpointing.
+  std::optional<Index> budget;
+};
+
+/// Plans a module's graph for ranks that need not exist.
+class ModulePlanner {
+ public:
+  ModulePlanner(const ModuleGraph& module, const ModuleOptions& options);
+  ModulePlanner(const ModulePlanner&) = delete;
+  ModulePlanner& operator=(const ModulePlanner&) = delete;
+  ~ModulePlanner();
+
+  /// As `GraphPlanner::choose`.
+  std::variant<ModuleStrategy, Index> choose(const std::optional<Mesh>& mesh,
+                                             std::optional<Index> room) const;
+  GraphReport report(const ModuleStrategy& strategy) const;
+
+ private:
+  int ranks_;
+  std::unique_ptr<Devices> devices_;
+  GraphPlanner planner_;
+};
+
+/// What a forward pass leaves for its backward pass, on this process's ranks. Any thread may drop
+/// it.
+class ModuleFrame {
+ public:
+  explicit ModuleFrame(std::shared_ptr<ModuleEngine> engine);
+  ModuleFrame(const ModuleFrame&) = delete;
+  ModuleFrame& operator=(const ModuleFrame&) = delete;
+  ~ModuleFrame();
+
+ private:
+  friend class ModuleFunction;
+
+  std::shared_ptr<ModuleEngine> engine_;
+  std::shared_ptr<std::vector<std::optional<Frame>>> frames_;
+};
+
+/// A function on whole tensors, however it is split. They are dense and row-major, and are passed
+/// by position and address: the caller has checked their types and shapes, and keeps them alive.
+///
+/// Rank threads read the same variables and inputs, and each writes its part of the results. The
+/// processes of a job must pass equal tensors, and each gets all of the results.
+class ModuleFunction {
+ public:
+  using Addresses = std::vector<std::byte*>;
+  /// An input that each rank reads by box.
+  struct LazyInput {
+    std::function<void(const Layout&, std::byte*)> read;
+    /// Equal for two processes only if they read the same entries.
+    std::string identity;
+  };
+
+  ModuleFunction(std::shared_ptr<ModuleEngine> engine, ModuleGraph module,
+                 const ModuleStrategy& strategy);
+  ModuleFunction(const ModuleFunction&) = delete;
+  ModuleFunction& operator=(const ModuleFunction&) = delete;
+  ~ModuleFunction();
+
+  /// `lazy_inputs` replace those of `inputs` with their numbers.
+  std::unique_ptr<ModuleFrame> forward(const Addresses& variables, const Addresses& inputs,
+                                       const std::map<int, LazyInput>& lazy_inputs,
+                                       const Addresses& outputs);
+  void backward(ModuleFrame& frame, bool keeps_frame, const Addresses& variables,
+                const Addresses& output_gradients, const Addresses& gradients);
+  void release_frames();
+
+  /// Of one frame and of the arena that all functions share, for each of this process's ranks.
+  std::vector<std::pair<Index, Index>> bytes() const;
+
+ private:
+  Function& first() const { return *(*functions_)[0]; }
+  void adopt(const Addresses& variables, bool refreshes);
+  Tensors views(const Names& names, const Addresses& addresses) const;
+  std::vector<TensorView> output_views(const Addresses& addresses) const;
+  std::size_t digest_of_variables(const Addresses& variables) const;
+
+  std::shared_ptr<ModuleEngine> engine_;
+  ModuleGraph module_;
+  std::size_t digest_;
+  /// The numbers of the variables that the graph updates. All ranks but the first have copies.
+  Axes updated_;
+  Addresses adopted_;
+  /// By local rank.
+  std::shared_ptr<std::vector<std::unique_ptr<Function>>> functions_;
+};
+
+}  // namespace tilewise
