@@ -2,6 +2,7 @@
 
 #include <ranges>
 
+#include "compiler/lookahead.hpp"
 #include "compiler/tiling.hpp"
 
 namespace tilewise {
@@ -12,6 +13,8 @@ constexpr double flops_per_unit = 40;
 /// To pack an entry, send it and unpack it.
 constexpr double cost_of_moving = 3;
 constexpr double cost_of_message = 4096;
+/// Below 1, so that the lookahead chooses where a cut moves, but does not move it early.
+constexpr double weight_of_lookahead = 0.4;
 /// A cut moves only if that leaves at most this share of the cost.
 constexpr double worthwhile_share = 0.95;
 /// Below this many iterations, ranks that hold replicas go on doing the same work.
@@ -51,6 +54,8 @@ struct ShardedTensor {
   bool is_result;
   /// Null if any sharding will do.
   const Distribution* boxes;
+  /// By axis: its `later_resharding`. Empty if it does not count.
+  std::span<const double> penalties;
 };
 
 /// Chooses the sharding of one node's loops.
@@ -122,10 +127,14 @@ class LoopSearch {
     const Distribution loops = Distribution::even(signature_.loops, split);
     double computing = is_view_ ? 0 : tile_entries(loops) * signature_.work / flops_per_unit;
     double communicating = 0;
-    for (const auto& [shape, accesses, is_result, boxes] : tensors_) {
+    for (const auto& [shape, accesses, is_result, boxes, penalties] : tensors_) {
       if (shape.empty() && !is_result) continue;
       const Distribution own = (is_result ? computed_by : touched)(loops, accesses, shape);
       if (is_result || !is_view_) computing += tile_entries(own);
+      for (int axis = 0; axis < count_of(penalties) && boxes == nullptr; ++axis) {
+        if (own.split.parts(axis) > 1)
+          computing += weight_of_lookahead * cost_of_moving * penalties[axis] / mesh_.ranks();
+      }
       if (own.is_partial()) {
         communicating += cost_of_message + cost_of_moving * tile_entries(own);
       } else if (boxes != nullptr) {
@@ -147,6 +156,10 @@ class LoopSearch {
   bool communicates_ = false;
 };
 
+int longest_axis(const Mesh& mesh) {
+  return mesh[std::ranges::max(axis_range(0, mesh_rank), {}, [&](int axis) { return mesh[axis]; })];
+}
+
 class Propagator {
  public:
   Propagator(const Graph& graph, const ShardedInput& source)
@@ -154,7 +167,8 @@ class Propagator {
         source_(source),
         mesh_(graph.origins[0].mesh),
         is_sharded_(graph.value_count(), false),
-        needs_(graph.value_count()) {
+        needs_(graph.value_count()),
+        penalties_(later_resharding(graph, longest_axis(mesh_))) {
     partition_.tilings.resize(graph.nodes.size());
     partition_.owned.resize(graph.value_count());
     for (const Update& update : graph.updates)
@@ -219,7 +233,8 @@ class Propagator {
     for (int i = 0; i < count_of(node.results); ++i) {
       const ValueId value = node.results[i];
       if (graph_.shape(value).empty()) return {mesh_.flat()};
-      tensors.push_back({graph_.shape(value), signature.results[i], true, wanted_for(value)});
+      tensors.push_back(
+          {graph_.shape(value), signature.results[i], true, wanted_for(value), penalties_[value]});
     }
     return LoopSearch(mesh_, signature, op_as<ViewOp>(node) != nullptr, std::move(tensors)).run();
   }
@@ -253,6 +268,7 @@ class Propagator {
   std::vector<bool> is_sharded_;
   /// By value: the boxes that its readers so far need.
   std::vector<std::optional<Distribution>> needs_;
+  std::vector<std::vector<double>> penalties_;
 };
 
 }  // namespace

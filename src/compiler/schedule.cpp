@@ -24,6 +24,8 @@ struct ValueState {
   std::vector<Fetched> fetched;
   /// Likewise for copies in another order, type or device: the original and the copy.
   std::vector<std::pair<Tile, Tile>> copies;
+  /// Its readers, as nodes and operands.
+  std::vector<std::pair<int, int>> readers;
   /// The boxes that windows over this value need.
   std::vector<const Distribution*> windowed_needs;
   /// The concatenations that read it, as nodes and operands.
@@ -94,7 +96,27 @@ class Scheduler {
     for (int n = begin; n < end; ++n) {
       set_cause(graph_.nodes[n].origin, graph_.nodes[n].phase);
       schedule_node(n);
+      for (const ValueId value : graph_.nodes[n].results) reshard_early(value, n);
     }
+  }
+
+  /// Moves a cut as soon as a value exists, if all its readers need that. It takes no more memory,
+  /// and leaves no message between the kernels that a reader could be chained with.
+  void reshard_early(ValueId value, int producer) {
+    const auto& readers = values_[value].readers;
+    if (readers.empty() || op_as<Parameter>(graph_.nodes[producer]) != nullptr) return;
+    const auto need_of = [&](std::pair<int, int> reader) -> const Distribution& {
+      return partition_.tilings[reader.first].operands[reader.second];
+    };
+    const Node& first = graph_.nodes[readers[0].first];
+    const Distribution& need = need_of(readers[0]);
+    const Distribution& owned = partition_.owned[value];
+    if (first.phase != phase_ || need.copies() > 1 || owned.copies() > 1 ||
+        need.is_cut_like(owned) || partition_.tilings[producer].results[0].is_partial() ||
+        !std::ranges::all_of(readers, [&](auto reader) { return need_of(reader) == need; }))
+      return;
+    set_cause(first.origin, first.phase);
+    fetch(value, need, graph_.device(first));
   }
 
   /// Schedules the outputs before number `end` that have not been scheduled.
@@ -166,6 +188,7 @@ class Scheduler {
         if (std::ranges::any_of(tiling.signature.operands[i], overlaps)) {
           held.windowed_needs.push_back(&tiling.operands[i]);
         }
+        held.readers.emplace_back(n, i);
         if (op_as<Concat>(graph_.nodes[n]) != nullptr) held.concatenations.emplace_back(n, i);
       }
     }
