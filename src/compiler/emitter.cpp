@@ -176,7 +176,9 @@ Accumulation Emitter::start_accumulating(const Tile& terms, const Distribution& 
       own != receives.end() && !in_place) {
     addends.insert(addends.begin() + (own - receives.begin()), terms.part(own->box));
   }
-  return {exchange(terms, sends, peers, received, order), terms, addends, owned, order, in_place};
+  const std::optional<int> start = exchange(terms, sends, peers, received, order);
+  if (start) std::get<steps::Exchange>(program_.steps[*start].action).accumulates = true;
+  return {start, terms, addends, owned, order, in_place};
 }
 
 Tile Emitter::accumulate(const Accumulation& started) {

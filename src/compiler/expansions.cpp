@@ -10,6 +10,11 @@ constexpr int horizon = 24;
 
 bool computes(const Step& step) { return std::holds_alternative<steps::Compute>(step.action); }
 
+bool accumulates(const Step& step) {
+  const auto* exchange = std::get_if<steps::Exchange>(&step.action);
+  return exchange != nullptr && exchange->accumulates;
+}
+
 bool meet(const std::vector<Tile>& some, const std::vector<Tile>& others) {
   return std::ranges::find_first_of(some, others, {}, &Tile::buffer, &Tile::buffer) != some.end();
 }
@@ -25,7 +30,8 @@ void sink(Program& program) {
   std::vector<int> keys;
   for (auto step = all.begin(); step != all.end(); ++step) {
     keys.push_back(2 * count_of(keys));
-    if (!is_expansion(*step)) continue;
+    // A rank that only receives terms would otherwise wait for its peer's kernel before its own.
+    if (!is_expansion(*step) || (step + 1 != all.end() && accumulates(step[1]))) continue;
     const auto next = std::find_if(step + 1, all.end(),
                                    [&](const Step& later) { return must_follow(later, *step); });
     if (next != all.end() && computes(*next) && meet(step->writes, next->reads)) {

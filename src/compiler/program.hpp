@@ -85,6 +85,8 @@ struct Move {};
 struct Exchange {
   std::vector<int> send_peers;
   std::vector<int> receive_peers;
+  /// The messages are terms of the result that the ranks have just computed.
+  bool accumulates = false;
 };
 /// Starts an in-place all-reduce of the written tile.
 struct AllReduce {
