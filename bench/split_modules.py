@@ -1,20 +1,20 @@
-"""Benchmarks of split modules: split_modules.py [efficiency|memory|planning...]. It needs PyTorch."""
+"""Benchmarks of split modules: split_modules.py [efficiency|memory|planning...]."""
 
 import json
 import re
-import statistics
 import subprocess
 import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import torch
-from compiled import NETWORKS, seconds_of
 
 import tilewise as tw
+from compiled import NETWORKS, seconds_of
 
 ROUNDS, STEPS = 3, 4
 # Each with the side of its volume.
@@ -58,7 +58,7 @@ def efficiency(name: str) -> None:
             times["processes"] += [2 * seconds for seconds in times_of_job(name)]
     alone = times.pop("one")
     figures = (
-        f"{way} {min(alone) / min(own):.2f} ({statistics.median(alone) / statistics.median(own):.2f})"
+        f"{way} {min(alone) / min(own):.2f} ({median(alone) / median(own):.2f})"
         for way, own in times.items()
     )
     print(f"{name:10} 1 rank {1e3 * min(alone):.0f} ms  best (median):", *figures, flush=True)
@@ -84,7 +84,9 @@ def memory(name: str, ranks: int) -> None:
         del y
     measured = (resident("VmHWM") - before - held) / ranks
     planned = plan.bytes_per_rank - plan.report["parameter_bytes"]
-    print(f"{name} on {ranks} rank(s): {planned / MIB:.0f} MiB planned, {measured / MIB:.0f} measured")
+    print(
+        f"{name} on {ranks} rank(s): {planned / MIB:.0f} MiB planned, {measured / MIB:.0f} measured"
+    )
 
 
 def planning() -> None:

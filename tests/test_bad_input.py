@@ -194,7 +194,7 @@ def test_faults_in_the_data(readers, damage, expected):
 @pytest.mark.parametrize(
     ("flag", "expected"),
     [
-        ("--split=depth=2", "needs 2 ranks, but the job has 1"),
+        ("--split=depth=5000", "needs 5000 ranks, but one process runs at most 4096"),
         ("--split=dept=1", "cannot read 'dept=1'"),
         ("--split=", "--split"),
         ("--split=depth=2000,width=2000", "limit of 1048576 ranks"),

@@ -14,9 +14,13 @@ from driver import (
     layer,
     metric,
     objective,
+    objectives,
+    output_of,
+    tilewise,
     train,
     written_values,
 )
+from organs import organs
 from volumes import segmentation
 
 
@@ -113,3 +117,15 @@ def test_the_trace_shows_gradients_travelling_during_the_backward_pass():
         start, end = bulk[:2]
         assert (start["ph"], end["ph"], start["id"]) == ("b", "e", end["id"])
         assert sum(start["ts"] < product["ts"] < end["ts"] for product in products) == 4
+
+
+def test_with_no_launcher_the_ranks_are_threads():
+    text = organs("callback { checkpoint { checkpoint_dir: 'saved' } }", epochs=2)
+    on_threads = train(text, "--split=depth=2,filter=2")
+    assert on_threads["ranks"] == 4
+    launched = train(text, "--split=depth=2,filter=2", "--checkpoint_dir=other", ranks=4)
+    np.testing.assert_allclose(objectives(on_threads), objectives(launched), 1e-4)
+    for name, flags in (("whole", []), ("split", ["--split=height=3"])):
+        files = ["--checkpoint=saved", "--input=data/0.npy", f"--output={name}.npy"]
+        output_of(tilewise("predict", *files, *flags))
+    np.testing.assert_allclose(np.load("split.npy"), np.load("whole.npy"), atol=1e-4)

@@ -145,7 +145,7 @@ void bind_planning(nb::module_& module) {
       });
   module.def("parse_bytes", &parse_bytes);
   module.def("format_bytes", [](Index bytes) { return format_bytes(bytes); });
-  module.def("numa_nodes", [] { return numa_nodes(allowed_processors()).size(); });
+  module.def("numa_nodes", [] { return numa_nodes().size(); });
 }
 
 }  // namespace

@@ -54,6 +54,37 @@ void HostVariables::take(Variables& variables, const std::string& name) {
   parts_[name] = std::move(part);
 }
 
+HostVariables HostVariables::for_rank(int rank) const {
+  HostVariables own = *this;
+  for (auto& [name, part] : own.parts_) {
+    part.sharding.reset();
+    if (rank > 0) part = {part.type};
+  }
+  return own;
+}
+
+HostVariables HostVariables::joined_from(const std::vector<HostVariables>& ranks) {
+  HostVariables all = ranks[0].for_rank(0);
+  for (auto& [name, part] : all.parts_) {
+    const Index size = size_of(part.type.dtype);
+    const Index bytes = entries(part.type.shape) * size;
+    if (std::ssize(part.entries) == bytes) continue;
+    const Memory memory = host_memory(bytes);
+    for (const HostVariables& rank : ranks) {
+      const Part& shard = rank.parts_.at(name);
+      if (shard.entries.empty()) continue;
+      const std::byte* next = shard.entries.data();
+      for_each_run(part.type.shape, shard.box, [&](Interval run) {
+        std::copy_n(next, run.size() * size, memory.get() + run.begin * size);
+        next += run.size() * size;
+      });
+    }
+    part = {part.type, whole_box(part.type.shape),
+            std::span(memory.get(), static_cast<std::size_t>(bytes)), memory, bytes};
+  }
+  return all;
+}
+
 Shards HostVariables::shards() const {
   Shards all;
   for (const auto& [name, part] : parts_) {

@@ -30,6 +30,11 @@ class HostVariables {
   /// Rejects a model that would mix trained weights with random ones.
   void require_weights_of(const Model& model) const;
 
+  /// For one of several rank threads, from whole variables. Rank 0 shares their memory.
+  HostVariables for_rank(int rank) const;
+  /// The reverse: whole variables, from the shards of all ranks.
+  static HostVariables joined_from(const std::vector<HostVariables>& ranks);
+
   /// To offer to a runtime, before `give_to`.
   Shards shards() const;
 

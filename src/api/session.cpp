@@ -1,9 +1,9 @@
 #include "api/session.hpp"
 
 #include "api/arrays.hpp"
-#include "api/prediction.hpp"
-#include "api/session_callback.hpp"
+#include "api/session_ranks.hpp"
 #include "commands/commands.hpp"
+#include "commands/planning.hpp"
 #include "lbann/initializers.hpp"
 #include "lbann/model/roles.hpp"
 #include "train/checkpointing/snapshot.hpp"
@@ -25,28 +25,26 @@ Model model_for(CallContext& context, const Data& data, const std::string& layer
 
 }  // namespace
 
-struct Session::State {
-  HostVariables store;
-  FolderHistory folders;
-  /// Caches the functions that earlier calls have compiled.
-  std::unique_ptr<Engine> engine;
-  /// The latest, until the weights change.
-  std::unique_ptr<Prediction> prediction;
+struct Session::State : SessionRank {
+  std::unique_ptr<SessionThreads> threads;
 
   HostVariables& store_to_change() {
     prediction.reset();
+    if (threads) threads->forget_prediction();
     return store;
   }
 
-  /// A failure may leave messages in flight, so the engine does not outlive one.
-  void run_on_engine(const std::function<void()>& body) {
-    try {
-      body();
-    } catch (...) {
-      prediction.reset();
-      engine.reset();
-      throw;
-    }
+  /// Null unless the request has a split for this process to run on threads.
+  SessionThreads* threads_for(const std::string& command, const Request& request, World& world) {
+    Notices repeated;
+    const int ranks =
+        rank_threads_for(parse_flags(command, request.flags, repeated), world.ranks().size());
+    if (ranks == 1 || (threads && threads->size() != ranks)) threads.reset();
+    if (ranks == 1) return nullptr;
+    prediction.reset();
+    engine.reset();
+    if (!threads) threads = std::make_unique<SessionThreads>(ranks);
+    return threads.get();
   }
 };
 
@@ -57,21 +55,9 @@ std::string Session::train(const Request& request) {
   std::string report;
   World& world = World::get();
   world.call("training or evaluating", details_of(request, world), [&] {
-    HostVariables& store = state_->store_to_change();
-    CallContext context("train", request, world, state_->engine);
-    context.options.job.data.orientation = store.reader.volumes().orientation();
-    Job job(context.experiment, context.placement, context.options.job, context.notices);
-    job.data.held_bytes += store.bytes();
-    auto own =
-        std::make_unique<SessionCallback>(store, state_->folders, job, notes, request.listener);
-    const SessionCallback& callback = *own;
-    job.callbacks.insert(job.callbacks.begin(), std::move(own));
-    try {
-      state_->run_on_engine([&] { report = tilewise::train(context.call, job, store.shards()); });
-    } catch (const Stopped& cause) {
-      if (callback.was_interrupted) throw Interrupted(cause.what());
-      throw;
-    }
+    SessionThreads* threads = state_->threads_for("train", request, world);
+    report = threads != nullptr ? threads->train(*state_, request, notes)
+                                : state_->train(request, world, notes);
   });
   return report;
 }
@@ -80,12 +66,9 @@ Tensor Session::predict(const Request& request, const std::string& layer) {
   Tensor result;
   World& world = World::get();
   world.call("predicting", layer + details_of(request, world), [&] {
-    state_->run_on_engine([&] {
-      std::unique_ptr<Prediction>& prediction = state_->prediction;
-      if (!prediction || !prediction->is_for(request, layer))
-        prediction = std::make_unique<Prediction>(request, layer, world, state_->engine);
-      result = prediction->run(request, state_->store);
-    });
+    SessionThreads* threads = state_->threads_for("predict", request, world);
+    result = threads != nullptr ? threads->predict(*state_, request, layer)
+                                : state_->predict(request, world, layer);
   });
   return result;
 }
@@ -97,9 +80,9 @@ void Session::initialize(const Request& request, const std::string& layer) {
     const Model model = model_for(context, context.open_data(request), layer);
     for (const auto& [name, weights] : model.weights().all()) {
       if (!state_->store.has(name))
-        state_->store.fill(name, weights.type,
-                           initial_values(weights, trainer_stream(context.experiment)),
-                           world.ranks());
+        state_->store_to_change().fill(name, weights.type,
+                                       initial_values(weights, trainer_stream(context.experiment)),
+                                       world.ranks());
     }
   });
 }

@@ -8,7 +8,8 @@ namespace tilewise {
 /// brings an experiment, whose weights take the session's values by name.
 ///
 /// Under an MPI launcher all ranks make the same calls, except for those that are static. Bad input
-/// throws `InputError`. A call that fails on just some ranks ends the job.
+/// throws `InputError`. A call that fails on just some ranks ends the job. With no launcher, the
+/// ranks of a request's `--split` are threads.
 class Session {
  public:
   Session();

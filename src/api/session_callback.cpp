@@ -45,6 +45,11 @@ void SessionCallback::require_progress(const StepRunner& runner) const {
         folder, runner.state.epochs_done(), runner.state.steps_done());
 }
 
+void SessionCallback::on_step_begin(Run& run, const MiniBatch& /*batch*/) {
+  timer_.beat();
+  if (meets_at_each_step) run.runner.runtime.communicator.combine_all(0, Reduction::sum);
+}
+
 void SessionCallback::on_pass_end(Run& run, const Pass& pass) {
   if (listener_.pass && run.is_writer())
     listener_.pass(format_pass(pass, run.runner.model.metrics()));
@@ -56,6 +61,7 @@ void SessionCallback::on_exit(Run& run, const std::exception* failure) {
   const bool has_diverged = !steps.empty() && !std::isfinite(steps.back().objective);
   if (!job_.trains() || !has_begun_ || has_diverged) return;
   store_.take_from(run.runner, job_.callbacks);
+  on_taking();
   if (steps.empty()) return;
   if (!folder_.empty()) folders_.all.insert(folder_);
   folders_.last = folder_;

@@ -22,7 +22,7 @@ class SessionCallback final : public Callback {
 
   void on_fresh_start(Run& run) override;
   void on_train_begin(Run& run) override;
-  void on_step_begin(Run& /*run*/, const MiniBatch& /*batch*/) override { timer_.beat(); }
+  void on_step_begin(Run& run, const MiniBatch& batch) override;
   void on_pass_end(Run& run, const Pass& pass) override;
   void on_exit(Run& run, const std::exception* failure) override;
 
@@ -30,6 +30,10 @@ class SessionCallback final : public Callback {
   void add_arrays(Snapshot& snapshot) const override { store_.complete(snapshot); }
 
   bool was_interrupted = false;
+  /// Then an error between two steps on one rank leaves all ranks' variables at the same step.
+  bool meets_at_each_step = false;
+  /// Called once the store has the run's variables.
+  std::function<void()> on_taking;
 
  private:
   /// Rejects resuming if that would undo the session's training, or repeat its last call.

@@ -61,6 +61,10 @@ struct SharedTransfer {
 
 using SharedTransfers = std::vector<std::shared_ptr<SharedTransfer>>;
 
+struct PeerFailed : std::runtime_error {
+  PeerFailed() : std::runtime_error("another rank failed") {}
+};
+
 /// One rank's side of a transfer.
 struct Posting {
   /// The sender and the receiver, or the group of an all-reduce.
@@ -103,7 +107,7 @@ class Switchboard {
     while (!std::ranges::all_of(transfers, &SharedTransfer::is_done)) {
       if (has_failed_) {
         withdraw(transfers, lock);
-        throw_if_failed();
+        throw PeerFailed();
       }
       const auto next = std::ranges::find_if(transfers, &SharedTransfer::has_work);
       if (next == transfers.end()) {
@@ -133,17 +137,15 @@ class Switchboard {
     announce();
   }
 
-  void throw_if_failed() const {
-    if (has_failed_) throw std::runtime_error("another rank failed");
-  }
-
   void rethrow_failure() {
-    if (!has_failed_.exchange(false)) return;
+    if (!std::exchange(has_failed_, false)) return;
+    is_cancelled = false;
     open_.clear();
     std::rethrow_exception(std::exchange(failure_, nullptr));
   }
 
   const int ranks;
+  std::atomic<bool> is_cancelled = false;
 
  private:
   void withdraw(const SharedTransfers& transfers, std::unique_lock<std::mutex>& lock) {
@@ -172,7 +174,7 @@ class Switchboard {
   std::atomic<unsigned> changes_ = 0;
   /// By their members and whether they reduce: the transfers that some member has yet to post.
   std::map<std::pair<std::vector<int>, bool>, std::deque<std::shared_ptr<SharedTransfer>>> open_;
-  std::atomic<bool> has_failed_ = false;
+  bool has_failed_ = false;
   std::exception_ptr failure_;
 };
 
@@ -222,7 +224,9 @@ class InProcessRank final : public Communicator {
         switchboard_, std::vector<Posting>{{group, place, bytes, std::pair(dtype, reduction)}});
   }
 
-  void poll() override { switchboard_->throw_if_failed(); }
+  void poll() override {
+    if (switchboard_->is_cancelled) throw PeerFailed();
+  }
 
  private:
   std::shared_ptr<Switchboard> switchboard_;
@@ -237,26 +241,45 @@ std::unique_ptr<Communicator> InProcessJob::communicator(int rank) {
   return std::make_unique<InProcessRank>(switchboard_, rank);
 }
 
-void InProcessJob::fail(std::exception_ptr cause) { switchboard_->fail(std::move(cause)); }
+void InProcessJob::run(const std::function<void(int rank)>& body) {
+  std::vector<std::exception_ptr> faults(switchboard_->ranks);
+  const auto run_rank = [&](int rank) {
+    try {
+      body(rank);
+    } catch (const PeerFailed&) {
+      return;
+    } catch (...) {
+      switchboard_->fail(faults[rank] = std::current_exception());
+    }
+  };
+  {
+    std::vector<std::jthread> others;
+    try {
+      for (int rank = 1; rank < count_of(faults); ++rank) others.emplace_back(run_rank, rank);
+      run_rank(0);
+    } catch (const std::system_error&) {
+      switchboard_->fail(faults[0] = std::current_exception());
+    }
+  }
+  try {
+    rethrow_failure();
+  } catch (...) {
+    std::rethrow_exception(*std::ranges::find_if(faults, [](const auto& one) { return !!one; }));
+  }
+}
+
+void InProcessJob::cancel(std::exception_ptr cause) {
+  switchboard_->fail(std::move(cause));
+  switchboard_->is_cancelled = true;
+}
+
 void InProcessJob::rethrow_failure() { switchboard_->rethrow_failure(); }
 
 std::unique_ptr<Communicator> make_single_rank() { return InProcessJob(1).communicator(0); }
 
 void run_in_process(int ranks, const std::function<void(Communicator&)>& body) {
   InProcessJob job(ranks);
-  const auto run_rank = [&](int rank) {
-    try {
-      body(*job.communicator(rank));
-    } catch (...) {
-      job.fail(std::current_exception());
-    }
-  };
-  {
-    std::vector<std::jthread> others;
-    for (int rank = 1; rank < ranks; ++rank) others.emplace_back(run_rank, rank);
-    run_rank(0);
-  }
-  job.rethrow_failure();
+  job.run([&](int rank) { body(*job.communicator(rank)); });
 }
 
 }  // namespace tilewise

@@ -16,8 +16,14 @@ class InProcessJob {
   explicit InProcessJob(int ranks);
 
   std::unique_ptr<Communicator> communicator(int rank);
+  /// Runs `body` as each rank, and rank 0 on the calling thread. If a rank throws, the others throw
+  /// when they wait for it. It rethrows the exception of the lowest rank that failed by itself.
+  void run(const std::function<void(int rank)>& body);
+
+  // For callers with threads of their own.
+
   /// From now on, every rank throws when it waits or polls. Only the first cause is kept.
-  void fail(std::exception_ptr cause);
+  void cancel(std::exception_ptr cause);
   /// Once no rank is running: if one has failed, drops all messages and throws the cause. The job
   /// can then be used again.
   void rethrow_failure();
@@ -26,8 +32,7 @@ class InProcessJob {
   std::shared_ptr<Switchboard> switchboard_;
 };
 
-/// Runs `body` as each of `ranks` ranks, without MPI. Rank 0 runs on the calling thread. If one
-/// rank throws, the ranks that wait for it throw too, and the first exception is rethrown.
+/// `InProcessJob::run`, for a new job.
 void run_in_process(int ranks, const std::function<void(Communicator&)>& body);
 
 /// The communicator of a single-rank job.

@@ -13,6 +13,7 @@
 #include "device/toolkit.hpp"
 #include "engine/devices.hpp"
 #include "engine/host.hpp"
+#include "engine/thread_worlds.hpp"
 #include "lbann/model/description.hpp"
 #include "train/report.hpp"
 #include "train/trainer.hpp"
@@ -169,6 +170,13 @@ void run_command(const std::vector<std::string>& arguments, Communicator& commun
                  const std::vector<std::vector<int>>& neighbours, int place) {
   Notices notices;
   const Options options = parse_options(arguments, notices);
+  if (const int ranks =
+          options.command.empty() ? 1 : rank_threads_for(options, communicator.size());
+      ranks > 1) {
+    require_connected(communicator.size());
+    return ThreadWorlds(ranks).run(
+        [&](World& own) { run_command(arguments, own.ranks(), own.neighbours, own.place); });
+  }
   const bool trains = options.command == "train";
   TrainerGroup population(
       communicator, trains ? ranks_per_trainer(options, communicator.size()) : communicator.size());

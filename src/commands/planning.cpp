@@ -1,6 +1,7 @@
 #include "commands/planning.hpp"
 
 #include "base/text.hpp"
+#include "engine/host.hpp"
 
 namespace tilewise {
 namespace {
@@ -23,6 +24,16 @@ int ranks_per_trainer(const Options& options, int job_ranks) {
     reject("--procs_per_trainer is {}, but the job has {} rank(s). Use a number that divides them.",
            each, job_ranks);
   return each;
+}
+
+int rank_threads_for(const Options& options, int job_ranks) {
+  if (job_ranks > 1 || !options.split || options.command == "plan") return 1;
+  if (options.split == "auto") return count_of(numa_nodes());
+  const int ranks = parse_split(*options.split).ranks();
+  if (ranks > max_threads)
+    reject("--split={} needs {} ranks, but one process runs at most {}. Start it with mpirun.",
+           *options.split, ranks, max_threads);
+  return ranks;
 }
 
 Placement placement_of(const Options& options, int job_ranks) {

@@ -11,6 +11,9 @@ namespace tilewise {
 /// How many ranks each trainer has, in a job of `job_ranks`.
 int ranks_per_trainer(const Options& options, int job_ranks);
 
+/// How many ranks this process runs as threads. In a job of several processes it is 1.
+int rank_threads_for(const Options& options, int job_ranks);
+
 /// Where the flags put a model, for a trainer in a job of `job_ranks`. `--split=auto` starts from
 /// the samples.
 Placement placement_of(const Options& options, int job_ranks);

@@ -50,9 +50,9 @@ std::optional<int> threads_from_environment() {
 
 }  // namespace
 
-std::vector<std::vector<int>> numa_nodes(const std::vector<int>& processors) {
+std::vector<std::vector<int>> numa_nodes() {
   std::map<std::string, std::vector<int>> by_name;
-  for (const int processor : processors) {
+  for (const int processor : allowed_processors()) {
     std::string node;
     std::error_code unreadable;
     for (const auto& entry : std::filesystem::directory_iterator(
@@ -77,6 +77,8 @@ std::vector<std::vector<int>> processors_of_ranks(const std::vector<std::vector<
   }
   return all;
 }
+
+void bind_to(const std::vector<int>& processors) { pin_cpu_threads({&processors, 1}); }
 
 int share_of_cores(const std::vector<std::vector<int>>& neighbours, int place) {
   const std::vector<int>& own = neighbours[place];

@@ -8,13 +8,16 @@ namespace tilewise {
 
 inline constexpr int max_threads = 4096;
 
-/// Groups processors by their NUMA node.
-std::vector<std::vector<int>> numa_nodes(const std::vector<int>& processors);
+/// The processors that this thread may use, by NUMA node.
+std::vector<std::vector<int>> numa_nodes();
 
 /// The processors of each rank of one process. Each gets whole nodes of its own, or shares one with
 /// its neighbours. If the numbers do not divide, all share all.
 std::vector<std::vector<int>> processors_of_ranks(const std::vector<std::vector<int>>& nodes,
                                                   int ranks);
+
+/// Keeps the calling thread, and the threads that it starts, on these processors.
+void bind_to(const std::vector<int>& processors);
 
 /// How many cores the rank at `place` can have to itself, which may be none.
 int share_of_cores(const std::vector<std::vector<int>>& neighbours, int place);

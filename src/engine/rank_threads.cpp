@@ -25,8 +25,7 @@ RankThreads::~RankThreads() {
 void RankThreads::start_team() {
   std::ignore = team_.release();
   team_ = std::make_unique<Team>();
-  const auto processors =
-      processors_of_ranks(numa_nodes(allowed_processors()), count_of(communicators_));
+  const auto processors = processors_of_ranks(numa_nodes(), count_of(communicators_));
   for (int rank = 0; rank < count_of(communicators_); ++rank) {
     team_->threads.emplace_back([this, &team = *team_, processors, rank] {
       // Signals are for the program's own threads.
@@ -35,7 +34,7 @@ void RankThreads::start_team() {
       for (const int signal : {SIGINT, SIGTERM, SIGUSR1, SIGUSR2, SIGCHLD, SIGALRM})
         sigaddset(&signals, signal);
       pthread_sigmask(SIG_BLOCK, &signals, nullptr);
-      pin_cpu_threads({&processors[rank], 1});
+      bind_to(processors[rank]);
       use_threads(set_up_threads(processors, rank, threads_, false));
       serve(team, rank);
     });
@@ -51,7 +50,7 @@ void RankThreads::serve(Team& team, int rank) {
     try {
       (*team.body)(rank);
     } catch (...) {
-      job_.fail(std::current_exception());
+      job_.cancel(std::current_exception());
     }
     lock.lock();
     if (--team.running == 0) team.ended.notify_one();
@@ -73,7 +72,7 @@ void RankThreads::run(const Body& body, const std::function<void()>& poll) {
     try {
       if (poll) poll();
     } catch (...) {
-      job_.fail(std::current_exception());
+      job_.cancel(std::current_exception());
     }
     lock.lock();
   }

@@ -48,6 +48,12 @@ World::World(bool uses_mpi, bool is_the_job)
   started = this;
 }
 
+World::World(std::unique_ptr<Communicator> rank, std::vector<std::vector<int>> processors)
+    : neighbours(std::move(processors)),
+      place(rank->rank()),
+      ranks_(std::move(rank)),
+      is_the_job_(false) {}
+
 World::~World() {
   // A fork must not finalize its parent's MPI.
   if (process_ != getpid()) std::ignore = ranks_.release();

@@ -22,6 +22,8 @@ class World {
   /// For one whose program has failed. One such rank reports, and unless all fail the job ends.
   static void abandon(const std::function<void()>& report);
 
+  /// For a rank that is a thread. `processors` has those of each rank.
+  World(std::unique_ptr<Communicator> rank, std::vector<std::vector<int>> processors);
   World(const World&) = delete;
   World& operator=(const World&) = delete;
   ~World();
@@ -31,6 +33,7 @@ class World {
             const std::function<void()>& body);
 
   Communicator& ranks() { return *ranks_; }
+  bool is_thread() const { return mpi_ == nullptr && ranks_->size() > 1; }
   /// Rejects a process that a launcher has started beside others, which it cannot reach.
   void require_connected() const;
 

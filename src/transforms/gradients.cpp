@@ -24,7 +24,8 @@ std::vector<bool> influenced_by(const Graph& graph, const Values& targets) {
 Value placed_like(Value gradient, Value value) {
   ensure(gradient.type() == value.type(), "a gradient's type differs from its value's");
   Hint& hint = value.graph().hints[gradient.id()];
-  if (hint.empty()) hint.like = value.id();
+  // A custom gradient may be an earlier value, and hints must form no cycle.
+  if (hint.empty() && gradient.id() > value.id()) hint.like = value.id();
   return gradient;
 }
 

@@ -101,7 +101,10 @@ def test_a_fault_on_one_rank_ends_the_job_with_one_message(script, message):
     )
 
 
-@pytest.mark.parametrize("settings", ["", "checkpoint_dir='run'"])
+@pytest.mark.parametrize(
+    "settings",
+    ["", "checkpoint_dir='run'", "split='filter=2'", "split='height=3', checkpoint_dir='run'"],
+)
 def test_ctrl_c_keeps_the_steps_so_far(settings):
     script = f"""
 import signal
@@ -125,7 +128,7 @@ except KeyboardInterrupt:
         job.send_signal(signal.SIGINT)
         assert job.stdout.read().endswith("went on\n")
     assert job.returncode == 0
-    assert Path("run").exists() == bool(settings)
+    assert Path("run").exists() == ("run" in settings)
 
 
 SHOW = "fit(classifier(), epochs=2, metrics=['accuracy'], validation=(X, CLASSES), progress=True)"

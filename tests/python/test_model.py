@@ -201,7 +201,7 @@ def test_callbacks_and_flags_reach_the_engine():
         (lambda m: fit(m, steps=0), ValueError, "steps is 0"),
         (lambda m: fit(m, batch_size=0), ValueError, "batch_size is 0"),
         (lambda m: fit(m, optimizer="adam"), TypeError, "tilewise.Adam"),
-        (lambda m: fit(m, split="depth=2"), tw.InputError, "needs 2 ranks"),
+        (lambda m: fit(m, split="depth=5000"), tw.InputError, "needs 5000 ranks"),
         (lambda m: fit(m, flags=["--procs_per_trainer=1"]), tw.InputError, "one trainer's"),
         (lambda m: m.predict(X, checkpoint_dir="a"), TypeError, "no argument 'checkpoint_dir'"),
         (

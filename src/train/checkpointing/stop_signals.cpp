@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <csignal>
+#include <mutex>
 
 #include "base/process.hpp"
 #include "comm/launcher.hpp"
@@ -24,6 +25,9 @@ constexpr std::array<std::string_view, 6> open_mpi_launchers = {"prterun", "prte
 std::atomic<int> caught_signal = 0;
 std::atomic<pid_t> terminator = 0;
 sem_t wake_up;
+/// Ranks that are threads share the handlers.
+std::mutex handlers_guard;
+int handler_users = 0;
 
 void note_signal(int number, siginfo_t* facts, void* /*context*/) {
   caught_signal = number;
@@ -35,6 +39,8 @@ void note_signal(int number, siginfo_t* facts, void* /*context*/) {
 }  // namespace
 
 StopSignals::StopSignals() {
+  const std::scoped_lock lock(handlers_guard);
+  if (handler_users++ > 0) return;
   // The ranks on this host whose end the launcher would see, those of other trainers included.
   const std::vector<pid_t> processes =
       has_launcher() ? children_of(getppid()) : std::vector<pid_t>();
@@ -52,11 +58,14 @@ StopSignals::StopSignals() {
 }
 
 StopSignals::~StopSignals() {
-  has_ended_ = true;
-  sem_post(&wake_up);
-  watcher_.join();
+  const std::scoped_lock lock(handlers_guard);
+  if (watcher_.joinable()) {
+    has_ended_ = true;
+    sem_post(&wake_up);
+    watcher_.join();
+  }
   // Ranks that are stopping must not be killed by the same signal from another sender.
-  if (caught_signal != 0) return;
+  if (--handler_users > 0 || caught_signal != 0) return;
   for (const auto& [number, name] : stop_signals) std::signal(number, SIG_DFL);
 }
 
