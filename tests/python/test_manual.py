@@ -13,6 +13,7 @@ from organs import organs
 ELSEWHERE = {
     "README.md": "pytorch/test_tutorial.py",
     "docs/compile.md": "pytorch/test_tutorial.py",
+    "docs/splitting-modules.md": "pytorch/test_tutorial.py",
     "docs/pytorch.md": "pytorch/test_tutorial.py",
     "docs/tutorial-pytorch.md": "pytorch/test_tutorial.py",
     "docs/tutorial.md": "test_examples.py",
