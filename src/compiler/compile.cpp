@@ -6,6 +6,7 @@
 #include "compiler/features.hpp"
 #include "compiler/fuse.hpp"
 #include "compiler/order.hpp"
+#include "compiler/overlap.hpp"
 #include "compiler/recompute.hpp"
 #include "compiler/reuse.hpp"
 #include "compiler/schedule.hpp"
@@ -27,6 +28,7 @@ Program steps_of(const SplitGraph& split, const Backends& backends, int rank) {
   reuse_buffers(program);
   if (backends.gpu != nullptr) batch_updates(program, *backends.gpu);
   form_chains(program, backends, split.chaining);
+  overlap_halos(program);
   if (backends.gpu != nullptr) batch_small_kernels(program, *backends.gpu);
   return program;
 }
