@@ -12,6 +12,8 @@ namespace {
 constexpr double flops_per_unit = 40;
 /// To pack an entry, send it and unpack it.
 constexpr double cost_of_moving = 3;
+/// To transform or pack an entry of a filter, which each rank does for all that it reads.
+constexpr double cost_of_filter = 6;
 constexpr double cost_of_message = 4096;
 /// Below 1, so that the lookahead chooses where a cut moves, but does not move it early.
 constexpr double weight_of_lookahead = 0.4;
@@ -130,7 +132,10 @@ class LoopSearch {
     for (const auto& [shape, accesses, is_result, boxes, penalties] : tensors_) {
       if (shape.empty() && !is_result) continue;
       const Distribution own = (is_result ? computed_by : touched)(loops, accesses, shape);
-      if (is_result || !is_view_) computing += tile_entries(own);
+      // A filter's taps follow no loop.
+      const bool is_filter =
+          signature_.named && std::ranges::count(accesses, Access::no_loop, &Access::loop) > 0;
+      if (is_result || !is_view_) computing += tile_entries(own) * (is_filter ? cost_of_filter : 1);
       for (int axis = 0; axis < count_of(penalties) && boxes == nullptr; ++axis) {
         if (own.split.parts(axis) > 1)
           computing += weight_of_lookahead * cost_of_moving * penalties[axis] / mesh_.ranks();
