@@ -58,7 +58,8 @@ void RankThreads::serve(Team& team, int rank) {
 }
 
 void RankThreads::run(const Body& body, const std::function<void()>& poll) {
-  if (!team_ || team_->process != getpid()) start_team();
+  if (!team_ || team_->process != getpid() || team_->threads.size() < communicators_.size())
+    start_team();
   let_cpu_threads_sleep();
   Team& team = *team_;
   std::unique_lock lock(team.mutex);

@@ -75,6 +75,7 @@ class Ranks:
                 break
         self._kept_bytes += kept
         self._arena_bytes = max(self._arena_bytes, report["bytes"] - kept)
+        assert not isinstance(chosen, int)
         return chosen, report
 
     def _refusal(self, needed: int) -> MemoryLimitError:
