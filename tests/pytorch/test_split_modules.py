@@ -1,12 +1,13 @@
 """A compiled module on rank threads gives PyTorch's answer."""
 
 import copy
+import json
 import os
 import signal
 import threading
 import time
+from pathlib import Path
 
-import h5py
 import numpy as np
 import pytest
 import torch
@@ -116,15 +117,17 @@ def test_a_split_that_does_not_fit_the_shape():
 
 def test_an_error_on_one_rank_is_one_exception_and_the_module_goes_on():
     x = volume()
-    with h5py.File("x.h5", "w") as file:
-        data = file.create_dataset("x", data=x, chunks=(2, 4, 2, 8, 8), compression="gzip")
-        last = data.id.get_chunk_info(3)
-    with open("x.h5", "r+b") as file:
-        file.seek(last.byte_offset)
-        file.write(bytes(64))
+    # The last rank's chunk is cut short.
+    Path("x.zarr").mkdir()
+    layout = {"shape": x.shape, "chunks": (2, 4, 2, 8, 8), "dtype": "<f4", "order": "C"}
+    plain = {"zarr_format": 2, "compressor": None, "filters": None, "fill_value": 0}
+    Path("x.zarr/.zarray").write_text(json.dumps(layout | plain))
+    for i, chunk in enumerate(x.split(2, 2)):
+        Path(f"x.zarr/0.0.{i}.0.0").write_bytes(chunk.numpy().tobytes()[: 64 if i == 3 else None])
     module = tw.compile(copy.deepcopy(net := unet().eval()), split={"depth": 4})
-    with pytest.raises(tw.InputError, match=r"x\.h5"):
-        module(tw.open("x.h5"))
+    array = tw.open("x.zarr")
+    with pytest.raises(tw.InputError, match=r"x\.zarr"):
+        module(array)
     torch.testing.assert_close(module(x), net(x), rtol=1e-4, atol=1e-4)
 
 

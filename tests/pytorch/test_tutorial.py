@@ -20,7 +20,7 @@ def test_the_readme():
 @pytest.mark.parametrize(("place", "ranks"), [(0, 1), (1, 2)])
 def test_the_readmes_scripts_learn(place, ranks):
     script = [text for language, text in steps("README.md") if language == "python"][place]
-    first, *_, last = map(float, re.findall(r" loss (\S+)", output_of(python(script, ranks))))
+    first, *_, last = map(float, re.findall(r" loss ([\d.]+)", output_of(python(script, ranks))))
     assert last < 0.7 * first
 
 
