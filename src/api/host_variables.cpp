@@ -1,6 +1,7 @@
 #include "api/host_variables.hpp"
 
 #include "api/arrays.hpp"
+#include "geometry/box_copy.hpp"
 #include "lbann/checkpoint_policy.hpp"
 #include "lbann/initializers.hpp"
 #include "lbann/model_state.hpp"
@@ -72,12 +73,8 @@ HostVariables HostVariables::joined_from(const std::vector<HostVariables>& ranks
     const Memory memory = host_memory(bytes);
     for (const HostVariables& rank : ranks) {
       const Part& shard = rank.parts_.at(name);
-      if (shard.entries.empty()) continue;
-      const std::byte* next = shard.entries.data();
-      for_each_run(part.type.shape, shard.box, [&](Interval run) {
-        std::copy_n(next, run.size() * size, memory.get() + run.begin * size);
-        next += run.size() * size;
-      });
+      if (!shard.entries.empty())
+        copy_to_box(memory.get(), part.type.shape, shard.box, size, shard.entries.data());
     }
     part = {part.type, whole_box(part.type.shape),
             std::span(memory.get(), static_cast<std::size_t>(bytes)), memory, bytes};

@@ -28,9 +28,7 @@ struct ValueState {
   std::vector<std::pair<int, int>> readers;
   /// The boxes that windows over this value need.
   std::vector<const Distribution*> windowed_needs;
-  /// The concatenations that read it, as nodes and operands.
-  std::vector<std::pair<int, int>> concatenations;
-  /// It was computed directly into that concatenation.
+  /// It was computed directly into the one concatenation that reads it.
   bool is_in_place = false;
   /// For a concatenation: `stored` is allocated already, since a part was computed into it.
   bool has_begun = false;
@@ -139,10 +137,9 @@ class Scheduler {
 
   /// Ranks that each have all of a large output share the work of passing it on.
   Distribution without_replicas(const Distribution& owned) const {
-    const bool is_shared = owned.copies() == graph_.ranks() && entries(owned.shape) >= Index{1}
-                                                                                           << 16;
-    return is_shared ? Distribution::even(owned.shape, shard(owned.split.mesh, owned.shape))
-                     : owned;
+    constexpr Index least_entries = Index{1} << 16;
+    if (owned.copies() != graph_.ranks() || entries(owned.shape) < least_entries) return owned;
+    return Distribution::even(owned.shape, shard(owned.split.mesh, owned.shape));
   }
 
   void schedule_updates() {
@@ -189,7 +186,6 @@ class Scheduler {
           held.windowed_needs.push_back(&tiling.operands[i]);
         }
         held.readers.emplace_back(n, i);
-        if (op_as<Concat>(graph_.nodes[n]) != nullptr) held.concatenations.emplace_back(n, i);
       }
     }
   }
@@ -290,8 +286,12 @@ class Scheduler {
   /// Lets a value be computed straight into the concatenation that it is a part of.
   std::optional<Tile> place_in_concatenation(ValueId value, const Box& box) {
     ValueState& held = values_[value];
-    if (held.concatenations.size() != 1 || with_halos(value, box) != box) return std::nullopt;
-    const auto [n, part] = held.concatenations[0];
+    const auto concatenates = [&](std::pair<int, int> reader) {
+      return op_as<Concat>(graph_.nodes[reader.first]) != nullptr;
+    };
+    if (std::ranges::count_if(held.readers, concatenates) != 1 || with_halos(value, box) != box)
+      return std::nullopt;
+    const auto [n, part] = *std::ranges::find_if(held.readers, concatenates);
     const Node& node = graph_.nodes[n];
     const Tiling& tiling = partition_.tilings[n];
     const ValueId whole = node.results[0];

@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "base/text.hpp"
+#include "geometry/box_copy.hpp"
 #include "ops/parameter.hpp"
 #include "transforms/backward_pass.hpp"
 
@@ -27,14 +28,6 @@ void check_split(const Split& split, const Shape& shape, int ranks, std::string_
   }
 }
 
-/// Copies a box of a row-major tensor of `shape` into dense memory.
-void copy_box(const std::byte* tensor, const Shape& shape, const Layout& box, std::byte* target) {
-  const Index size = size_of(box.dtype);
-  for_each_run(shape, box.box, [&](Interval run) {
-    target = std::copy_n(tensor + run.begin * size, run.size() * size, target);
-  });
-}
-
 /// Copies boxes out of `views`, which must outlive it.
 Feeder feeder_for(const Tensors& views) {
   return
@@ -47,7 +40,7 @@ Feeder feeder_for(const Tensors& views) {
         } else if (volume(box.box) == entries(view.shape)) {
           std::copy_n(data, box.bytes(), target);
         } else {
-          copy_box(data, shape, box, target);
+          copy_from_box(data, shape, box.box, size_of(box.dtype), target);
         }
       };
 }
@@ -57,12 +50,8 @@ void copy_output(const Frame& frame, int index, const TensorView& target) {
     auto* tensor = static_cast<std::byte*>(target.data);
     if (layout.shape() == target.shape) {
       std::copy_n(data, layout.bytes(), tensor);
-    } else if (layout.bytes() > 0) {
-      const Index size = size_of(layout.dtype);
-      for_each_run(target.shape, layout.box, [&](Interval run) {
-        std::copy_n(data, run.size() * size, tensor + run.begin * size);
-        data += run.size() * size;
-      });
+    } else {
+      copy_to_box(tensor, target.shape, layout.box, size_of(layout.dtype), data);
     }
   });
 }

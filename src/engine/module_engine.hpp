@@ -7,8 +7,6 @@
 
 namespace tilewise {
 
-class World;
-
 struct ModuleOptions {
   int ranks = 1;
   /// The ranks are the processes of the launcher's job, and not threads of this one.

@@ -183,12 +183,13 @@ std::vector<std::pair<Index, Index>> ModuleFunction::bytes() const {
 
 void ModuleFunction::adopt(const Addresses& variables, bool refreshes) {
   ensure(variables.size() == module_.variables.size(), "each variable needs an address");
+  const bool have_moved = variables != adopted_;
   const auto type_of = [&](const std::string& name) {
     return Type{first().dtype(name), first().sharding(name).shape};
   };
   for (int rank = 0; rank < engine_->local_ranks(); ++rank) {
     Function& function = *(*functions_)[rank];
-    for (int i = 0; i < count_of(variables) && variables != adopted_; ++i) {
+    for (int i = 0; have_moved && i < count_of(variables); ++i) {
       const std::string& name = module_.variables[i];
       if (rank == 0 || std::ranges::count(updated_, i) == 0)
         function.adopt(name, type_of(name), {variables[i], [](std::byte*) {}});
