@@ -21,7 +21,7 @@ def test_the_readme():
 def test_the_readmes_scripts_learn(place, ranks):
     script = [text for language, text in steps("README.md") if language == "python"][place]
     first, *_, last = map(float, re.findall(r" loss ([\d.]+)", output_of(python(script, ranks))))
-    assert last < 0.85 * first
+    assert last < 0.7 * first
 
 
 def test_the_guides():
