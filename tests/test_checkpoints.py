@@ -224,7 +224,9 @@ def test_a_checkpoint_that_cannot_be_written_costs_none():
 
     def limit_files():
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+        # LLVM's OpenMP makes a file of 1024 bytes that is named for the process ID. A lower limit
+        # leaves it empty, and the next process with that ID dies of a bus error as it reads it.
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1024, 1024))
 
     done = subprocess.run(
         ["tilewise", NET, SAVING], capture_output=True, text=True, preexec_fn=limit_files
