@@ -186,7 +186,8 @@ void bind_modules(nb::module_& module) {
           },
           Unlocked())
       .def("release_frames", &ModuleFunction::release_frames, Unlocked())
-      .def("bytes", &ModuleFunction::bytes);
+      .def("bytes", &ModuleFunction::bytes)
+      .def("tasks", &ModuleFunction::tasks);
   module.def(
       "broadcast",
       [](const std::vector<std::pair<std::uintptr_t, std::size_t>>& tensors) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ops/attention.hpp"
 #include "ops/fused.hpp"
 
 namespace tilewise {
@@ -53,6 +54,23 @@ Formats all_dense_row_major(const FormatQuery& query) {
   for (int i = 0; i < count_of(query.operands); ++i)
     formats.operands[i] = row_major_order(count_of(query.types.operand(i)));
   formats.dense = axis_range(0, count_of(query.operands) + 1);
+  return formats;
+}
+
+Formats attention_formats(const FormatQuery& query) {
+  const auto& op = dynamic_cast<const Attention&>(query.op);
+  const auto with_rows = [](AxisOrder order) {
+    std::ranges::stable_partition(order, [&](int axis) { return axis + 1 < count_of(order); });
+    return order;
+  };
+  Formats formats;
+  std::ranges::transform(query.operands, std::back_inserter(formats.operands), with_rows);
+  // Each gradient has its operand's order, and the output that of the queries.
+  formats.results = formats.operands;
+  formats.results.resize(query.types.results.size());
+  if (!op.is_backward && !query.liked.empty()) formats.results[0] = with_rows(query.liked);
+  if (!op.is_backward || op.differentiated)
+    formats.results.back() = row_major_order(count_of(query.types.result()));
   return formats;
 }
 

@@ -14,4 +14,7 @@ Formats dense_row_major(const FormatQuery& query);
 Formats all_dense_row_major(const FormatQuery& query);
 Formats channels_last(const FormatQuery& query);
 
+/// Any orders in which the rows of the matrices are contiguous.
+Formats attention_formats(const FormatQuery& query);
+
 }  // namespace tilewise

@@ -66,7 +66,8 @@ class Fuser {
   void assign(Place place) {
     const Node& node = graph_.nodes[place];
     // Fused code carries its own copy of each constant.
-    if (readers_[node.results[0]].empty()) return;
+    if (std::ranges::all_of(node.results, [&](ValueId value) { return readers_[value].empty(); }))
+      return;
     const std::optional<Pass> pass = pass_of(place);
     Place group = pass ? choose_group(place, *pass) : place;
     if (due_at_yield_.contains(node.results[0]) && graph_.nodes[group].phase != Phase::forward)

@@ -79,7 +79,7 @@ std::vector<bool> always_recomputed(const Graph& graph) {
 
 /// What is known about a value of the original graph.
 struct Tracked {
-  /// Computes just this value.
+  /// Computes this value, and as few others as its node can.
   Node recipe;
   double work = 0;
   /// The value whose buffer it aliases: itself, unless it is a view.
@@ -151,11 +151,10 @@ class Recomputer {
     for (int i = 0; i < count_of(node.results); ++i) {
       const ValueId id = node.results[i];
       Tracked& value = values_[id];
-      value.recipe = {node.op, node.operands, {id}, node.origin};
+      value.recipe = {node.op, node.operands, node.results, node.origin};
       if (const auto* fused = op_as<Fused>(node)) {
         const auto [op, operands] = fused->only(i);
-        value.recipe.op = op;
-        value.recipe.operands = select(node.operands, operands);
+        value.recipe = {op, select(node.operands, operands), {id}, node.origin};
       }
       value.root = is_view ? values_[node.operands[0]].root : id;
       // After a yield, the caller's inputs cannot be read again.
@@ -205,7 +204,12 @@ class Recomputer {
                                 : value.viewed == present_copy(value.recipe.operands[0]);
     if (!is_present) {
       allowance_ -= value.work;
-      play(value.recipe, {graph_.add_twin(id)});
+      std::vector<ValueId> copies;
+      for (const ValueId result : value.recipe.results) {
+        if (values_[result].is_resident) drop(result);
+        copies.push_back(graph_.add_twin(result));
+      }
+      play(value.recipe, copies);
     }
     return value.copy;
   }

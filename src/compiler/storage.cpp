@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "ops/attention.hpp"
 #include "ops/contract.hpp"
 #include "ops/conv.hpp"
 #include "ops/convert.hpp"
@@ -18,6 +19,7 @@ namespace {
 bool rearranges(const Graph& graph, const Node& node) {
   return !factor_type(graph, node) && op_as<Fused>(node) == nullptr &&
          op_as<Generator>(node) == nullptr && op_as<Scan>(node) == nullptr &&
+         op_as<Attention>(node) == nullptr &&
          !node.operands.empty();
 }
 

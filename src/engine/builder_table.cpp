@@ -3,6 +3,7 @@
 #include <cctype>
 
 #include "engine/builder.hpp"
+#include "ops/attention_fusion.hpp"
 #include "ops/checks.hpp"
 #include "ops/composite.hpp"
 #include "ops/concat.hpp"
@@ -54,9 +55,7 @@ Value add_variable(Graph& graph, Text name, const Shape& shape, DType dtype, dou
 
 void add_update(Value target, Value value) {
   Graph& graph = target.graph();
-  const Node& node = *std::ranges::find(graph.nodes, target.id(),
-                                        [](const Node& each) { return each.results[0]; });
-  const auto* state = op_as<Variable>(node);
+  const Variable* state = Producer<Variable>(target).op;
   if (state == nullptr) reject("only a variable can be updated.");
   if (std::ranges::count(graph.updates, target.id(), &Update::variable) > 0)
     reject("'{}' has an update already.", state->name);
@@ -125,11 +124,10 @@ Windows windows_of(const Shape& size, const Shape& stride, const Shape& padding,
 
 Shape filter_size(Value w) { return drop_front(w.shape(), std::min(first_spatial_axis, w.rank())); }
 
-Values normalization(Value x, const Axes& axes, double epsilon, OptionalValue scale,
+Values normalization(Value x, const Population& population, OptionalValue scale,
                      OptionalValue bias) {
-  const Population population = population_along(x, axes, epsilon);
   Shape most = x.shape();
-  for (const int axis : axes) most[axis] = 1;
+  for (const int axis : population.axes) most[axis] = 1;
   for (const OptionalValue& factor : {scale, bias}) {
     if (factor && !std::ranges::equal(factor->shape(), most,
                                       [](Index a, Index b) { return a == 1 || a == b; }))
@@ -258,11 +256,19 @@ std::vector<Builder> listed_builders() {
        [](Value x, const Axes& axes) { return softmax(x, axes); }},
       {"log_softmax(x, axes)", "The logarithm of `softmax`.", log_softmax},
       {"normalize(x, axes, epsilon, scale=null, bias=null)",
-       "Returns the normalized tensor, the mean and the biased variance.", normalization},
+       "Returns the normalized tensor, the mean and the biased variance.",
+       [](Value x, const Axes& axes, double epsilon, OptionalValue scale, OptionalValue bias) {
+         return normalization(x, population_along(x, axes, epsilon), scale, bias);
+       }},
+      {"group_norm(x, groups, epsilon, scale=null, bias=null)",
+       "Normalizes each group of channels of each sample.",
+       [](Value x, Index groups, double epsilon, OptionalValue scale, OptionalValue bias) {
+         return normalization(x, population_of_groups(x, groups, epsilon), scale, bias)[0];
+       }},
 
       {"contract(a, a_labels, b, b_labels, labels)", "An einsum, whose labels are numbered from 0.",
        [](Value a, const Axes& a_labels, Value b, const Axes& b_labels, const Axes& labels) {
-         return contract(a, a_labels, b, b_labels, labels);
+         return fuse_attention(contract(a, a_labels, b, b_labels, labels));
        }},
       {"linear(x, w)", "The last axis times the transpose of `w`, sharded as weights are.",
        apply_linear},

@@ -3,6 +3,8 @@
 #include <cstring>
 #include <ranges>
 
+#include <absl/cleanup/cleanup.h>
+
 #include "base/text.hpp"
 #include "geometry/box_copy.hpp"
 #include "ops/parameter.hpp"
@@ -87,7 +89,7 @@ void Frame::lend_output(int index,
 }
 
 Function::Function(Runtime& runtime, Graph&& graph, const FunctionOptions& options)
-    : runtime_(runtime), differentiable_(options.differentiable) {
+    : runtime_(runtime), differentiable_(options.differentiable), writes_in_place_(options.writes_in_place) {
   const int ranks = runtime.communicator.size();
   if (graph.ranks() != ranks)
     reject("the graph's mesh has {} rank(s), but the job has {}.", graph.ranks(), ranks);
@@ -236,9 +238,28 @@ Frame Function::forward(const Tensors& inputs, std::span<const TensorView> outpu
     if (!inputs.contains(name)) reject("the call lacks the input '{}'.", name);
   }
   check_outputs(outputs, false);
-  Frame frame = run(feeder_for(inputs));
-  for (int i = 0; i < output_count(); ++i) copy_output(frame, i, outputs[i]);
+  Frame frame(pool_);
+  std::map<int, const TensorView*> targets;
+  for (int i = 0; i < output_count(); ++i) targets[i] = &outputs[i];
+  run_into(frame, Stage::forward, inputs, targets);
   return frame;
+}
+
+void Function::run_into(const Frame& frame, Stage stage, const Tensors& inputs,
+                        const std::map<int, const TensorView*>& targets) const {
+  Executor& executor = *frame.executor_;
+  Axes copied;
+  for (const auto [index, target] : targets) {
+    const bool is_whole = program().outputs[index].layout.shape() == target->shape;
+    if (!writes_in_place_ || !is_whole ||
+        !executor.redirect_output(index, static_cast<std::byte*>(target->data)))
+      copied.push_back(index);
+  }
+  const absl::Cleanup restore = [&] {
+    for (const int index : std::views::keys(targets)) executor.redirect_output(index, nullptr);
+  };
+  executor.run(stage, feeder_for(inputs));
+  for (const int index : copied) copy_output(frame, index, *targets.at(index));
 }
 
 void Function::backward(Frame&& frame, std::span<const TensorView> output_gradients,
@@ -253,11 +274,12 @@ void Function::backward(Frame&& frame, std::span<const TensorView> output_gradie
   Tensors inputs;
   for (int i = 0; i < output_count(); ++i) inputs[outputs_[i].name] = output_gradients[i];
   const Frame consumed = std::move(frame);
-  consumed.executor_->run(Stage::backward, feeder_for(inputs));
+  std::map<int, const TensorView*> targets;
   for (int i = 0; i < count_of(differentiable_); ++i) {
     if (const auto wanted = gradients.find(differentiable_[i]); wanted != gradients.end())
-      copy_output(consumed, output_count() + i, wanted->second);
+      targets[output_count() + i] = &wanted->second;
   }
+  run_into(consumed, Stage::backward, inputs, targets);
 }
 
 }  // namespace tilewise

@@ -29,6 +29,9 @@ struct FunctionOptions {
   /// The inputs and variables whose gradients `backward` computes. Empty: no backward pass.
   Names differentiable;
   CompileOptions compile;
+  /// Kernels write outputs and gradients straight into the caller's tensors where they can. Those
+  /// must then overlap no other tensor, and the frame does not hold them.
+  bool writes_in_place = false;
 };
 
 /// One run of a function. It owns the values that the backward pass needs, so several forward
@@ -105,6 +108,9 @@ class Function {
   void check(const TensorView& view, const Declaration& tensor, std::string_view role) const;
   void check_frame(const Frame& frame) const;
   void check_outputs(std::span<const TensorView> views, bool are_gradients) const;
+  /// Runs a stage, and fills `targets`, which are by output number.
+  void run_into(const Frame& frame, Stage stage, const Tensors& inputs,
+                const std::map<int, const TensorView*>& targets) const;
   const Declaration& find(const std::string& name) const;
   const Declaration& find_output(int index) const;
 
@@ -114,6 +120,7 @@ class Function {
   /// Each has the name of the input that brings its gradient.
   std::vector<Declaration> outputs_;
   Names differentiable_;
+  bool writes_in_place_;
   std::shared_ptr<Frame::Pool> pool_;
 };
 

@@ -109,7 +109,7 @@ ModuleFunction::ModuleFunction(std::shared_ptr<ModuleEngine> engine, ModuleGraph
     (*functions_)[rank] =
         std::make_unique<Function>(runtime, std::move(graph),
                                    FunctionOptions{.differentiable = module_.differentiable,
-                                                   .compile = compile_options(strategy)});
+                                                   .compile = compile_options(strategy), .writes_in_place = true});
   });
   module_.stored = {};
 }
@@ -178,6 +178,17 @@ std::vector<std::pair<Index, Index>> ModuleFunction::bytes() const {
   std::vector<std::pair<Index, Index>> all;
   for (const auto& function : *functions_)
     all.emplace_back(function->program().frame.cpu, function->program().arenas.cpu);
+  return all;
+}
+
+std::vector<std::pair<double, Index>> ModuleFunction::tasks() const {
+  std::vector<std::pair<double, Index>> all;
+  for (const Step& step : first().program().steps) {
+    const auto* compute = std::get_if<steps::Compute>(&step.action);
+    if (compute == nullptr) continue;
+    const Duration time = predict(step, first().program(), engine_->runtime(0).backends, {});
+    all.emplace_back(time.total(), compute->kernel->tasks());
+  }
   return all;
 }
 

@@ -89,6 +89,8 @@ class ModuleFunction {
 
   /// Of one frame and of the arena that all functions share, for each of this process's ranks.
   std::vector<std::pair<Index, Index>> bytes() const;
+  /// For each kernel of this process's first rank: its predicted seconds on one thread, and its tasks.
+  std::vector<std::pair<double, Index>> tasks() const;
 
  private:
   Function& first() const { return *(*functions_)[0]; }

@@ -38,23 +38,39 @@ Graph::Graph(Graph&& other) noexcept
 }
 
 Value Graph::add(std::shared_ptr<const Op> op, const Values& operands, Type type) {
-  if (std::ranges::any_of(type.shape, [](Index extent) { return extent < 0; }))
-    reject("the shape {} has a negative extent.", type.shape);
-  if (!is_within_limits(type.shape)) {
-    reject("a tensor of shape {} passes the limit of 2^48 entries", format_shape(type.shape));
+  return add_with_results(std::move(op), operands, {std::move(type)})[0];
+}
+
+Values Graph::add_with_results(std::shared_ptr<const Op> op, const Values& operands,
+                               std::vector<Type> types) {
+  for (const auto& [dtype, shape] : types) {
+    if (std::ranges::any_of(shape, [](Index extent) { return extent < 0; }))
+      reject("the shape {} has a negative extent.", shape);
+    if (!is_within_limits(shape))
+      reject("a tensor of shape {} passes the limit of 2^48 entries", format_shape(shape));
+    if (is_narrow(dtype))
+      reject("{} only stores floats, and is not the type of a tensor.", name_of(dtype));
   }
-  if (is_narrow(type.dtype))
-    reject("{} only stores floats, and is not the type of a tensor.", name_of(type.dtype));
-  const ValueId result = value_count();
-  Node node{std::move(op), {}, {result}, current_origin, current_phase};
+  Node node{std::move(op), {}, {}, current_origin, current_phase};
   for (const Value operand : operands) {
     ensure(operand && &operand.graph() == this, "an operand belongs to another graph");
     node.operands.push_back(operand.id());
   }
-  types_.push_back(std::make_shared<const Type>(std::move(type)));
-  hints.emplace_back();
+  Values results;
+  for (Type& type : types) {
+    node.results.push_back(results.emplace_back(*this, value_count()).id());
+    types_.push_back(std::make_shared<const Type>(std::move(type)));
+    hints.emplace_back();
+  }
   nodes.push_back(std::move(node));
-  return {*this, result};
+  return results;
+}
+
+const Node& Graph::producer(ValueId value) const {
+  const auto found = std::ranges::lower_bound(nodes, value, {},
+                                              [](const Node& node) { return node.results.back(); });
+  ensure(found != nodes.end() && found->results[0] <= value, "a value has no producer");
+  return *found;
 }
 
 ValueId Graph::add_twin(ValueId original) {

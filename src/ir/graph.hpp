@@ -130,6 +130,11 @@ class Graph {
 
   /// Appends a node with one result.
   Value add(std::shared_ptr<const Op> op, const Values& operands, Type type);
+  /// Appends a node with several results. Only the first has a gradient.
+  Values add_with_results(std::shared_ptr<const Op> op, const Values& operands,
+                          std::vector<Type> types);
+  /// The node that computes a value, as long as no pass has rewritten `nodes`.
+  const Node& producer(ValueId value) const;
   /// A new value with the type and the sharding hint of `original`.
   ValueId add_twin(ValueId original);
   /// Nodes added from here on belong to `origin`.

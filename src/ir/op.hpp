@@ -25,11 +25,14 @@ struct NodeTypes {
   const Shape& result(int i = 0) const { return results[i].shape; }
 };
 
-/// A node with one result `y`, and the objective's gradient `dy` with respect to it.
+/// A node with the first result `y`, and the objective's gradient `dy` with respect to that.
 struct Backward {
   Values operands;
   Value y;
   Value dy;
+  Values other_results;
+  /// For each operand, whether anything reads its gradient.
+  std::vector<bool> is_needed;
 };
 
 /// A primitive operation. Each primitive's file also has the builder that infers its shape and adds
@@ -45,8 +48,8 @@ class Op {
   virtual std::string describe() const = 0;
   virtual Signature signature(const NodeTypes& types) const = 0;
 
-  /// The gradient of each operand, or an empty value. Unused gradients are pruned later, so a rule
-  /// builds them all.
+  /// The gradient of each operand, or an empty value. Unused nodes are pruned later, so a rule may
+  /// build them all.
   virtual Values gradients(const Backward& node) const;
 
   /// The slow reference implementation on whole tensors. `results` arrive shaped and zero-filled.
@@ -79,5 +82,18 @@ class ViewOp : public Op {
 template <class Kind> const Kind* op_as(const Node& node) {
   return dynamic_cast<const Kind*>(node.op.get());
 }
+
+/// The primitive that computes a value of a graph under construction, and that node's operands.
+template <class Kind> struct Producer {
+  explicit Producer(Value value) {
+    const Node& node = value.graph().producer(value.id());
+    op = op_as<Kind>(node);
+    for (const ValueId operand : node.operands) operands.emplace_back(value.graph(), operand);
+  }
+
+  /// Null if it is not a `Kind`.
+  const Kind* op;
+  Values operands;
+};
 
 }  // namespace tilewise

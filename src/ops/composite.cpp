@@ -51,7 +51,9 @@ Value with_traced_gradient(Value y, const Values& inputs, Value placeholder,
       const Node node = graph.nodes[n];
       Values operands;
       std::ranges::transform(node.operands, std::back_inserter(operands), copy_of);
-      copies[node.results[0]] = graph.add(node.op, operands, graph.type(node.results[0]));
+      for (int i = 0;
+           const Value copy : graph.add_with_results(node.op, operands, NodeTypes(graph, node).results))
+        copies[node.results[i++]] = copy;
     }
     Values found;
     std::ranges::transform(gradients, std::back_inserter(found), copy_of, &Value::id);

@@ -11,7 +11,7 @@ using GradientRule = std::function<Values(Value dy)>;
 
 /// An identity on the first operand, with a custom gradient for the other operands, from which the
 /// first was computed. The compiler removes the node after differentiation.
-class Composite final : public Op {
+class Composite : public Op {
  public:
   explicit Composite(GradientRule rule) : rule_(std::move(rule)) {}
   std::string describe() const override { return "composite"; }

@@ -1,11 +1,54 @@
 #include "ops/normalize.hpp"
 
+#include "base/error.hpp"
 #include "ops/checks.hpp"
 #include "ops/composite.hpp"
 #include "ops/generate.hpp"
 #include "ops/reduce.hpp"
+#include "ops/reshape.hpp"
 
 namespace tilewise {
+namespace {
+
+/// Tensors of more entries than this do not stay in a CPU's cache from one pass to the next.
+constexpr Index most_cached_entries = Index{1} << 20;
+/// Smaller blocks would have too many statistics.
+constexpr double least_block = 256;
+
+/// The axes of the blocks whose moments are computed first: all but the leading ones, along which
+/// a chain cuts its slabs. Both sums then read a slab while it is in cache.
+Axes block_axes(Value x, Axes axes) {
+  const Graph& graph = x.graph();
+  if (entries(x.shape()) <= most_cached_entries ||
+      graph.origins[graph.current_origin].device != Device::cpu)
+    return axes;
+  std::ranges::sort(axes);
+  for (int dropped = 0; dropped < 2 && axes.size() > 1; ++dropped) {
+    const Axes rest(axes.begin() + 1, axes.end());
+    if (axes[0] > 2 || count_along(x, rest) < least_block) break;
+    axes = rest;
+  }
+  return axes;
+}
+
+/// The mean, and the sum of squared deviations from it. Both center first: E[xx] - E[x]E[x] loses
+/// digits when the mean is large.
+std::pair<Value, Value> moments(Value x, const Population& population) {
+  const auto total = [&](Value v) { return population.pool(sum(v, population.axes)); };
+  const Axes inner = block_axes(x, population.axes);
+  if (inner.size() == population.axes.size()) {
+    const Value mean = total(x) / population.count;
+    return {mean, total(square(x - mean))};
+  }
+  const double size = count_along(x, inner);
+  const Value sums = sum(x, inner);
+  const Value block_means = sums / size;
+  const Value block_squares = sum(square(x - block_means), inner);
+  const Value mean = total(sums) / population.count;
+  return {mean, total(multiply_add(square(block_means - mean), size, block_squares))};
+}
+
+}  // namespace
 
 Population population_along(Value x, const Axes& axes, double epsilon) {
   check_axes(x.shape(), axes);
@@ -13,16 +56,27 @@ Population population_along(Value x, const Axes& axes, double epsilon) {
   return {axes, count, count, epsilon};
 }
 
+Population population_of_groups(Value x, Index groups, double epsilon) {
+  if (x.rank() < 2 || groups < 1 || x.extent(1) % groups != 0)
+    reject("the shape {} has no channels that make {} equal groups.", x.shape(), groups);
+  // Only the per-channel sums are grouped, so the tensor keeps its shape and sharding.
+  const Shape grouped = {x.extent(0), groups, x.extent(1) / groups};
+  const auto pool = [grouped](Value sums) {
+    return reshape(broadcast(sum(reshape(sums, grouped), {2}), grouped), sums.shape());
+  };
+  const Index size = x.sample_size() / groups;
+  const auto count = static_cast<double>(size);
+  return {axis_range(2, x.rank()), count, count, epsilon, 0, pool};
+}
+
 Normalized normalize(Value x, const Population& population, Value scale, Value bias) {
   check_floating(x, "a normalization");
   if (!scale) scale = constant_for(x, 1);
   if (!bias) bias = constant_for(x, 0);
-  const auto total = [&](Value v) { return population.pool(sum(v, population.axes)); };
-  // Center first: E[xx] - E[x]E[x] loses digits when the mean is large. `x - mean` is repeated at
-  // each use, since recomputing it inside a fused kernel is cheaper than storing it.
-  const Value mean = total(x) / population.count;
-  const Value variance =
-      map("Max", {total(square(x - mean)) / population.divisor, population.floor});
+  // `x - mean` is repeated at each use, since recomputing it inside a fused kernel is cheaper than
+  // storing it.
+  const auto [mean, squares] = moments(x, population);
+  const Value variance = map("Max", {squares / population.divisor, population.floor});
   const Value spread = map("Rsqrt", {variance + population.epsilon});
   const Value gain = scale * spread;
   const Value y = multiply_add(x - mean, gain, bias);

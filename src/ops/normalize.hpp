@@ -24,6 +24,9 @@ struct Population {
 /// A population that reduces over `axes`, with the biased variance.
 Population population_along(Value x, const Axes& axes, double epsilon);
 
+/// Group normalization of a batch: each of `groups` runs of channels, over all of a sample.
+Population population_of_groups(Value x, Index groups, double epsilon);
+
 struct Normalized {
   Value y;
   Value mean;

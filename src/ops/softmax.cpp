@@ -1,7 +1,6 @@
 #include "ops/softmax.hpp"
 
 #include "ops/checks.hpp"
-#include "ops/composite.hpp"
 #include "ops/map.hpp"
 #include "ops/reduce.hpp"
 
@@ -12,7 +11,9 @@ Value softmax(Value x, const Axes& axes, double floor) {
   const Value powers = map("Exp", {x - max(x, axes)});
   Value y = powers * (1 / sum(powers, axes));
   if (floor > 0) y = map("Max", {y, floor});
-  return with_gradient(y, {x}, [=](Value dy) { return Values{y * (dy - sum(y * dy, axes))}; });
+  const auto rule = [=](Value dy) { return Values{y * (dy - sum(y * dy, axes))}; };
+  if (floor > 0) return with_gradient(y, {x}, rule);
+  return x.graph().add(std::make_shared<Softmax>(rule, axes), {y, x}, y.type());
 }
 
 Value log_softmax(Value x, const Axes& axes) {

@@ -1,8 +1,16 @@
 #pragma once
 
-#include "ir/graph.hpp"
+#include "ops/composite.hpp"
 
 namespace tilewise {
+
+/// The composite of a softmax without a floor. Its second operand is the softmax's argument.
+class Softmax final : public Composite {
+ public:
+  Softmax(GradientRule rule, Axes along) : Composite(std::move(rule)), axes(std::move(along)) {}
+
+  const Axes axes;
+};
 
 /// Clamps the result to at least `floor`. The gradient ignores the clamp.
 Value softmax(Value x, const Axes& axes, double floor = 0);

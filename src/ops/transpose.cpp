@@ -3,43 +3,32 @@
 #include "base/error.hpp"
 
 namespace tilewise {
-namespace {
 
-class Transpose final : public ViewOp {
- public:
-  explicit Transpose(Axes axes) : axes_(std::move(axes)) {}
+std::string Transpose::describe() const { return fmt::format("transpose{}", axes); }
 
-  std::string describe() const override { return fmt::format("transpose{}", axes_); }
+Signature Transpose::signature(const NodeTypes& types) const {
+  const Accesses in_order = entrywise(types.operand(), types.operand());
+  return {types.operand(), {in_order}, {select(in_order, axes)}};
+}
 
-  Signature signature(const NodeTypes& types) const override {
-    const Accesses in_order = entrywise(types.operand(), types.operand());
-    return {types.operand(), {in_order}, {select(in_order, axes_)}};
-  }
+Values Transpose::gradients(const Backward& node) const {
+  return {transpose(node.dy, inverse(axes))};
+}
 
-  Values gradients(const Backward& node) const override {
-    return {transpose(node.dy, inverse(axes_))};
-  }
+void Transpose::evaluate(const NodeTypes& types, std::span<const Array> operands,
+                         std::span<Array> results) const {
+  for_each_position(types.operand(),
+                    [&](const Position& at) { results[0][select(at, axes)] = operands[0][at]; });
+}
 
-  void evaluate(const NodeTypes& types, std::span<const Array> operands,
-                std::span<Array> results) const override {
-    for_each_position(types.operand(),
-                      [&](const Position& at) { results[0][select(at, axes_)] = operands[0][at]; });
-  }
+ViewOp::Orders Transpose::orders(const NodeTypes&, const AxisOrder& operand) const {
+  return {operand, select(inverse(axes), operand)};
+}
 
-  Orders orders(const NodeTypes&, const AxisOrder& operand) const override {
-    return {operand, select(inverse(axes_), operand)};
-  }
-
-  std::optional<Strides> strides(const NodeTypes&, const Layout& operand,
-                                 const Box&) const override {
-    return select(operand.strides, axes_);
-  }
-
- private:
-  Axes axes_;
-};
-
-}  // namespace
+std::optional<Strides> Transpose::strides(const NodeTypes&, const Layout& operand,
+                                          const Box&) const {
+  return select(operand.strides, axes);
+}
 
 Value transpose(Value x, const Axes& axes) {
   if (count_of(axes) != x.rank() || !is_permutation(axes))

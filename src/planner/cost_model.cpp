@@ -4,9 +4,7 @@
 
 namespace tilewise {
 
-namespace {
-
-Duration duration_of(const Step& step, const Program& program, const Backends& backends,
+Duration predict(const Step& step, const Program& program, const Backends& backends,
                      const Machine& machine) {
   Duration time;
   const Device device = program.device(step);
@@ -45,12 +43,10 @@ Duration duration_of(const Step& step, const Program& program, const Backends& b
   return time;
 }
 
-}  // namespace
-
 Duration predict(const Program& program, const Backends& backends, const Machine& machine) {
   Duration time;
   for (const Step& step : program.steps) {
-    const Duration own = duration_of(step, program, backends, machine);
+    const Duration own = predict(step, program, backends, machine);
     time.computing += own.computing;
     time.communicating += own.communicating;
   }
@@ -59,7 +55,7 @@ Duration predict(const Program& program, const Backends& backends, const Machine
 
 std::map<int, double> seconds_by_origin(const Step& step, const Program& program,
                                         const Backends& backends, const Machine& machine) {
-  const double seconds = duration_of(step, program, backends, machine).total();
+  const double seconds = predict(step, program, backends, machine).total();
   const auto* compute = std::get_if<steps::Compute>(&step.action);
   if (compute == nullptr || !compute->chain) return {{step.cause.origin, seconds}};
   std::map<int, double> shares;

@@ -39,7 +39,11 @@ struct Duration {
 /// in full even where they overlap with kernels, since the same cores have to move them.
 Duration predict(const Program& program, const Backends& backends, const Machine& machine);
 
-/// The same for one step. The origins in a chain share its time by their work.
+/// The same for one step.
+Duration predict(const Step& step, const Program& program, const Backends& backends,
+                 const Machine& machine);
+
+/// The origins in a chain share its time by their work.
 std::map<int, double> seconds_by_origin(const Step& step, const Program& program,
                                         const Backends& backends, const Machine& machine);
 

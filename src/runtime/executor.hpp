@@ -31,6 +31,11 @@ class Executor {
   /// inputs are not read again.
   void run(Stage stage, const Feeder& feed, Index ticket = 0);
 
+  /// Makes runs compute an output in `memory`, which overlaps no other tensor, or in the arena
+  /// again if that is null. Returns false if it stays in the arena: because it is sent, say, or
+  /// because both stages use it. A new binding of the addresses also brings it back.
+  bool redirect_output(int index, std::byte* memory);
+
   /// Takes the contents of the frame of another executor of the same program.
   void copy_frame(const Executor& other);
 
@@ -56,7 +61,16 @@ class Executor {
     std::function<void()> replay;
   };
 
+  /// An output's buffer that can move, and the bound addresses that lie in it.
+  struct Movable {
+    int buffer;
+    std::byte* home;
+    std::vector<std::byte**> uses;
+  };
+
   void bind();
+  void find_movable_outputs();
+  void move(const Movable& output, std::byte* memory);
   /// The buffers of the copy-on-write variables whose first write needs no copy. It copies the
   /// others that the program writes.
   std::set<int> find_overwritten();
@@ -78,6 +92,8 @@ class Executor {
   /// The variables that the next run updates out of place, into their spare memory.
   Names moving_;
   std::vector<Bound> bound_;
+  /// By output number.
+  std::map<int, Movable> movable_;
   std::array<BoundStage, 2> stages_;
 };
 

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "base/error.hpp"
+#include "ops/attention.hpp"
 #include "ops/contract.hpp"
 #include "ops/conv.hpp"
 #include "ops/fused.hpp"
@@ -21,7 +22,8 @@ double operations_of(const Call& call) {
     return iterations * count_of(fused->code.instructions);
   }
   const bool multiplies = dynamic_cast<const Conv*>(call.op.get()) != nullptr ||
-                          dynamic_cast<const Contract*>(call.op.get()) != nullptr;
+                          dynamic_cast<const Contract*>(call.op.get()) != nullptr ||
+                          dynamic_cast<const Attention*>(call.op.get()) != nullptr;
   return multiplies ? iterations * call.op->signature(call.types).work : 0;
 }
 

@@ -27,6 +27,10 @@ template <class V> TW_INLINE V clamped(V x, V low, V high) {
 }
 template <class V> TW_INLINE V positive_part(V x) { return choose(x < V(0), V(0), x); }
 template <class V> TW_INLINE V logistic(V x) { return V(1) / (V(1) + exp(-x)); }
+template <class V> TW_INLINE V normal_pdf(V x) { return V(0.3989422804014327) * exp(V(-0.5) * x * x); }
+template <class V> TW_INLINE V normal_cdf(V x) {
+  return fma(V(0.5), erf(V(0.7071067811865476) * x), V(0.5));
+}
 /// log(1 + e^x), arranged so that the exponential cannot overflow.
 template <class V> TW_INLINE V log_one_plus_exp(V x) {
   return positive_part(x) + log1p(exp(-abs(x)));
@@ -422,11 +426,8 @@ struct Gelu {
 struct ExactGelu {
   TW_NAME("ExactGelu");
   TW_SAVES(input0);
-  TW_FUNCTION value(V x) { return x * gate(x); }
-  TW_FUNCTION gradient0(V x, V dy) {
-    return dy * fma(V(0.3989422804014327) * x, exp(V(-0.5) * x * x), gate(x));
-  }
-  TW_FUNCTION gate(V x) { return fma(V(0.5), erf(V(0.7071067811865476) * x), V(0.5)); }
+  TW_FUNCTION value(V x) { return x * normal_cdf(x); }
+  TW_FUNCTION gradient0(V x, V dy) { return dy * fma(x, normal_pdf(x), normal_cdf(x)); }
 };
 struct Silu {
   TW_NAME("Silu");

@@ -57,7 +57,12 @@ Values gradients(const Values& outputs, const Values& output_gradients, const Va
     if (!totals[y] || !influenced[y] || node->operands.empty()) continue;
     graph.current_origin = node->origin;
     Backward backward{{}, {graph, y}, totals[y]};
-    for (const ValueId value : node->operands) backward.operands.emplace_back(graph, value);
+    for (const ValueId value : node->operands) {
+      backward.operands.emplace_back(graph, value);
+      backward.is_needed.push_back(influenced[value]);
+    }
+    for (const ValueId value : std::span(node->results).subspan(1))
+      backward.other_results.emplace_back(graph, value);
     const Values terms = node->op->gradients(backward);
     for (int i = 0; i < count_of(terms); ++i) {
       const Value operand = backward.operands[i];

@@ -29,9 +29,13 @@ template <class T> class ContractKernel final : public Kernel {
     // Split-K, since splitting a small result would have each thread pack most of both operands.
     const bool is_deep =
         gemm_.k >= 256 * Index{threads} && gemm_.k >= std::max(gemm_.m, gemm_.n) * threads;
-    if (std::is_same_v<T, float> && products == 1 && is_deep)
+    const Layout& result = call.results[0];
+    if (std::is_same_v<T, float> && products == 1 && is_deep && result.is_dense(result.order()))
       sharers_ = threads_for(volume(call.loops) / 8, threads);
+    tasks_ = sharers_ > 1 ? sharers_ : (threads_ > 1 ? products : gemm_tasks(gemm_, threads));
   }
+
+  Index tasks() const override { return tasks_; }
 
   Index workspace_bytes() const override {
     return (sharers_ - 1) * term_pitch() * Index{sizeof(T)};
@@ -68,6 +72,7 @@ template <class T> class ContractKernel final : public Kernel {
   int threads_;
   /// The number of threads that the K axis is split over.
   int sharers_ = 1;
+  Index tasks_;
 };
 
 }  // namespace

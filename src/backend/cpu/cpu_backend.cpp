@@ -12,6 +12,7 @@
 #include "backend/formats.hpp"
 #include "backend/matrices.hpp"
 #include "base/error.hpp"
+#include "ops/attention.hpp"
 #include "ops/concat.hpp"
 #include "ops/contract.hpp"
 #include "ops/conv.hpp"
@@ -44,6 +45,7 @@ std::unordered_map<std::type_index, Implementation> implementations(Convolutions
   using std::placeholders::_1, std::placeholders::_2;
   const auto always = [](const Call&) { return true; };
   return {
+      {typeid(Attention), {attention_formats, make_attention}},
       {typeid(Concat), {follow_operands, make_concat}},
       {typeid(Contract), {matrices::contract_formats, make_contract, can_link_contract}},
       {typeid(Conv),

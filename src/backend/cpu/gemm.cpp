@@ -24,12 +24,35 @@ Index block_size(Index extent, Index limit, Index unit) {
   return round_up(ceil_div(extent, ceil_div(extent, limit)), unit);
 }
 
-/// Multiplies rows of `a`, whose tiles lie `a_pitch` apart, by a packed block of `b`.
+/// The block of `b` that is packed next, as contiguous runs. Weights come from main memory, and
+/// packing would otherwise wait for them with nothing to compute.
+struct NextBlock {
+  NextBlock() = default;
+  NextBlock(const float* block, MatrixStrides strides, Index depth, Index columns)
+      : first(block),
+        runs(strides.column == 1 ? depth : columns),
+        length(strides.column == 1 ? columns : depth),
+        stride(strides.column == 1 ? strides.row : strides.column) {}
+
+  void prefetch(Index count) {
+    for (count = std::min(count, runs); count > 0; --count, --runs, first += stride) {
+      for (Index i = 0; i < length; i += 16) __builtin_prefetch(first + i, 0, 2);
+    }
+  }
+
+  const float* first = nullptr;
+  Index runs = 0;
+  Index length = 0;
+  Index stride = 0;
+};
+
+/// Multiplies rows of `a`, whose tiles lie `a_pitch` apart, by a packed block of `b`. Its last tiles
+/// each prefetch a part of the next block.
 void multiply_block(const Gemm& shape, const float* a, Index a_pitch, const float* b_panels,
-                    float* c) {
+                    float* c, NextBlock next = {}) {
   const ProductRoutines routines = product_routines();
   const Index width = routines.width();
-  const Index b_pitch = panel_pitch(width, shape.k);
+  const Index b_pitch = shape.b.column;
   Product product{.depth = shape.k,
                   .a = shape.a,
                   .b_row = width,
@@ -38,10 +61,13 @@ void multiply_block(const Gemm& shape, const float* a, Index a_pitch, const floa
                   .steps = {0, b_pitch, width}};
   for (Index row = 0; row < shape.m; row += tile_rows) {
     product.rows = std::min(tile_rows, shape.m - row);
+    const Index tiles_left = ceil_div(shape.m - row, tile_rows) * ceil_div(shape.n, width);
+    const Index share = tiles_left > next.runs + ceil_div(shape.n, width) ? 0 : ceil_div(next.runs, tiles_left);
     // Whole panels first, then the remainder.
     for (Index column = 0; column < shape.n; column += product.columns * product.repeats) {
       product.columns = std::min(width, shape.n - column);
-      product.repeats = (shape.n - column) / product.columns;
+      product.repeats = share > 0 ? 1 : (shape.n - column) / product.columns;
+      next.prefetch(share);
       routines.multiply(product, a + row / tile_rows * a_pitch, b_panels + column / width * b_pitch,
                         c + row * shape.c.row + column);
     }
@@ -70,7 +96,18 @@ void multiply_on_one_thread(const Gemm& shape, const float* a, const float* b, f
   const Index a_pitch = packs ? panel_pitch(tile_rows, block_depth) : tile_rows * shape.a.row;
   Gemm block = shape;
   if (packs) block.a = {1, tile_rows};
-  for (Index part = 0; part < across * ceil_div(shape.m, part_rows); ++part) {
+  const Index parts = across * ceil_div(shape.m, part_rows);
+  const auto block_after = [&](Index part, Index step, Index column) {
+    const Index first = part % across * part_columns;
+    column += block_columns;
+    if (column >= std::min(first + part_columns, shape.n))
+      std::tie(column, step) = std::pair(first, step + block_depth);
+    if (step >= shape.k) std::tie(column, step) = std::pair(++part % across * part_columns, 0);
+    if (part == parts) return NextBlock();
+    return NextBlock(b + step * shape.b.row + column * shape.b.column, shape.b,
+                     std::min(block_depth, shape.k - step), std::min(block_columns, shape.n - column));
+  };
+  for (Index part = 0; part < parts; ++part) {
     const Index row = part / across * part_rows;
     const Index first = part % across * part_columns;
     block.m = std::min(part_rows, shape.m - row);
@@ -82,10 +119,11 @@ void multiply_on_one_thread(const Gemm& shape, const float* a, const float* b, f
       for (Index column = first; column < std::min(first + part_columns, shape.n);
            column += block_columns) {
         block.n = std::min(block_columns, shape.n - column);
+        block.b = {panels.width, panel_pitch(panels.width, block.k)};
         panels.pack(b + step * shape.b.row + column * shape.b.column, shape.b.transposed(), block.n,
-                    block.k, panels.width, b_panels, panel_pitch(panels.width, block.k));
+                    block.k, panels.width, b_panels, block.b.column);
         multiply_block(block, packs ? a_panels : rows, a_pitch, b_panels,
-                       c + row * shape.c.row + column);
+                       c + row * shape.c.row + column, block_after(part, step, column));
       }
     }
   }
@@ -94,7 +132,7 @@ void multiply_on_one_thread(const Gemm& shape, const float* a, const float* b, f
 /// Each thread takes a near-square block of `c`, since its packing cost is the sum of the sides.
 void multiply(const Gemm& shape, const float* a, const float* b, float* c) {
   const int available = omp_in_parallel() != 0 ? 1 : omp_get_max_threads();
-  const int threads = threads_for(shape.m * shape.n / 8 * shape.k, available);
+  const auto threads = static_cast<int>(gemm_tasks(shape, available));
   const auto sides = [&](int down) { return shape.m / down + shape.n / (threads / down); };
   int down = 1;
   for (int other = 2; other <= threads; ++other) {
@@ -145,6 +183,15 @@ void multiply(const Gemm& shape, const double* a, const double* b, double* c) {
 }
 
 }  // namespace
+
+Index gemm_tasks(const Gemm& shape, int threads) {
+  const Index tiles = ceil_div(shape.m, tile_rows) * ceil_div(shape.n, panel_routines().width);
+  return std::clamp<Index>(tiles, 1, threads_for(shape.m * shape.n / 8 * shape.k, threads));
+}
+
+void multiply_by_panels(const Gemm& shape, const float* a, const float* b_panels, float* c) {
+  multiply_block(shape, a, tile_rows * shape.a.row, b_panels, c);
+}
 
 template <class T> void gemm(const Gemm& shape, const T* a, const T* b, T* c) {
   if (Stored(shape.m, shape.n, shape.c).is_transposed) {

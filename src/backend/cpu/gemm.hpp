@@ -26,4 +26,10 @@ struct Gemm {
 /// Uses all threads, unless it is called from a parallel region.
 template <class T> void gemm(const Gemm& shape, const T* a, const T* b, T* c);
 
+/// The number of parts of `c` that threads share.
+Index gemm_tasks(const Gemm& shape, int threads);
+
+/// On one thread, with `b` in panels that lie `shape.b.column` apart. The rows of `c` are contiguous.
+void multiply_by_panels(const Gemm& shape, const float* a, const float* b_panels, float* c);
+
 }  // namespace tilewise::cpu

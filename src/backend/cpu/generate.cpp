@@ -2,6 +2,7 @@
 
 #include "backend/cpu/kernels.hpp"
 #include "backend/cpu/parallel.hpp"
+#include "backend/cpu/simd/random.hpp"
 #include "backend/nest.hpp"
 
 namespace tilewise::cpu {
@@ -42,8 +43,13 @@ template <class T> class RandomKernel final : public Kernel {
     parallel_for(threads_, trip_count(rows_) * chunks, [&](Index item) {
       const Index row = item / chunks;
       const Index begin = item % chunks * chunk;
-      stream_.fill(variate_, step, first + offset_at(rows_, 0, row) + begin,
-                   std::min(chunk, length_ - begin), at.result<T>() + row * length_ + begin);
+      const Index start = first + offset_at(rows_, 0, row) + begin;
+      const Interval indices = {start, start + std::min(chunk, length_ - begin)};
+      T* target = at.result<T>() + row * length_ + begin;
+      if constexpr (std::is_same_v<T, float>) {
+        if (variate_ == Variate::uniform) return fill_uniform(stream_, step, indices, target);
+      }
+      stream_.fill(variate_, step, start, indices.size(), target);
     });
   }
 

@@ -36,6 +36,8 @@ bool can_link_fused(const Call& slab);
 using SlabCompiler = std::function<std::unique_ptr<Kernel>(const Call&)>;
 std::unique_ptr<Kernel> make_chain(const Chain& chain, int threads, const SlabCompiler& compile);
 
+std::unique_ptr<Kernel> make_attention(const Call& call, int threads);
+std::unique_ptr<Kernel> make_attention_gradient(const Call& call, int threads);
 std::unique_ptr<Kernel> make_concat(const Call& call, int threads);
 std::unique_ptr<Kernel> make_contract(const Call& call, int threads);
 std::unique_ptr<Kernel> make_copy(const Call& call, int threads);

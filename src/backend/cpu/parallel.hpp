@@ -1,13 +1,16 @@
 #pragma once
 
+#include <atomic>
 #include <span>
 
 #include "geometry/box.hpp"
 
 namespace tilewise::cpu {
 
-/// All threads, or one if `work` operations are too few to pay for waking the rest.
-inline int threads_for(Index work, int available) { return work < 24'000 ? 1 : available; }
+/// All threads, or fewer if `work` operations are too few to pay for waking them.
+inline int threads_for(Index work, int available) {
+  return static_cast<int>(std::clamp<Index>(work / 12'000, 1, available));
+}
 
 /// Calls `body(thread)` once for each of [0, threads).
 template <class Body> void on_threads(int threads, const Body& body) {
@@ -31,6 +34,15 @@ template <class Body> void parallel_for(int threads, Index items, const Body& bo
         body(item, thread);
       }
     }
+  });
+}
+
+/// Calls `body(item, thread)` for each of [0, items), on whichever thread is free. No result may
+/// depend on which that is.
+template <class Body> void dynamic_for(int threads, Index items, const Body& body) {
+  std::atomic<Index> next = threads;
+  on_threads(threads, [&](int thread) {
+    for (Index item = thread; item < items; item = next++) body(item, thread);
   });
 }
 

@@ -182,19 +182,7 @@ Value group_norm(LayerScope& layer, const Layer::GroupNorm& config) {
     reject("num_groups is {}. Use a number that divides the {} channels of {}.", groups,
            x.extent(1), layer.show_input());
   }
-  // Only the per-channel sums are grouped, so the tensor keeps its shape and sharding.
-  const Shape grouped = {layer.batch, groups, x.extent(1) / groups};
-  const auto pool = [grouped](Value sums) {
-    return reshape(broadcast(sum(reshape(sums, grouped), {2}), grouped), sums.shape());
-  };
-  const Index size = x.sample_size() / groups;
-  const auto count = static_cast<double>(size);
-  return normalize_channels(layer, config,
-                            {.axes = axis_range(2, x.rank()),
-                             .count = count,
-                             .divisor = count,
-                             .epsilon = epsilon_of(config),
-                             .pool = pool});
+  return normalize_channels(layer, config, population_of_groups(x, groups, epsilon_of(config)));
 }
 
 }  // namespace

@@ -225,5 +225,11 @@ def _lerp(a: Tensor, b: Tensor, weight: Term) -> Any:
     return torch.where(weight.abs() < 0.5, a + weight * (b - a), b - (b - a) * (1 - weight))
 
 
-decomposition(aten.addcmul.default)(lambda x, a, b, value=1: x + value * a * b)
+@decomposition(aten.addcmul.default)
+def _addcmul(x: Tensor, a: Tensor, b: Tensor, value: Any = 1) -> Any:
+    is_plain = value == 1 and x.is_floating_point() and x.dtype == a.dtype == b.dtype
+    return NotImplemented if is_plain else x + value * a * b
+
+
+rule(aten.addcmul.default)(lambda x, a, b, value=1: ops.multiply_add(a, b, x))
 decomposition(aten.addcdiv.default)(lambda x, a, b, value=1: x + value * a / b)

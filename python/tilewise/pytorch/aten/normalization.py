@@ -29,7 +29,21 @@ def _normalize(x: Value, axes: list[int], epsilon: float, scale: Any, bias: Any)
     return ops.normalize(x, axes, epsilon, scale, bias)
 
 
+@primitive
+def group_norm(
+    x: Tensor, groups: int, epsilon: float, scale: Tensor | None, bias: Tensor | None
+) -> Tensor:
+    if x.is_meta:
+        return torch.empty_like(x)
+    return _affine(torch.group_norm(x, groups, eps=epsilon), scale, bias)
+
+
+rule(group_norm)(lambda *args: ops.group_norm(*args))
+
+
 def _affine(x: Tensor, scale: Tensor | None, bias: Tensor | None) -> Tensor:
+    if scale is not None and bias is not None:
+        return torch.addcmul(bias, x, scale)
     x = x if scale is None else x * scale
     return x if bias is None else x + bias
 
@@ -50,7 +64,7 @@ def _register_by_channel(op: Any, pools_samples: bool) -> None:
         scale, bias, mean, variance = _widened(along(1, x.dim(), x.shape[1]), *args[:4])
         if not uses_own:
             gain = _affine((variance + epsilon).rsqrt(), scale, None)
-            return _affine(x - mean, gain, bias)
+            return _affine(x, gain, -(mean * gain) if bias is None else bias - mean * gain)
         axes = [0] * pools_samples + list(range(2, x.dim()))
         y, mean, variance = normalize(x, axes, epsilon, scale, bias)
         count = math.prod(x.shape[axis] for axis in axes)
@@ -73,9 +87,7 @@ def _group_norm(
 ) -> Any:
     if x.numel() == 0:
         return IN_PYTORCH
-    (grouped,) = _widened([x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]], x)
-    y = normalize(grouped, list(range(2, x.dim() + 1)), epsilon, None, None)[0]
-    return _affine(y.reshape(x.shape), *_widened(along(1, x.dim()), scale, bias))
+    return group_norm(*_widened(None, x), groups, epsilon, *_widened(along(1, x.dim()), scale, bias))
 
 
 @decomposition(aten.layer_norm.default)

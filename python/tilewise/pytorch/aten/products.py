@@ -167,6 +167,20 @@ def _bilinear(a: Tensor, b: Tensor, w: Tensor, bias: Tensor | None = None) -> Te
     return y if bias is None else y + bias
 
 
+@primitive
+def causal_mask(scores: Tensor) -> Tensor:
+    """Unlike a mask that is folded into a constant, this one reaches the engine as a formula."""
+    rows, columns = (torch.arange(extent, device=scores.device) for extent in scores.shape[-2:])
+    return scores.masked_fill(columns > rows.unsqueeze(1), -math.inf)
+
+
+@rule(causal_mask)
+def _causal_mask(scores: Value) -> Any:
+    rows, columns = (ops.iota(scores.graph, extent) for extent in scores.sizes[-2:])
+    return ops.where(columns > ops.reshape(rows, [scores.sizes[-2], 1]), -math.inf, scores)
+
+
+# The engine fuses these operations, as it does attention that is written by hand.
 @decomposition(aten.scaled_dot_product_attention.default)
 def _attention(
     query: Tensor,
@@ -185,8 +199,7 @@ def _attention(
     dtype = torch.promote_types(query.dtype, torch.float32)
     scores = (query.to(dtype) * scale) @ key.to(dtype).mT
     if is_causal:
-        rows, columns = (torch.arange(extent) for extent in scores.shape[-2:])
-        scores = scores.masked_fill(columns > rows.unsqueeze(1), -math.inf)
+        scores = causal_mask(scores)
     if mask is not None:
         if mask.dtype == torch.bool:
             mask = torch.zeros_like(mask, dtype=dtype).masked_fill(~mask, -math.inf)

@@ -1,6 +1,7 @@
 #include "backend/cpu/conv/choice.hpp"
 
 #include "backend/cpu/conv/algorithms.hpp"
+#include "backend/cpu/kernels.hpp"
 #include "base/error.hpp"
 #include "ops/conv.hpp"
 
@@ -9,12 +10,10 @@ namespace {
 
 /// Direct sums are more accurate and keep exact zeros, so Winograd must save this fraction of time.
 constexpr double least_saving = 0.25;
-/// oneDNN's kernels need at least this many channels and filters to be efficient.
+/// Gathering windows tap by tap needs at least this many channels and filters to be efficient.
 constexpr Index thin = 16;
 
-enum class Algorithm : std::uint8_t { winograd, direct, dense };
-
-using DenseMaker = std::unique_ptr<Kernel> (*)(const Call&, int threads);
+enum class Algorithm : std::uint8_t { winograd, direct, implicit_gemm, im2col, depthwise, grouped };
 
 /// The call for the unsharded node.
 Call whole_call(const Op& op, const NodeTypes& types) {
@@ -29,29 +28,29 @@ Call whole_call(const Op& op, const NodeTypes& types) {
 }
 
 Algorithm algorithm_of(const Op& op, const NodeTypes& types, Convolutions allowed) {
+  using enum Algorithm;
   const auto& conv = dynamic_cast<const Conv&>(op);
-  const bool is_strided =
-      std::ranges::any_of(conv.windows, [](const Window& window) { return window.stride > 1; });
-  if (types.results[0].dtype != DType::f32 || conv.groups > 1 ||
-      (conv.computes == Conv::x && is_strided)) {
-    return Algorithm::dense;
-  }
+  const auto [x, w, y] = conv.by_role(types.operand(0), types.operand(1), types.result());
+  if (types.results[0].dtype != DType::f32) return im2col;
+  if (conv.groups > 1) return w[0] == conv.groups && w[1] == 1 ? depthwise : grouped;
+  const auto all_windows = [&](auto holds) { return std::ranges::all_of(conv.windows, holds); };
+  if (all_windows([](const Window& window) { return window == Window{}; })) return implicit_gemm;
+  const Algorithm by_products = entries(y) <= y[1] * y[1] ? im2col : implicit_gemm;
+  if (conv.computes == Conv::x && !all_windows([](const Window& window) { return window.stride == 1; }))
+    return by_products;
   const Correlation whole(whole_call(op, types));
   if (allowed != Convolutions::exact) {
     const auto plan = plan_winograd(whole, conv.computes == Conv::w);
-    const double direct = whole.operations() / static_cast<double>(whole.filters) *
-                          static_cast<double>(round_up(whole.filters, 8));
-    if (plan && (allowed == Convolutions::winograd || plan->work < (1 - least_saving) * direct)) {
-      return Algorithm::winograd;
-    }
+    const double plain = whole.operations() / static_cast<double>(whole.filters) *
+                         static_cast<double>(round_up(whole.filters, 8));
+    if (plan && (allowed == Convolutions::winograd || plan->work < (1 - least_saving) * plain))
+      return winograd;
   }
   const bool is_thin =
       whole.channels < thin || (whole.filters < thin && whole.channels <= 2 * thin);
   // If windows skip inputs, a band would copy many entries that are never read.
-  const bool is_close = std::ranges::all_of(conv.windows, [](const Window& window) {
-    return window.dilation == 1 && window.stride <= window.size;
-  });
-  return is_thin && is_close && conv.computes != Conv::w ? Algorithm::direct : Algorithm::dense;
+  const bool is_close = all_windows([](const Window& window) { return window.dilation == 1 && window.stride <= window.size; });
+  return is_thin && is_close && conv.computes != Conv::w ? direct : by_products;
 }
 
 WinogradPlan winograd_plan(const Call& call) {
@@ -60,54 +59,52 @@ WinogradPlan winograd_plan(const Call& call) {
   return *plan;
 }
 
-DenseMaker dense_maker(const Call& call) {
-  const auto& conv = op_of<Conv>(call);
-  const auto [x, w, y] = conv.by_role(call.operands[0], call.operands[1], call.results[0]);
-  // oneDNN has no double convolution on CPUs, and expects no window to lie wholly in the padding.
-  const bool is_ordinary =
-      std::ranges::all_of(local_volume(conv.windows, x.box, y.box), [](const SpatialAxis& axis) {
-        return axis.inputs > 0 && axis.window.pad >= 0 &&
-               std::max(axis.window.pad, axis.high_pad()) < axis.window.span();
-      });
-  if (x.dtype != DType::f32 || !is_ordinary) return make_conv_by_gemm;
-  const bool has_strips =
-      conv.computes == Conv::w && conv.groups == 1 && conv.windows.back().dilation == 1;
-  return has_strips ? make_filter_gradient : make_onednn_conv;
-}
-
 }  // namespace
 
 Formats conv_formats(const FormatQuery& query, Convolutions allowed) {
   const int rank = count_of(query.types.result());
-  const int filter = dynamic_cast<const Conv&>(query.op).by_role(0, 1, 2)[Conv::w];
+  const auto [x, w, y] = dynamic_cast<const Conv&>(query.op).by_role(0, 1, 2);
   std::vector orders(3, channels_last_order(rank));
-  orders[filter] = row_major_order(rank);
-  const bool takes_gaps = algorithm_of(query.op, query.types, allowed) != Algorithm::dense;
-  return {{orders[0], orders[1]}, {orders[2]}, takes_gaps ? Axes{filter} : Axes{0, 1, 2}};
+  orders[w] = row_major_order(rank);
+  const Algorithm algorithm = algorithm_of(query.op, query.types, allowed);
+  const bool has_matrix = algorithm == Algorithm::im2col || algorithm == Algorithm::grouped;
+  return {{orders[0], orders[1]}, {orders[2]}, has_matrix ? Axes{w, y} : Axes{w}};
 }
 
 std::unique_ptr<Kernel> make_conv(const Call& call, int threads, Convolutions allowed) {
-  const Algorithm algorithm = algorithm_of(*call.op, call.types, allowed);
-  if (algorithm == Algorithm::dense) return dense_maker(call)(call, threads);
-  if (algorithm == Algorithm::direct) return make_direct_conv(Correlation(call), threads);
-  return make_winograd(Correlation(call), winograd_plan(call),
-                       op_of<Conv>(call).computes == Conv::w, threads);
+  const bool computes_filter = op_of<Conv>(call).computes == Conv::w;
+  if (const std::optional<Call> product = as_matrix_product(call)) return make_contract(*product, threads);
+  switch (algorithm_of(*call.op, call.types, allowed)) {
+    case Algorithm::winograd:
+      return make_winograd(Correlation(call), winograd_plan(call), computes_filter, threads);
+    case Algorithm::direct:
+      return make_direct_conv(Correlation(call), threads);
+    case Algorithm::implicit_gemm:
+      return (computes_filter ? make_filter_gradient : make_implicit_gemm)(call, threads);
+    case Algorithm::depthwise:
+      return make_depthwise(call, threads);
+    case Algorithm::grouped:
+      return make_grouped(call, threads, [&](const Call& part, int some) { return make_conv(part, some, allowed); });
+    default:
+      return make_im2col(call, threads);
+  }
 }
 
 bool can_link_conv(const Call& slab, Convolutions allowed) {
   const Formats formats = conv_formats({*slab.op, slab.types, {}, {}}, allowed);
   const std::vector<AxisOrder> orders = joined(formats.operands, formats.results);
   const auto is_dense = [&](int tensor) { return slab.layout(tensor).is_dense(orders[tensor]); };
-  // oneDNN runs its own threads, so it cannot run inside a chain.
-  return std::ranges::all_of(formats.dense, is_dense) &&
-         (algorithm_of(*slab.op, slab.types, allowed) != Algorithm::dense ||
-          dense_maker(slab) == make_filter_gradient);
+  // OpenBLAS, which multiplies doubles, has threads of its own.
+  return std::ranges::all_of(formats.dense, is_dense) && slab.results[0].dtype != DType::f64;
 }
 
 double conv_work(const Call& call, Convolutions allowed) {
-  return algorithm_of(*call.op, call.types, allowed) == Algorithm::winograd
-             ? winograd_plan(call).work
-             : textbook_work(call);
+  const Algorithm algorithm = algorithm_of(*call.op, call.types, allowed);
+  if (algorithm == Algorithm::grouped) {
+    const Index merged = merged_groups(call);
+    return static_cast<double>(ceil_div(call.loops[1].size(), merged)) * conv_work(ungrouped(call, merged), allowed);
+  }
+  return algorithm == Algorithm::winograd ? winograd_plan(call).work : textbook_work(call);
 }
 
 }  // namespace tilewise::cpu

@@ -23,6 +23,8 @@ class DirectOutput final : public Kernel {
     return (filter_floats() + threads_ * bands_.floats()) * Index{sizeof(float)};
   }
 
+  Index tasks() const override { return threads_ > 1 ? bands_.count() : 1; }
+
   void run(const Addresses& at) override {
     auto* filter = reinterpret_cast<float*>(at.workspace);
     pack_filter(at.operand<float>(shape_.other_operand), filter);

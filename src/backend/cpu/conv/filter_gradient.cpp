@@ -25,17 +25,19 @@ class FilterGradient final : public Kernel {
       : volume_(
             local_volume(op_of<Conv>(call).windows, call.operands[0].box, call.operands[1].box)),
         image_(call.operands[0]),
+        output_(call.operands[1]),
         channels_(call.results[0].box[1].size()),
         filters_(call.results[0].box[0].size()),
         threads_(threads_for(volume(call.loops), threads)),
         block_(channels_ % 32 == 0 ? 32 : (channels_ % 16 == 0 ? 16 : channels_)),
-        strip_length_(width().window.size * block_),
-        strips_(channels_ / block_ * volume_[0].window.size * volume_[1].window.size),
+        strip_taps_(width().window.dilation == 1 ? width().window.size : 1),
+        strip_length_(strip_taps_ * block_),
+        strips_(entries(drop_front(call.results[0].shape())) / strip_length_),
         pieces_(ceil_div(width().outputs, chunk_positions)),
         piece_length_(ceil_div(width().outputs, pieces_)),
         segments_(volume(call.operands[1].box) / filters_ / width().outputs * pieces_),
         chunk_segments_(chunk_positions / piece_length_),
-        segment_floats_(width().window.reach({0, piece_length_}).size() * block_),
+        segment_floats_(((piece_length_ - 1) * width().window.stride + strip_taps_) * block_),
         padded_filters_(round_up(filters_, routines_.width)),
         total_floats_(strips_ * strip_length_ * padded_filters_),
         shares_strips_(total_floats_ > large_filter && strips_ >= 4 * Index{threads_}),
@@ -45,6 +47,8 @@ class FilterGradient final : public Kernel {
   Index workspace_bytes() const override {
     return (total_sets() * total_floats_ + threads_ * scratch_floats()) * Index{sizeof(float)};
   }
+
+  Index tasks() const override { return threads_ == 1 ? 1 : (shares_strips_ ? strips_ : segments_); }
 
   void run(const Addresses& at) override {
     auto* totals = reinterpret_cast<float*>(at.workspace);
@@ -99,15 +103,8 @@ class FilterGradient final : public Kernel {
       const Index first = segments.begin + share.begin;
       // Segments differ in length only if a row has several, and then each chunk is one segment.
       const Index length = outputs_of(first).size();
-      const Index positions = share.size() * length;
-      const Index start = first / pieces_ * width().outputs + outputs_of(first).begin;
-      const float* gradients = at.operand<float>(1) + start * filters_;
-      if (panel_row() == filters_) {
-        std::fill_n(std::copy_n(gradients, positions * filters_, panels), routines_.width, 0.0F);
-      } else {
-        routines_.pack(gradients, {1, filters_}, filters_, positions, routines_.width, panels,
-                       pitch());
-      }
+      for (Index i = 0; i < share.size(); ++i)
+        pack_gradients(at.operand<float>(1), first + i, panels + i * length * panel_row());
       for (Index strip = strips.begin; strip < strips.end; ++strip) {
         for (Index i = 0; i < share.size(); ++i) {
           copy_row(at.operand<float>(0), first + i, strip, rows + i * segment_floats_);
@@ -128,11 +125,32 @@ class FilterGradient final : public Kernel {
     }
   }
 
+  void pack_gradients(const float* gradients, Index segment, float* panels) const {
+    const Index line = segment / pieces_;
+    const Index plane = line / volume_[1].outputs;
+    const Interval outputs = outputs_of(segment);
+    const Index step = output_.spatial[2];
+    gradients += output_.at(plane / volume_[0].outputs, plane % volume_[0].outputs,
+                            line % volume_[1].outputs, outputs.begin);
+    if (panel_row() < filters_)
+      return routines_.pack(gradients, {1, step}, filters_, outputs.size(), routines_.width, panels, pitch());
+    copy_pixels(gradients, step, outputs.size(), filters_, panels);
+    std::fill_n(panels + outputs.size() * filters_, routines_.width, 0.0F);
+  }
+
+  void copy_pixels(const float* source, Index step, Index count, Index size, float* dense) const {
+    if (step == size) return static_cast<void>(std::copy_n(source, count * size, dense));
+    copies_.copy_rows(source, step, dense, size, count, size);
+  }
+
   /// Copies the image row that a segment reads for a strip, with its padding.
   void copy_row(const float* image, Index segment, Index strip, float* row) const {
     Index line = segment / pieces_;
     std::array<Index, 2> input{};
     bool is_inside = true;
+    const Index across = width().window.size / strip_taps_;
+    const Index tap = strip % across;
+    strip /= across;
     for (const int axis : {1, 0}) {
       const auto& [window, inputs, outputs] = volume_[axis];
       input[axis] = window.input(line % outputs, strip % window.size);
@@ -140,7 +158,8 @@ class FilterGradient final : public Kernel {
       line /= outputs;
       strip /= window.size;
     }
-    const Interval reach = width().window.reach(outputs_of(segment));
+    const Interval own = outputs_of(segment);
+    const Interval reach = {width().window.input(own.begin, tap), width().window.input(own.end - 1, tap) + strip_taps_};
     const Interval held = intersect(reach, {0, is_inside ? width().inputs : 0});
     if (held.empty()) {
       std::fill_n(row, reach.size() * block_, 0.0F);
@@ -148,24 +167,23 @@ class FilterGradient final : public Kernel {
     }
     const float* source = image + image_.at(line, input[0], input[1], held.begin) + strip * block_;
     row = std::fill_n(row, (held.begin - reach.begin) * block_, 0.0F);
-    if (block_ == channels_) {
-      row = std::copy_n(source, held.size() * block_, row);
-    } else {
-      for (Index i = 0; i < held.size(); ++i)
-        row = std::copy_n(source + i * channels_, block_, row);
-    }
-    std::fill_n(row, (reach.end - held.end) * block_, 0.0F);
+    copy_pixels(source, image_.spatial[2], held.size(), block_, row);
+    std::fill_n(row + held.size() * block_, (reach.end - held.end) * block_, 0.0F);
   }
 
   PanelRoutines routines_ = panel_routines();
+  BlockRoutines<float> copies_ = block_routines<float>();
   decltype(ProductRoutines::multiply) multiply_ = product_routines().multiply;
   Volume volume_;
   VolumeStrides image_;
+  VolumeStrides output_;
   Index channels_;
   Index filters_;
   int threads_;
   /// Channels in a block.
   Index block_;
+  /// All taps along the width, or one if they are dilated.
+  Index strip_taps_;
   Index strip_length_;
   Index strips_;
   /// Segments in a row of outputs.

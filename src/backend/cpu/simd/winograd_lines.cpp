@@ -34,14 +34,7 @@ template <int Points> constexpr float weight(int pair) {
   return Points == 4 ? 0.5F : static_cast<float>(0.5 / (square * square - 1));
 }
 
-/// Calls `body.operator()<i>()` for each i in [0, Count).
-template <int Count, class Body> HWY_INLINE void unrolled(const Body& body) {
-  [&]<int... I>(std::integer_sequence<int, I...>) HWY_ATTR __attribute__((always_inline)) {
-    (body.template operator()<I>(), ...);
-  }(std::make_integer_sequence<int, Count>());
-}
-// NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a name to declare.
-#define TW_EACH(i) [&]<int i>() HWY_ATTR __attribute__((always_inline))
+#include "backend/cpu/simd/unrolled.inc"
 
 template <class D, int Count> using Line = std::array<hn::Vec<D>, Count>;
 
@@ -169,7 +162,6 @@ LinePass find_pass(WinogradRule rule, Transform transform, bool is_half) {
   });
   return found;
 }
-#undef TW_EACH
 
 using Tag = hn::CappedTag<float, line_floats>;
 constexpr Index lanes = hn::MaxLanes(Tag());
