@@ -41,7 +41,7 @@ PRIVATE = {
     "comm/in_process": ("comm/", "engine/", "cli/"),
     "mpi.h": ("comm/mpi.cpp", "comm/mpi_bulk."),
     "comm/mpi_bulk": ("comm/mpi.cpp", "comm/mpi_bulk.cpp"),
-    "oneapi/": ("backend/cpu/conv/onednn.cpp",),
+    "oneapi/": ("backend/cpu/bfloat16.cpp",),
     "omp.h": ("backend/cpu/",),
     "hdf5.h": ("io/formats/hdf5.cpp",),
     "google/": ("schema/",),

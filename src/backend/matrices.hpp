@@ -24,12 +24,14 @@ inline constexpr std::array<std::array<int, 2>, 3> sides = {
 
 int group_of(const Contract::Labels& labels, int label);
 
-Formats contract_formats(const FormatQuery& query);
+/// With `loops_outer_axes`, the rows or columns of the largest tensor may lie on both sides of the
+/// matrix's other side. The outer ones then become batch axes, and the tensor needs no copy.
+Formats contract_formats(const FormatQuery& query, bool loops_outer_axes);
 
 struct Products {
-  /// Each group as one loop, with the stride of its innermost axis.
+  /// The innermost axes of each group that are adjacent in all tensors, as one loop.
   std::array<Loop, 3> sizes;
-  /// Batch axes are not merged.
+  /// All other axes, which are not merged.
   Nest batches;
 };
 

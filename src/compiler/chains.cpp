@@ -23,6 +23,15 @@ constexpr double combining_cost = 24;
 constexpr Index bulk_bytes = Index{32} << 20;
 constexpr double memory_worth = 32;
 
+/// The cost per byte of a slab that cuts a tensor's rows into pieces of a few cache lines.
+constexpr double shredding_cost = 32;
+
+bool is_shredded(const Layout& slab, const Layout& whole) {
+  const Axes axes = significant(whole.order(), whole.shape());
+  const auto length = [&](const Layout& layout) { return layout.box[axes.back()].size(); };
+  return axes.size() > 1 && length(slab) < std::min<Index>(length(whole), 64);
+}
+
 /// What a step or a chain does with one tile.
 struct TileUse {
   Index bytes = 0;
@@ -139,6 +148,8 @@ class ChainFinder {
         if (link.followed(tensor) < count_of(chain.pieces)) {
           time += (slab.writes(tensor) ? combining_cost : repeat_cost) * static_cast<double>(bytes);
         }
+        if (is_shredded(slab.layout(tensor), link.call.layout(tensor)))
+          time += shredding_cost * static_cast<double>(bytes);
         TileUse& touch = touches.add(draft.tile(i, tensor), bytes, slab.writes(tensor));
         touch.is_scratch = link.places[tensor].kind == Kind::scratch;
         touch.links.insert(i);

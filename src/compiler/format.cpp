@@ -2,8 +2,12 @@
 
 #include <ranges>
 
+#include "ops/contract.hpp"
+#include "ops/conv.hpp"
+#include "ops/fused.hpp"
 #include "ops/parameter.hpp"
 #include "ops/reshape.hpp"
+#include "ops/transpose.hpp"
 
 namespace tilewise {
 
@@ -27,13 +31,41 @@ std::vector<AxisOrder> orders_for_views(const Graph& graph) {
   return orders;
 }
 
+/// For each value, channels last if it reaches a convolution through only maps and views.
+std::vector<AxisOrder> orders_for_convolutions(const Graph& graph) {
+  std::vector<AxisOrder> orders(graph.value_count());
+  for (const Node& node : std::views::reverse(graph.nodes)) {
+    const AxisOrder& wanted = orders[node.results[0]];
+    const Shape& shape = graph.shape(node.results[0]);
+    for (const ValueId operand : node.operands) {
+      const Shape& own = graph.shape(operand);
+      if (const auto* conv = op_as<Conv>(node)) {
+        if (conv->computes == Conv::y && operand == node.operands[0])
+          orders[operand] = channels_last_order(count_of(own));
+      } else if (wanted.empty() || node.phase != Phase::forward) {
+        continue;
+      } else if (op_as<Fused>(node) != nullptr && own == shape) {
+        orders[operand] = wanted;
+      } else if (op_as<Reshape>(node) != nullptr) {
+        orders[operand] = reshaped_order(shape, wanted, own).value_or(AxisOrder());
+      } else if (const auto* view = op_as<Transpose>(node)) {
+        orders[operand] = select(view->axes, wanted);
+      }
+    }
+  }
+  return orders;
+}
+
 }  // namespace
 
 FormatPlan choose_formats(const Graph& graph, const Partition& partition,
                           const Backends& backends) {
   FormatPlan plan{{}, std::vector<AxisOrder>(graph.value_count()), choose_media(graph, partition)};
   const std::vector<AxisOrder> for_views = orders_for_views(graph);
-  const auto liked_order = [&](ValueId value) {
+  const std::vector<AxisOrder> for_convolutions = orders_for_convolutions(graph);
+  const auto liked_order = [&](const Node& node) {
+    ValueId value = node.results[0];
+    if (op_as<Contract>(node) != nullptr && !for_convolutions[value].empty()) return for_convolutions[value];
     if (!for_views[value].empty()) return for_views[value];
     while (plan.orders[value].empty() && graph.hints[value].like != no_value) {
       value = graph.hints[value].like;
@@ -51,7 +83,7 @@ FormatPlan choose_formats(const Graph& graph, const Partition& partition,
       formats = {{operand}, {result}};
     } else {
       formats = backends[graph.device(node)]->formats(
-          {*node.op, types, present, liked_order(node.results[0])});
+          {*node.op, types, present, liked_order(node)});
     }
     for (int i = 0; i < count_of(node.results); ++i) {
       plan.orders[node.results[i]] = formats.results[i];

@@ -211,9 +211,10 @@ class Scheduler {
     }
     std::vector<Tile> operands;
     operands.reserve(node.operands.size());
+    const std::optional<DType> factors = operand_type(graph_, node, formats_.media);
     for (int i = 0; i < count_of(node.operands); ++i) {
       const Medium medium{
-          factor_type(graph_, node).value_or(formats_.media[node.operands[i]].dtype),
+          factors.value_or(formats_.media[node.operands[i]].dtype),
           formats_.media[node.results[0]].device};
       operands.push_back(arranged(node.operands[i], tiling.operands[i], medium, formats.operands[i],
                                   formats.is_dense(i)));

@@ -52,7 +52,7 @@ void remove_composites(Graph& graph) {
 void fold_reshapes(Graph& graph) {
   std::vector<const Node*> producers(graph.value_count());
   for (Node& node : graph.nodes) {
-    producers[node.results[0]] = &node;
+    for (const ValueId result : node.results) producers[result] = &node;
     if (op_as<Reshape>(node) == nullptr) continue;
     const Node& producer = *producers[node.operands[0]];
     const Shape& from = graph.shape(node.operands[0]);

@@ -101,6 +101,12 @@ std::optional<DType> factor_type(const Graph& graph, const Node& node) {
   return dtype == DType::f32 ? graph.origins[node.origin].storage : dtype;
 }
 
+std::optional<DType> operand_type(const Graph& graph, const Node& node, const std::vector<Medium>& media) {
+  const std::optional<DType> type = factor_type(graph, node);
+  const bool are_rounded = std::ranges::all_of(node.operands, [&](ValueId value) { return media[value].dtype == DType::bf16; });
+  return type == DType::f32 && are_rounded && graph.device(node) == Device::cpu ? DType::bf16 : type;
+}
+
 std::vector<Medium> choose_media(const Graph& graph, const Partition& partition) {
   const std::vector<std::optional<DType>> wanted = wanted_types(graph);
   const std::vector<bool> is_exact = exact_values(graph);

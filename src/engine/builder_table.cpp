@@ -197,7 +197,7 @@ std::vector<Builder> listed_builders() {
        draw<Variate::normal>},
 
       {"convert(x, dtype)", "Floats round toward zero to integers, and integers wrap.", convert},
-      {"round_to(x, dtype)", "Float32 with the precision of float16 or bfloat16.", rounded},
+      {"round_to(x, dtype, rounds_gradient=false)", "Float32 with the precision of float16 or bfloat16.", rounded},
       {"stop_gradient(x)", "The same tensor, through which no gradient flows.", stop_gradient},
       {"straight_through(x, source)", "The entries of `x`, whose gradient goes to `source`.",
        straight_through},
@@ -218,7 +218,11 @@ std::vector<Builder> listed_builders() {
       {"tile(x, shape)", "Repeats `x` to fill a shape of its rank.", tessellate},
       {"slice(x, axis, begin, end)", "The entries in a half-open range.",
        [](Value x, int axis, Index begin, Index end) { return slice(x, axis, {begin, end}); }},
-      {"concat(parts, axis)", "Joins tensors along an axis.", concat},
+      {"concat(parts, axis)", "Joins tensors along an axis.",
+       [](const Values& parts, int axis) {
+         const Value whole = whole_of_slices(parts, axis);
+         return whole ? whole : concat(parts, axis);
+       }},
       {"pad(x, axis, before, after)", "Adds zeros at both ends of an axis.",
        [](Value x, int axis, Index before, Index after) {
          check_axis(x.shape(), axis);

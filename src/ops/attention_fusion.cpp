@@ -15,7 +15,7 @@ namespace tilewise {
 namespace {
 
 /// The most nodes between the first product and the softmax.
-constexpr int longest_path = 12;
+constexpr int longest_path = 14;
 /// With longer dot products than this and than the keys, the scores are small and worth storing.
 constexpr Index longest_depth = 256;
 
@@ -64,8 +64,9 @@ bool is_causal_mask(Value mask, const Shape& scores) {
 Shape batch_of(const Shape& shape) { return {shape.begin(), shape.end() - 2}; }
 Shape matrix_of(const Shape& shape) { return {shape.end() - 2, shape.end()}; }
 
-/// The operand of a reshape of just the batch axes, or else none.
-Value before_batch_reshape(Value x) {
+/// The operand of a rounding or of a reshape of just the batch axes, or else none.
+Value same_matrices(Value x) {
+  if (const Producer<Copy> copy(x); copy.op != nullptr && copy.op->rounding) return copy.operands[0];
   const Producer<Reshape> made(x);
   const bool keeps_matrix = made.op != nullptr && x.rank() >= 2 && made.operands[0].rank() >= 2 &&
                             matrix_of(made.operands[0].shape()) == matrix_of(x.shape());
@@ -181,7 +182,7 @@ bool add_map(Scores& scores, Value x, int place) {
 std::optional<Scores> scores_of(Value x, int steps_left) {
   if (const Producer<Contract> product(x); product.op != nullptr) return scores_of_product(x, product);
   if (steps_left == 0) return std::nullopt;
-  if (const Value before = before_batch_reshape(x)) return scores_of(before, steps_left - 1);
+  if (const Value before = same_matrices(x)) return scores_of(before, steps_left - 1);
   const auto [op, arguments] = Producer<Map>(x);
   for (int place = 0; op != nullptr && arguments.size() > 1 && place < count_of(arguments); ++place) {
     if (arguments[place].shape() != x.shape()) continue;
@@ -211,7 +212,7 @@ Value attention_with(Value probabilities, const std::function<Value()>& values) 
   Value x = probabilities;
   while (Producer<Softmax>(x).op == nullptr) {
     const Values factors = arguments_of(x, "Multiply");
-    if (const Value before = before_batch_reshape(x)) {
+    if (const Value before = same_matrices(x)) {
       x = before;
     } else if (!dropout && !factors.empty() && factors[0].type() == factors[1].type() &&
                (dropout = dropout_of(factors[1]))) {

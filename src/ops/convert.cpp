@@ -31,6 +31,7 @@ Signature Copy::signature(const NodeTypes& types) const {
 }
 
 Values Copy::gradients(const Backward& node) const {
+  if (rounding && rounds_gradient) return {rounded(node.dy, *rounding)};
   return {convert(node.dy, node.operands[0].dtype())};
 }
 
@@ -51,9 +52,9 @@ Value convert(Value x, DType dtype) {
   return x.graph().add(std::make_shared<Copy>(), {x}, {dtype, x.shape()});
 }
 
-Value rounded(Value x, DType narrow) {
+Value rounded(Value x, DType narrow, bool rounds_gradient) {
   if (!is_narrow(narrow)) reject("{} is not a narrow type.", name_of(narrow));
-  return x.graph().add(std::make_shared<Copy>(narrow), {convert(x, DType::f32)},
+  return x.graph().add(std::make_shared<Copy>(narrow, rounds_gradient), {convert(x, DType::f32)},
                        {DType::f32, x.shape()});
 }
 

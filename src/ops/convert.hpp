@@ -7,7 +7,8 @@ namespace tilewise {
 /// Copies a tensor into the result's type and layout.
 class Copy final : public Op {
  public:
-  explicit Copy(std::optional<DType> narrow = std::nullopt) : rounding(narrow) {}
+  explicit Copy(std::optional<DType> narrow = std::nullopt, bool rounds_both = false)
+      : rounding(narrow), rounds_gradient(rounds_both) {}
   std::string describe() const override;
   Signature signature(const NodeTypes& types) const override;
   Values gradients(const Backward& node) const override;
@@ -16,6 +17,7 @@ class Copy final : public Op {
 
   /// If set, the narrow type that the float result must be stored in.
   const std::optional<DType> rounding;
+  const bool rounds_gradient;
 };
 
 /// Converts as `converted` in scalar/integers.inc does.
@@ -25,7 +27,7 @@ Value convert(Value x, DType dtype);
 inline Value widen(Value x) { return convert(x, widened(x.dtype())); }
 /// Converts integers and booleans to `i64`, in which their sums and products are taken.
 inline Value widen_for_sums(Value x) { return is_floating(x.dtype()) ? x : convert(x, DType::i64); }
-/// Rounds to a narrow type and returns floats. The gradient is straight-through.
-Value rounded(Value x, DType narrow);
+/// Rounds to a narrow type and returns floats. The gradient is straight-through, or rounded too.
+Value rounded(Value x, DType narrow, bool rounds_gradient = false);
 
 }  // namespace tilewise

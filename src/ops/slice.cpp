@@ -2,57 +2,37 @@
 
 #include "ops/checks.hpp"
 #include "ops/concat.hpp"
+#include "ops/reshape.hpp"
 
 namespace tilewise {
-namespace {
 
-class Slice final : public ViewOp {
- public:
-  Slice(int axis, Index start) : axis_(axis), start_(start) {}
+std::string Slice::describe() const { return fmt::format("slice[{}] from {}", axis, start); }
 
-  std::string describe() const override { return fmt::format("slice[{}] from {}", axis_, start_); }
+Signature Slice::signature(const NodeTypes& types) const {
+  const Accesses same = entrywise(types.result(), types.result());
+  Signature signature{types.result(), {same}, {same}};
+  signature.operands[0][axis] = Access::shifted(axis, start);
+  return signature;
+}
 
-  Signature signature(const NodeTypes& types) const override {
-    const Accesses same = entrywise(types.result(), types.result());
-    Signature signature{types.result(), {same}, {same}};
-    signature.operands[0][axis_] = Access::shifted(axis_, start_);
-    return signature;
-  }
+Values Slice::gradients(const Backward& node) const {
+  return {pad(node.dy, axis, start, node.operands[0].extent(axis))};
+}
 
-  Values gradients(const Backward& node) const override {
-    return {pad(node.dy, axis_, start_, node.operands[0].extent(axis_))};
-  }
+void Slice::evaluate(const NodeTypes& types, std::span<const Array> operands,
+                     std::span<Array> results) const {
+  for_each_position(types.result(), [&](const Position& at) {
+    Position source = at;
+    source[axis] += start;
+    results[0][at] = operands[0][source];
+  });
+}
 
-  void evaluate(const NodeTypes& types, std::span<const Array> operands,
-                std::span<Array> results) const override {
-    for_each_position(types.result(), [&](const Position& at) {
-      Position source = at;
-      source[axis_] += start_;
-      results[0][at] = operands[0][source];
-    });
-  }
-
-  Orders orders(const NodeTypes&, const AxisOrder& operand) const override {
-    return {operand, operand};
-  }
-
-  std::optional<Strides> strides(const NodeTypes&, const Layout& operand,
-                                 const Box&) const override {
-    return operand.strides;
-  }
-
-  Box shown(const Box& operand, const Box& result) const override {
-    Box box = operand;
-    box[axis_] = {result[axis_].begin + start_, result[axis_].end + start_};
-    return box;
-  }
-
- private:
-  int axis_;
-  Index start_;
-};
-
-}  // namespace
+Box Slice::shown(const Box& operand, const Box& result) const {
+  Box box = operand;
+  box[axis] = {result[axis].begin + start, result[axis].end + start};
+  return box;
+}
 
 Value slice(Value x, int axis, Interval range) {
   check_axis(x.shape(), axis);
@@ -63,6 +43,22 @@ Value slice(Value x, int axis, Interval range) {
   Type type = x.type();
   type.shape[axis] = range.size();
   return x.graph().add(std::make_shared<Slice>(axis, range.begin), {x}, type);
+}
+
+Value whole_of_slices(const Values& parts, int axis) {
+  Value whole;
+  Index end = 0;
+  for (const Value part : parts) {
+    Value source = part;
+    while (Producer<Reshape>(source).op != nullptr) source = Producer<Reshape>(source).operands[0];
+    const auto [op, operands] = Producer<Slice>(source);
+    if (op == nullptr || source.shape() != part.shape() || op->axis != axis || op->start != end ||
+        (whole && whole.id() != operands[0].id()))
+      return {};
+    whole = operands[0];
+    end += part.extent(axis);
+  }
+  return whole && whole.extent(axis) == end ? whole : Value();
 }
 
 }  // namespace tilewise

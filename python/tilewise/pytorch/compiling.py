@@ -177,7 +177,7 @@ class CompiledForward:
             compiler.take_state_of_first_rank()
         for entry in self._entries:
             for stage in entry.program.stages if entry.program else ():
-                stage.function.release_frames()
+                stage.release_memory()
         entry = self._new_entry(call)
         self._entries = [entry, *self._entries[: MOST_PROGRAMS - 1]]
         return entry

@@ -72,9 +72,7 @@ def _parts(x: Lowered) -> list[Value]:
 
 def _rounded(x: Value, dtype: Any) -> Value:
     """A narrow type is held in float32. Its gradient is rounded too, as in PyTorch."""
-    name = str(dtype).removeprefix("torch.")
-    dy = ops.full(x.graph, 0, x.sizes)
-    rounded: Value = ops.custom_gradient(ops.round_to(x, name), [x], dy, [ops.round_to(dy, name)])
+    rounded: Value = ops.round_to(x, str(dtype).removeprefix("torch."), True)
     return rounded
 
 
@@ -103,6 +101,9 @@ class Lowering:
         self.values: dict[Ref, Lowered] = {}
         # By the node that draws from it.
         self.streams: dict[Node, str] = {}
+        self.added: set[Node] = set()
+        # What rules have found or built, for later rules.
+        self.remembered: dict[Any, Any] = {}
 
     def declare(self, ref: Ref) -> Value:
         """A tensor that no node of this graph computes, in the form that `to_engine` gives."""
@@ -138,6 +139,7 @@ class Lowering:
         rule = rule_for(node.op, {ref.dtype for ref in node.operands + node.results})
         assert rule is not None
         dtype = _promoted_type(node, rule)
+        self.added.add(node)
 
         def argument(leaf: Any) -> Any:
             if not isinstance(leaf, Ref):

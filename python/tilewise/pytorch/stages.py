@@ -19,6 +19,7 @@ from tilewise.pytorch.lowering import (
     to_engine,
 )
 from tilewise.pytorch.ranks import Ranks, take_from_first_rank
+from tilewise.pytorch.recycling import Recycler
 from tilewise.pytorch.registry import ENGINE_TYPES
 from tilewise.pytorch.tape import Node, Ref, ancestors, entries_of, run_node
 
@@ -31,6 +32,10 @@ def is_native(meta: Any) -> bool:
     return bool(meta.is_contiguous()) and f"torch.{ENGINE_TYPES.get(meta.dtype)}" == str(meta.dtype)
 
 
+def _as_real(meta: Any) -> Any:
+    return torch.view_as_real(meta) if meta.is_complex() else meta
+
+
 class _StageLowering(Lowering):
     def __init__(self, state: set[Ref], number: int) -> None:
         super().__init__(ops.Graph())
@@ -41,7 +46,7 @@ class _StageLowering(Lowering):
         self.checks: list[tuple[Value, Exception]] = []
 
     def declare(self, ref: Ref) -> Value:
-        is_variable = ref.is_folded or (ref in self.state and is_native(ref.meta))
+        is_variable = ref.is_folded or (ref in self.state and is_native(_as_real(ref.meta)))
         name = f"{self.prefix}{len(self.declared)}"
         (self.variables if is_variable else self.inputs)[ref] = name
         builder = ops.variable if is_variable else ops.input
@@ -112,7 +117,8 @@ class Stage:
         self._nodes = [node for node in nodes if node in needed]
         self._converted = [ref for ref in outputs if not is_native(ref.meta.contiguous())]
         self._output_types = [_engine_type(ref) for ref in outputs]
-        self._gradient_types = [_engine_type(ref) for ref in self.differentiable]
+        self._results = Recycler(self._output_types)
+        self._gradients = Recycler([_engine_type(ref) for ref in self.differentiable])
         self._shares_seed = ranks.joins_job
         # Cuts follow the call's first tensor. A stage without it starts from its largest input.
         first = [ref for ref in arguments[:1] if ref in lowering.inputs]
@@ -133,28 +139,38 @@ class Stage:
         self._variables = [known[ref] for ref in self.variables]
         self._trained = [known[ref] for ref in self.differentiable if ref not in self.inputs]
         self.saved = [known[ref] for ref in self._read_only]
+        self._has_complex = any(map(torch.is_complex, self._variables))
+
+    def _in_parts(self, tensors: list[Any]) -> list[Any]:
+        """Views of complex tensors are made anew for each run, since they belong to autograd."""
+        return list(map(to_engine, tensors)) if self._has_complex else tensors
+
+    def release_memory(self) -> None:
+        """Frees what it keeps only for the sake of later runs."""
+        self.function.release_frames()
+        self._results.release()
+        self._gradients.release()
 
     def run(self, tensors: dict[Ref, Any]) -> None:
         """Takes its inputs from `tensors`, and adds its outputs."""
         inputs = [to_engine(tensors[ref]) for ref in self.inputs]
+        variables = self._in_parts(self._variables)
         if self.differentiable:
             targets = [inputs[place] for place in self._differentiable_inputs]
-            results = _apply(self, inputs, *targets, *self._trained)
+            results = _apply(self, (inputs, variables), *targets, *self._in_parts(self._trained))
         else:
-            results = self.forward(inputs)[0]
+            results = self.forward(inputs, variables)[0]
         tensors.update(zip(self.outputs, results, strict=True))
         for ref in self._converted:
             tensors[ref] = from_engine(tensors[ref], ref.dtype)
 
-    def forward(self, inputs: list[Any]) -> tuple[list[Any], "_Pass"]:
+    def forward(self, inputs: list[Any], variables: list[Any]) -> tuple[list[Any], "_Pass"]:
         seed = [torch.randint(1 << 48, (), device="cpu")] if self._streams else []
-        results = [
-            torch.empty(shape, dtype=kind, device="cpu") for shape, kind in self._output_types
-        ]
+        results = self._results.tensors()
         faults = (
             [torch.empty(len(self._errors), dtype=torch.bool, device="cpu")] if self._errors else []
         )
-        variables, dense, files = self._variables, inputs + seed, {}
+        dense, files = inputs + seed, {}
         if self._shares_seed and seed:
             take_from_first_rank(seed)
         for place, x in enumerate(inputs):
@@ -186,9 +202,7 @@ class Stage:
             else dy.resolve_neg().contiguous()
             for dy, (shape, kind) in zip(given, self._output_types, strict=True)
         ]
-        gradients = [
-            torch.empty(shape, dtype=kind, device="cpu") for shape, kind in self._gradient_types
-        ]
+        gradients = self._gradients.tensors()
         self.function.backward(
             kept.frame,
             keeps_frame,
@@ -269,8 +283,8 @@ class _Pass:
 
 class _StageFunction(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
-    def forward(context: Any, stage: Stage, inputs: list[Any], *_targets: Any) -> Any:
-        results, kept = stage.forward(inputs)
+    def forward(context: Any, stage: Stage, tensors: tuple[Any, Any], *_targets: Any) -> Any:
+        results, kept = stage.forward(*tensors)
         kept.versions = [0 if x.is_inference() else x._version for x in kept.inputs]
         context.stage, context.kept = stage, kept
         context.set_materialize_grads(False)

@@ -6,6 +6,7 @@
 #include <typeindex>
 #include <unordered_map>
 
+#include "backend/cpu/bfloat16.hpp"
 #include "backend/cpu/conv/choice.hpp"
 #include "backend/cpu/kernels.hpp"
 #include "backend/cpu/memory.hpp"
@@ -39,6 +40,8 @@ struct Implementation {
   std::function<bool(const Call&)> can_link = [](const Call&) { return false; };
   std::function<double(const Call&)> work = textbook_work;
   bool takes_narrow = false;
+  /// If set, a kernel with bfloat16 instructions for the calls that it is quicker for, or null.
+  std::function<std::unique_ptr<Kernel>(const Call&)> make_bfloat16;
 };
 
 std::unordered_map<std::type_index, Implementation> implementations(Convolutions allowed) {
@@ -47,10 +50,10 @@ std::unordered_map<std::type_index, Implementation> implementations(Convolutions
   return {
       {typeid(Attention), {attention_formats, make_attention}},
       {typeid(Concat), {follow_operands, make_concat}},
-      {typeid(Contract), {matrices::contract_formats, make_contract, can_link_contract}},
+      {typeid(Contract), {std::bind(matrices::contract_formats, _1, true), make_contract, can_link_contract, textbook_work, false, make_bfloat16_contract}},
       {typeid(Conv),
        {std::bind(conv_formats, _1, allowed), std::bind(make_conv, _1, _2, allowed),
-        std::bind(can_link_conv, _1, allowed), std::bind(conv_work, _1, allowed)}},
+        std::bind(can_link_conv, _1, allowed), std::bind(conv_work, _1, allowed), false, std::bind(make_conv_in_bfloat16, _1, allowed)}},
       {typeid(Copy), {follow_operands, make_copy, always, textbook_work, true}},
       {typeid(Fused), {follow_operands, make_fused, can_link_fused, textbook_work, true}},
       {typeid(Gather), {all_dense_row_major, make_gather}},
@@ -84,7 +87,10 @@ class CpuBackend final : public Backend {
     return implementation_of(query.op).formats(query);
   }
 
-  std::unique_ptr<Kernel> compile(const Call& call) const override { return make(call, threads_); }
+  std::unique_ptr<Kernel> compile(const Call& call) const override {
+    std::unique_ptr<Kernel> narrow = make_bfloat16(call);
+    return narrow ? std::move(narrow) : make(call, threads_);
+  }
 
   double work(const Call& call) const override { return implementation_of(*call.op).work(call); }
 
@@ -98,7 +104,7 @@ class CpuBackend final : public Backend {
       const auto& can_link = implementation_of(*link.call.op).can_link;
       return !combines_narrow_terms(link) && !has_integer_tensor(link.call) &&
              can_link(chain.slab(link, Position(last.size(), 0))) &&
-             can_link(chain.slab(link, last));
+             can_link(chain.slab(link, last)) && !make_bfloat16(link.call);
     });
   }
 
@@ -109,6 +115,12 @@ class CpuBackend final : public Backend {
   Memory allocate(Index bytes) const override { return allocate_on_host(bytes); }
 
  private:
+  /// oneDNN has threads of its own, so these kernels are in no chain.
+  std::unique_ptr<Kernel> make_bfloat16(const Call& call) const {
+    const auto& make = implementation_of(*call.op).make_bfloat16;
+    return make && bfloat16_instructions(call) != Bfloat16::none ? make(call) : nullptr;
+  }
+
   std::unique_ptr<Kernel> make(const Call& call, int threads) const {
     const Implementation& implementation = implementation_of(*call.op);
     const auto as_it_is = [&](const Call& some) { return implementation.make(some, threads); };

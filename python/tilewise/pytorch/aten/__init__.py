@@ -3,6 +3,7 @@
 from tilewise.pytorch.aten import (  # noqa: F401
     complex_numbers,
     elementwise,
+    fourier,
     gradients,
     indexing,
     losses,

@@ -1,4 +1,4 @@
-"""Complex arithmetic and Fourier transforms. A complex tensor is two real ones."""
+"""Complex arithmetic. A complex tensor is two real ones."""
 
 import math
 from collections.abc import Callable
@@ -10,7 +10,7 @@ from torch import Tensor
 from tilewise import ops
 from tilewise.ops import Value
 from tilewise.pytorch.aten.elementwise import atan2
-from tilewise.pytorch.aten.products import contract, lower_contract
+from tilewise.pytorch.aten.products import contract, is_elementwise, lower_contract
 from tilewise.pytorch.aten.shapes import along
 from tilewise.pytorch.lowering import converted, joined_parts, split_parts
 from tilewise.pytorch.registry import IN_PYTORCH, Complex, aten, decomposition, rule, write_back
@@ -75,6 +75,14 @@ write_back(aten.view_as_complex.default)(lambda _viewed, new: torch.view_as_real
 decomposition(aten._conj.default)(aten._conj_physical.default)
 
 
+@complex_rule(aten.detach.default, promotes=None)
+def _detach(z: Complex, *, context: Any) -> Complex:
+    # The parts of a parameter stay interleaved, so that a product can read them in place.
+    if context.node.operands[0].node is None:
+        return split_parts(ops.stop_gradient(joined_parts(z)))
+    return Complex(*map(ops.stop_gradient, z))
+
+
 @decomposition(aten.complex.default)
 def _complex(re: Tensor, im: Tensor) -> Tensor:
     return torch.view_as_complex(torch.stack(torch.broadcast_tensors(re, im), -1))
@@ -96,59 +104,20 @@ def _where(condition: Value, a: Any, b: Any, *, context: Any) -> Complex:
 
 @complex_rule(contract)
 def _contract(a: Complex, first: str, b: Complex, second: str, labels: str) -> Complex:
-    return _times(a, b, lambda x, y: lower_contract(x, first, y, second, labels))
+    if math.prod(a.re.shape) > math.prod(b.re.shape):
+        a, first, b, second = b, second, a, first
+    if not is_elementwise(a.re, first, b.re, second, labels):
+        return _times(a, b, lambda x, y: lower_contract(x, first, y, second, labels))
+    # The larger one is read once, with its parts interleaved as PyTorch stores them.
+    pairs, both = joined_parts(b), "+"
+    (rr, ri), (ir, ii) = (
+        split_parts(
+            lower_contract(
+                joined_parts(Complex(x, x)), first + both, pairs, second + both, labels + both
+            )
+        )
+        for x in a
+    )
+    return Complex(rr - ii, ri + ir)
 
 
-def _transformed(z: Any, axes: list[int], is_forward: bool) -> Any:
-    for axis in axes:
-        z = (ops.fft if is_forward else ops.inverse_fft)(*z, axis, z[0].sizes[axis])
-    return z
-
-
-def _normalized(z: Any, lengths: list[Any], normalization: int) -> Complex:
-    """The normalization is 0 for none, 1 for the root of the length and 2 for the length."""
-    if not normalization:
-        return Complex(*z)
-    length = ops.full(z[0].graph, math.prod(lengths), [], z[0].dtype)
-    return Complex(*(part / (ops.sqrt(length) if normalization == 1 else length) for part in z))
-
-
-@complex_rule(aten._fft_c2c.default, promotes=None)
-def _fft_c2c(z: Complex, axes: list[int], normalization: int, is_forward: bool) -> Complex:
-    lengths = [z.re.sizes[axis] for axis in axes]
-    return _normalized(_transformed(z, axes, is_forward), lengths, normalization)
-
-
-@complex_rule(aten._fft_r2c.default, promotes=None)
-def _fft_r2c(x: Value, axes: list[int], normalization: int, is_onesided: bool) -> Complex:
-    z = _transformed((x, None), axes[-1:], True)
-    if is_onesided:
-        z = [ops.slice(part, axes[-1], 0, x.sizes[axes[-1]] // 2 + 1) for part in z]
-    lengths = [x.sizes[axis] for axis in axes]
-    return _normalized(_transformed(z, axes[:-1], True), lengths, normalization)
-
-
-@complex_rule(aten._fft_c2r.default, promotes=None)
-def _fft_c2r(z: Complex, axes: list[int], normalization: int, length: Any) -> Value:
-    last, bins, x = axes[-1], length // 2 + 1, z.re
-    # Each bin also stands for its mirror image, but for the first and that at half the length.
-    index = ops.reshape(ops.iota(x.graph, bins, x.dtype), along(last, x.rank, bins))
-    counts = 2 - ops.convert((index == 0) | (index * 2 == length), x.dtype)
-    half = _transformed([ops.slice(part, last, 0, bins) for part in z], axes[:-1], False)
-    whole = [ops.pad(part * counts, last, 0, length - bins) for part in half]
-    lengths = [*(x.sizes[axis] for axis in axes[:-1]), length]
-    return _normalized(_transformed(whole, [last], False), lengths, normalization).re
-
-
-@decomposition(aten.stft.default)
-def _stft(x: Tensor, length: int, *settings: Any) -> Any:
-    hop, width, window, normalized, onesided, is_complex, aligns = (*settings, *[None] * 7)[:7]
-    if x.is_complex() or aligns or (window is not None and window.is_complex()):
-        return IN_PYTORCH
-    window = x.new_ones(width or length) if window is None else window
-    spare = length - window.shape[0]
-    frames = x.unfold(-1, length, hop or length // 4)
-    frames = frames * aten.constant_pad_nd(window, [spare // 2, spare - spare // 2])
-    transform = torch.fft.fft if onesided is False else torch.fft.rfft
-    spectrum = transform(frames, norm="ortho" if normalized else None).mT
-    return spectrum if is_complex else torch.view_as_real(spectrum)

@@ -1,6 +1,7 @@
 """Convolutions, matrix products and attention."""
 
 import functools
+import itertools
 import math
 import string
 from collections.abc import Sequence
@@ -13,6 +14,8 @@ from tilewise import ops
 from tilewise.ops import Value
 from tilewise.pytorch.aten.shapes import along
 from tilewise.pytorch.registry import IN_PYTORCH, aten, decomposition, primitive, rule
+
+MOST_VECTORS, LEAST_BATCH = 4, 32
 
 
 def has_floats(x: Tensor, *others: Any, **_options: Any) -> bool:
@@ -65,11 +68,35 @@ def contract(a: Tensor, a_labels: str, b: Tensor, b_labels: str, labels: str) ->
     return torch.einsum(f"{a_labels},{b_labels}->{labels}", a, b)
 
 
+def is_elementwise(small: Value, first: str, large: Value, second: str, labels: str) -> bool:
+    """Whether a few vectors meet matrices whose batch axes are innermost, as a spectral layer's are.
+
+    A matrix product would have to transpose those first, which takes longer than its arithmetic.
+    """
+    vectors = math.prod(n for n, label in zip(small.shape, first, strict=True) if label not in second)
+    inner = itertools.takewhile(lambda label: label in first and label in labels, second[::-1])
+    batch = math.prod(large.shape[second.index(label)] for label in inner)
+    return vectors <= MOST_VECTORS and batch >= LEAST_BATCH
+
+
+def _aligned(x: Value, own: str, labels: str) -> Any:
+    order = [own.index(label) for label in labels if label in own]
+    shape = [x.sizes[own.index(label)] if label in own else 1 for label in labels]
+    return ops.reshape(ops.transpose(x, order), shape)
+
+
 @rule(contract, accepts=has_floats)
 def lower_contract(a: Value, a_labels: str, b: Value, b_labels: str, labels: str) -> Any:
+    for small, first, large, second in ((a, a_labels, b, b_labels), (b, b_labels, a, a_labels)):
+        if is_elementwise(small, first, large, second, labels):
+            every = "".join(x for x in first if x not in second) + second
+            y = _aligned(small, first, every) * _aligned(large, second, every)
+            y = ops.reduce_sum(y, [i for i, x in enumerate(every) if x not in labels])
+            kept = "".join(x for x in every if x in labels)
+            return _aligned(ops.reshape(y, [y.sizes[every.index(x)] for x in kept]), kept, labels)
     known = list(dict.fromkeys(labels + a_labels + b_labels))
-    first, second, result = ([known.index(x) for x in one] for one in (a_labels, b_labels, labels))
-    return ops.contract(a, first, b, second, result) if known else a * b
+    of_a, of_b, result = ([known.index(x) for x in one] for one in (a_labels, b_labels, labels))
+    return ops.contract(a, of_a, b, of_b, result) if known else a * b
 
 
 def _sum_outside(x: Tensor, own: str, needed: str) -> tuple[Tensor, str]:

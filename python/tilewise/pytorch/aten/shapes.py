@@ -101,7 +101,7 @@ def _expand(x: Value, shape: list[Any], implicit: bool = False) -> Any:
 write_back(aten.expand.default)(lambda x, new, *_: new.reshape(x.shape))
 
 
-def _bounds(extent: Any, start: Any, end: Any) -> tuple[Any, Any]:
+def bounds(extent: Any, start: Any, end: Any) -> tuple[Any, Any]:
     def clamped(index: Any, default: Any) -> Any:
         if index is None or (isinstance(index, int) and index >= NO_END):
             return extent if index else default
@@ -111,10 +111,10 @@ def _bounds(extent: Any, start: Any, end: Any) -> tuple[Any, Any]:
 
 
 @rule(aten.slice.Tensor, is_linear=True)
-def _slice(x: Value, axis: int = 0, start: Any = None, end: Any = None, step: Any = 1) -> Any:
+def sliced(x: Value, axis: int = 0, start: Any = None, end: Any = None, step: Any = 1) -> Any:
     axis %= x.rank
     extent = x.sizes[axis]
-    start, end = _bounds(extent, start, end)
+    start, end = bounds(extent, start, end)
     if step == 1:
         return ops.slice(x, axis, start, end)
     # Whole rows of `step` entries, which start early rather than end late.
@@ -134,7 +134,7 @@ def _slice_scatter(
 ) -> Tensor:
     axis %= x.dim()
     extent = x.shape[axis]
-    start, end = _bounds(extent, start, end)
+    start, end = bounds(extent, start, end)
     if new.numel() == 0:
         return x
     new = new.to(x.dtype)
@@ -163,10 +163,10 @@ def _select_scatter(x: Tensor, new: Tensor, axis: int, index: Any) -> Tensor:
 
 @decomposition(aten.split_with_sizes.default, aten.unsafe_split_with_sizes.default)
 def _split_with_sizes(x: Tensor, sizes: list[Any], dim: int = 0) -> list[Tensor]:
-    bounds = list(itertools.accumulate(sizes, initial=0))
-    if bounds[-1] != x.shape[dim]:
+    ends = list(itertools.accumulate(sizes, initial=0))
+    if ends[-1] != x.shape[dim]:
         raise ValueError("the sizes do not add up")
-    return [aten.slice(x, dim, *pair) for pair in itertools.pairwise(bounds)]
+    return [aten.slice(x, dim, *pair) for pair in itertools.pairwise(ends)]
 
 
 @decomposition(aten.split.Tensor, aten.unsafe_split.Tensor)
@@ -199,7 +199,7 @@ def _diagonal(x: Value, offset: int = 0, a: int = 0, b: int = 1) -> Any:
     flat = ops.reshape(ops.transpose(x, [*others, a, b]), [*kept, rows * columns])
     count = min(rows + min(offset, 0), columns - max(offset, 0))
     start = offset if offset >= 0 else -offset * columns
-    return _slice(flat, len(kept), start, start + (count - 1) * (columns + 1) + 1, columns + 1)
+    return sliced(flat, len(kept), start, start + (count - 1) * (columns + 1) + 1, columns + 1)
 
 
 @rule(aten.cat.default, promotes="same", is_linear=True)

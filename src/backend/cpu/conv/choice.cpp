@@ -1,5 +1,6 @@
 #include "backend/cpu/conv/choice.hpp"
 
+#include "backend/cpu/bfloat16.hpp"
 #include "backend/cpu/conv/algorithms.hpp"
 #include "backend/cpu/kernels.hpp"
 #include "base/error.hpp"
@@ -88,6 +89,16 @@ std::unique_ptr<Kernel> make_conv(const Call& call, int threads, Convolutions al
     default:
       return make_im2col(call, threads);
   }
+}
+
+std::unique_ptr<Kernel> make_conv_in_bfloat16(const Call& call, Convolutions allowed) {
+  if (const std::optional<Call> product = as_matrix_product(call)) return make_bfloat16_contract(*product);
+  // Dot products of pairs halve the work, which is less than Winograd's algorithm saves.
+  const Algorithm algorithm = algorithm_of(*call.op, call.types, allowed);
+  const bool is_quicker = algorithm == Algorithm::winograd
+                              ? bfloat16_instructions(call) == Bfloat16::tiles
+                              : algorithm == Algorithm::implicit_gemm || algorithm == Algorithm::im2col;
+  return is_quicker ? make_bfloat16_conv(call) : nullptr;
 }
 
 bool can_link_conv(const Call& slab, Convolutions allowed) {
