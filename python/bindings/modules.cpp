@@ -187,7 +187,7 @@ void bind_modules(nb::module_& module) {
           Unlocked())
       .def("release_frames", &ModuleFunction::release_frames, Unlocked())
       .def("bytes", &ModuleFunction::bytes)
-      .def("tasks", &ModuleFunction::tasks);
+      .def("busy_threads", &ModuleFunction::busy_threads);
   module.def(
       "broadcast",
       [](const std::vector<std::pair<std::uintptr_t, std::size_t>>& tensors) {

@@ -58,8 +58,8 @@ class Kernel {
 
   virtual Index workspace_bytes() const { return 0; }
   virtual void run(const Addresses& at) = 0;
-  /// On a CPU: the number of independent tasks that its threads share.
-  virtual Index tasks() const { return 1; }
+  /// On a CPU: the number of its tasks, over the most that one thread takes.
+  virtual double busy_threads() const { return 1; }
   /// For a chain: the relative time of each link in the last run.
   virtual std::span<const double> link_seconds() const { return {}; }
 };

@@ -22,8 +22,9 @@ constexpr Index least_side = 16;
 Axes outer_labels(const Contract::Labels& labels, const Axes& present, const Shape& extents) {
   const int group = present.empty() ? batch : group_of(labels, present.back());
   if (group != rows && group != columns) return {};
-  const auto inner = std::find_if(present.rbegin(), present.rend(),
-                                  [&](int label) { return group_of(labels, label) != group; }).base();
+  const auto inner = std::find_if(present.rbegin(), present.rend(), [&](int label) {
+                       return group_of(labels, label) != group;
+                     }).base();
   const bool is_wide = entries(select(extents, Axes(inner, present.end()))) >= least_side;
   return is_wide ? in_group(labels, {present.begin(), inner}, group) : Axes();
 }
@@ -48,9 +49,10 @@ Formats contract_formats(const FormatQuery& query, bool loops_outer_axes) {
   std::ranges::stable_sort(by_size, std::greater<>(), [&](int tensor) {
     return tensor == c && query.liked.empty() ? 0 : entries(select(extents, labels[tensor]));
   });
-  const Axes looped = loops_outer_axes
-                          ? outer_labels(labels, significant(labels_in_memory(by_size[0]), extents), extents)
-                          : Axes();
+  const Axes looped =
+      loops_outer_axes
+          ? outer_labels(labels, significant(labels_in_memory(by_size[0]), extents), extents)
+          : Axes();
   const auto is_looped = [&](int label) { return std::ranges::count(looped, label) > 0; };
   std::array<Axes, 3> groups;
   for (const int group : {columns, rows, depth}) {
@@ -65,7 +67,9 @@ Formats contract_formats(const FormatQuery& query, bool loops_outer_axes) {
       return run.empty() || !std::ranges::search(present, run).empty();
     };
     const auto [outer, inner] = sides[tensor];
-    const auto is_batch = [&](int label) { return group_of(labels, label) == batch || is_looped(label); };
+    const auto is_batch = [&](int label) {
+      return group_of(labels, label) == batch || is_looped(label);
+    };
     const bool has_no_order = tensor == c && query.liked.empty() && !looped.empty();
     if (lies_together(outer) && lies_together(inner) && !has_no_order &&
         (present.empty() || !is_batch(present.back()))) {
@@ -91,10 +95,13 @@ Products as_products(const Call& call) {
     Loop loop{call.loops[label].size(), Strides(3, 0)};
     const int group = group_of(labels, label);
     for (const int tensor : {a, b, c}) {
-      if (tensor != group) loop.strides[tensor] = call.layout(tensor).strides[axis_with(labels[tensor], label)];
+      if (tensor != group)
+        loop.strides[tensor] = call.layout(tensor).strides[axis_with(labels[tensor], label)];
     }
-    if (group == batch) products.batches.push_back(std::move(loop));
-    else loops.emplace_back(group, std::move(loop));
+    if (group == batch)
+      products.batches.push_back(std::move(loop));
+    else
+      loops.emplace_back(group, std::move(loop));
   }
   // A unit stride must be part of a matrix.
   std::ranges::stable_sort(loops, {}, [](const auto& each) {

@@ -65,7 +65,8 @@ FormatPlan choose_formats(const Graph& graph, const Partition& partition,
   const std::vector<AxisOrder> for_convolutions = orders_for_convolutions(graph);
   const auto liked_order = [&](const Node& node) {
     ValueId value = node.results[0];
-    if (op_as<Contract>(node) != nullptr && !for_convolutions[value].empty()) return for_convolutions[value];
+    if (op_as<Contract>(node) != nullptr && !for_convolutions[value].empty())
+      return for_convolutions[value];
     if (!for_views[value].empty()) return for_views[value];
     while (plan.orders[value].empty() && graph.hints[value].like != no_value) {
       value = graph.hints[value].like;
@@ -82,8 +83,8 @@ FormatPlan choose_formats(const Graph& graph, const Partition& partition,
       const auto [operand, result] = view->orders(types, present[0]);
       formats = {{operand}, {result}};
     } else {
-      formats = backends[graph.device(node)]->formats(
-          {*node.op, types, present, liked_order(node)});
+      formats =
+          backends[graph.device(node)]->formats({*node.op, types, present, liked_order(node)});
     }
     for (int i = 0; i < count_of(node.results); ++i) {
       plan.orders[node.results[i]] = formats.results[i];

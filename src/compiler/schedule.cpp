@@ -213,9 +213,8 @@ class Scheduler {
     operands.reserve(node.operands.size());
     const std::optional<DType> factors = operand_type(graph_, node, formats_.media);
     for (int i = 0; i < count_of(node.operands); ++i) {
-      const Medium medium{
-          factors.value_or(formats_.media[node.operands[i]].dtype),
-          formats_.media[node.results[0]].device};
+      const Medium medium{factors.value_or(formats_.media[node.operands[i]].dtype),
+                          formats_.media[node.results[0]].device};
       operands.push_back(arranged(node.operands[i], tiling.operands[i], medium, formats.operands[i],
                                   formats.is_dense(i)));
     }

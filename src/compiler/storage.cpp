@@ -19,8 +19,7 @@ namespace {
 bool rearranges(const Graph& graph, const Node& node) {
   return !factor_type(graph, node) && op_as<Fused>(node) == nullptr &&
          op_as<Generator>(node) == nullptr && op_as<Scan>(node) == nullptr &&
-         op_as<Attention>(node) == nullptr &&
-         !node.operands.empty();
+         op_as<Attention>(node) == nullptr && !node.operands.empty();
 }
 
 /// True for a result such as a product plus its bias.
@@ -101,10 +100,13 @@ std::optional<DType> factor_type(const Graph& graph, const Node& node) {
   return dtype == DType::f32 ? graph.origins[node.origin].storage : dtype;
 }
 
-std::optional<DType> operand_type(const Graph& graph, const Node& node, const std::vector<Medium>& media) {
+std::optional<DType> operand_type(const Graph& graph, const Node& node,
+                                  const std::vector<Medium>& media) {
   const std::optional<DType> type = factor_type(graph, node);
-  const bool are_rounded = std::ranges::all_of(node.operands, [&](ValueId value) { return media[value].dtype == DType::bf16; });
-  return type == DType::f32 && are_rounded && graph.device(node) == Device::cpu ? DType::bf16 : type;
+  const bool are_rounded = std::ranges::all_of(
+      node.operands, [&](ValueId value) { return media[value].dtype == DType::bf16; });
+  return type == DType::f32 && are_rounded && graph.device(node) == Device::cpu ? DType::bf16
+                                                                                : type;
 }
 
 std::vector<Medium> choose_media(const Graph& graph, const Partition& partition) {

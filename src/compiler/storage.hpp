@@ -25,6 +25,7 @@ std::optional<DType> factor_type(const Graph& graph, const Node& node);
 std::vector<Medium> choose_media(const Graph& graph, const Partition& partition);
 
 /// Like `factor_type`. But a CPU reads two operands that are in bfloat16 already as they are.
-std::optional<DType> operand_type(const Graph& graph, const Node& node, const std::vector<Medium>& media);
+std::optional<DType> operand_type(const Graph& graph, const Node& node,
+                                  const std::vector<Medium>& media);
 
 }  // namespace tilewise

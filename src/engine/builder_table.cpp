@@ -197,7 +197,8 @@ std::vector<Builder> listed_builders() {
        draw<Variate::normal>},
 
       {"convert(x, dtype)", "Floats round toward zero to integers, and integers wrap.", convert},
-      {"round_to(x, dtype, rounds_gradient=false)", "Float32 with the precision of float16 or bfloat16.", rounded},
+      {"round_to(x, dtype, rounds_gradient=false)",
+       "Float32 with the precision of float16 or bfloat16.", rounded},
       {"stop_gradient(x)", "The same tensor, through which no gradient flows.", stop_gradient},
       {"straight_through(x, source)", "The entries of `x`, whose gradient goes to `source`.",
        straight_through},

@@ -89,7 +89,9 @@ void Frame::lend_output(int index,
 }
 
 Function::Function(Runtime& runtime, Graph&& graph, const FunctionOptions& options)
-    : runtime_(runtime), differentiable_(options.differentiable), writes_in_place_(options.writes_in_place) {
+    : runtime_(runtime),
+      differentiable_(options.differentiable),
+      writes_in_place_(options.writes_in_place) {
   const int ranks = runtime.communicator.size();
   if (graph.ranks() != ranks)
     reject("the graph's mesh has {} rank(s), but the job has {}.", graph.ranks(), ranks);

@@ -109,7 +109,8 @@ ModuleFunction::ModuleFunction(std::shared_ptr<ModuleEngine> engine, ModuleGraph
     (*functions_)[rank] =
         std::make_unique<Function>(runtime, std::move(graph),
                                    FunctionOptions{.differentiable = module_.differentiable,
-                                                   .compile = compile_options(strategy), .writes_in_place = true});
+                                                   .compile = compile_options(strategy),
+                                                   .writes_in_place = true});
   });
   module_.stored = {};
 }
@@ -181,13 +182,13 @@ std::vector<std::pair<Index, Index>> ModuleFunction::bytes() const {
   return all;
 }
 
-std::vector<std::pair<double, Index>> ModuleFunction::tasks() const {
-  std::vector<std::pair<double, Index>> all;
+std::vector<std::pair<double, double>> ModuleFunction::busy_threads() const {
+  std::vector<std::pair<double, double>> all;
   for (const Step& step : first().program().steps) {
     const auto* compute = std::get_if<steps::Compute>(&step.action);
     if (compute == nullptr) continue;
     const Duration time = predict(step, first().program(), engine_->runtime(0).backends, {});
-    all.emplace_back(time.total(), compute->kernel->tasks());
+    all.emplace_back(time.total(), compute->kernel->busy_threads());
   }
   return all;
 }

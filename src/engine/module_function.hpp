@@ -89,8 +89,9 @@ class ModuleFunction {
 
   /// Of one frame and of the arena that all functions share, for each of this process's ranks.
   std::vector<std::pair<Index, Index>> bytes() const;
-  /// For each kernel of this process's first rank: its predicted seconds on one thread, and its tasks.
-  std::vector<std::pair<double, Index>> tasks() const;
+  /// For each kernel of this process's first rank: its predicted seconds on one thread, and its
+  /// `busy_threads`.
+  std::vector<std::pair<double, double>> busy_threads() const;
 
  private:
   Function& first() const { return *(*functions_)[0]; }

@@ -32,7 +32,8 @@ struct ScoreRow {
     for (Index key = 0; key < count; ++key) {
       double score = 0;
       for (Index i = 0; i < keys.shape.back(); ++i)
-        score += operands[Attention::queries][entry_at(query, row, i)] * keys[entry_at(query, key, i)];
+        score +=
+            operands[Attention::queries][entry_at(query, row, i)] * keys[entry_at(query, key, i)];
       int& last = last_fill.emplace_back(-1);
       for (int i = 0; const ScoreModifier& modifier : op.settings.modifiers) {
         const double entry = operands[Attention::first_modifier + i][entry_at(query, row, key)];
@@ -78,11 +79,14 @@ void add_gradients(const Attention& op, std::span<const Array> operands, const P
     }
     if (op.differentiated && scores.last_fill[key] < *op.differentiated)
       results.back()[entry_at(query, row, key)] += probability * slope;
-    for (Index i = 0; scores.last_fill[key] < 0 && i < operands[Attention::keys].shape.back(); ++i) {
+    for (Index i = 0; scores.last_fill[key] < 0 && i < operands[Attention::keys].shape.back();
+         ++i) {
       const Position of_query = entry_at(query, row, i);
       const Position of_key = entry_at(query, key, i);
-      results[Attention::queries][of_query] += probability * slope * operands[Attention::keys][of_key];
-      results[Attention::keys][of_key] += probability * slope * operands[Attention::queries][of_query];
+      results[Attention::queries][of_query] +=
+          probability * slope * operands[Attention::keys][of_key];
+      results[Attention::keys][of_key] +=
+          probability * slope * operands[Attention::queries][of_query];
     }
   }
 }
@@ -136,7 +140,8 @@ Values Attention::gradients(const Backward& node) const {
   Values results;
   for (int i = 0; i < count_of(settings.modifiers); ++i) {
     const int operand = first_modifier + i;
-    if (settings.modifiers[i].kind != ScoreModifier::Kind::add || !node.is_needed[operand]) continue;
+    if (settings.modifiers[i].kind != ScoreModifier::Kind::add || !node.is_needed[operand])
+      continue;
     results = graph.add_with_results(std::make_shared<Attention>(settings, true, i), operands,
                                      joined(types, {operands[operand].type()}));
     gradients[operand] = results.back();
@@ -157,8 +162,8 @@ void Attention::evaluate(const NodeTypes& types, std::span<const Array> operands
     const Index row = query.end()[-2];
     for (Index key = 0; key < std::ssize(scores.kept); ++key) {
       for (Index i = 0; i < types.result().back(); ++i) {
-        results[0][entry_at(query, row, i)] +=
-            scores.probabilities[key] * scores.kept[key] * operands[values][entry_at(query, key, i)];
+        results[0][entry_at(query, row, i)] += scores.probabilities[key] * scores.kept[key] *
+                                               operands[values][entry_at(query, key, i)];
       }
     }
     results[1][query] = scores.greatest;
@@ -172,17 +177,18 @@ Value attention(Values operands, AttentionSettings settings) {
   Shape shape = queries.shape();
   for (int i = 1; i < Attention::first_modifier + count_of(settings.modifiers); ++i) {
     const Shape own = operands[i].shape();
-    for (int axis = 0; axis + 2 < count_of(own); ++axis) shape[axis] = std::max(shape[axis], own[axis]);
+    for (int axis = 0; axis + 2 < count_of(own); ++axis)
+      shape[axis] = std::max(shape[axis], own[axis]);
     if (i >= Attention::first_modifier)
       operands[i] = broadcast(operands[i], with_matrix(own, own.end()[-2], keys));
   }
   queries = broadcast(queries, shape);
   const Index rows = shape.end()[-2];
   const Index width = operands[Attention::values].shape().back();
-  return queries.graph().add_with_results(
-      std::make_shared<Attention>(std::move(settings)), operands,
-      {{queries.dtype(), with_matrix(shape, rows, width)},
-       {queries.dtype(), with_matrix(shape, rows, 2)}})[0];
+  return queries.graph().add_with_results(std::make_shared<Attention>(std::move(settings)),
+                                          operands,
+                                          {{queries.dtype(), with_matrix(shape, rows, width)},
+                                           {queries.dtype(), with_matrix(shape, rows, 2)}})[0];
 }
 
 }  // namespace tilewise

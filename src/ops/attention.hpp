@@ -43,7 +43,8 @@ struct AttentionSettings {
 /// the reciprocal of its sum of exponentials. A log-sum-exp would lose the sum beside a large mask.
 ///
 /// The backward form also reads the statistics, the output's gradient and each query's dot product
-/// of that with the output. It gives the gradients of the queries, keys and values, and of one bias.
+/// of that with the output. It gives the gradients of the queries, keys and values, and of one
+/// bias.
 class Attention final : public Op {
  public:
   static constexpr int queries = 0;

@@ -27,7 +27,8 @@ Values arguments_of(Value x, std::string_view name) {
 
 /// `x` before the nodes that only reshape or repeat it.
 Value before_reshaping(Value x) {
-  if (const Producer<Reshape> made(x); made.op != nullptr) return before_reshaping(made.operands[0]);
+  if (const Producer<Reshape> made(x); made.op != nullptr)
+    return before_reshaping(made.operands[0]);
   const Values repeated = arguments_of(x, "Identity");
   return repeated.empty() ? x : before_reshaping(repeated[0]);
 }
@@ -66,7 +67,8 @@ Shape matrix_of(const Shape& shape) { return {shape.end() - 2, shape.end()}; }
 
 /// The operand of a rounding or of a reshape of just the batch axes, or else none.
 Value same_matrices(Value x) {
-  if (const Producer<Copy> copy(x); copy.op != nullptr && copy.op->rounding) return copy.operands[0];
+  if (const Producer<Copy> copy(x); copy.op != nullptr && copy.op->rounding)
+    return copy.operands[0];
   const Producer<Reshape> made(x);
   const bool keeps_matrix = made.op != nullptr && x.rank() >= 2 && made.operands[0].rank() >= 2 &&
                             matrix_of(made.operands[0].shape()) == matrix_of(x.shape());
@@ -143,7 +145,8 @@ bool move_scale(Scores& scores, Value factor, bool divides, const Shape& shape) 
   if (!number) {
     if (factor.shape().back() > 1 || scores.tensors.size() > 2 || scores.settings.is_causal)
       return false;
-    queries.tensor = scaled(queries.tensor, Batched{factor, batch_of(shape)}.reshaped(queries.batch));
+    queries.tensor =
+        scaled(queries.tensor, Batched{factor, batch_of(shape)}.reshaped(queries.batch));
     return true;
   }
   if (!std::isnormal(*number) || *number < 0) return false;
@@ -180,11 +183,13 @@ bool add_map(Scores& scores, Value x, int place) {
 }
 
 std::optional<Scores> scores_of(Value x, int steps_left) {
-  if (const Producer<Contract> product(x); product.op != nullptr) return scores_of_product(x, product);
+  if (const Producer<Contract> product(x); product.op != nullptr)
+    return scores_of_product(x, product);
   if (steps_left == 0) return std::nullopt;
   if (const Value before = same_matrices(x)) return scores_of(before, steps_left - 1);
   const auto [op, arguments] = Producer<Map>(x);
-  for (int place = 0; op != nullptr && arguments.size() > 1 && place < count_of(arguments); ++place) {
+  for (int place = 0; op != nullptr && arguments.size() > 1 && place < count_of(arguments);
+       ++place) {
     if (arguments[place].shape() != x.shape()) continue;
     std::optional<Scores> scores = scores_of(arguments[place], steps_left - 1);
     if (scores && add_map(*scores, x, place)) return scores;
@@ -195,7 +200,8 @@ std::optional<Scores> scores_of(Value x, int steps_left) {
 /// For `(uniform < a) * b`, returns the dropout and its step.
 std::optional<std::pair<AttentionDropout, Value>> dropout_of(Value factors) {
   const Values scaled = arguments_of(factors, "Multiply");
-  const Values sides = scaled.empty() ? Values() : arguments_of(before_conversions(scaled[0]), "Less");
+  const Values sides =
+      scaled.empty() ? Values() : arguments_of(before_conversions(scaled[0]), "Less");
   if (sides.empty() || sides[0].type() != factors.type()) return std::nullopt;
   const auto [draw, counters] = Producer<Random>(sides[0]);
   const std::optional<double> bound = constant_entry(sides[1]);

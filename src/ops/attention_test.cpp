@@ -37,7 +37,8 @@ struct AttentionCase {
       return key_heads > 1 ? x : reshape(x, {scores[0], scores[3], columns});
     };
     const Axes heads = key_heads > 1 ? Axes{0, 1} : Axes{0};
-    const Value products = contract(queries, {0, 1, 2, 4}, other("k", depth), joined(heads, {3, 4}), {0, 1, 2, 3});
+    const Value products =
+        contract(queries, {0, 1, 2, 4}, other("k", depth), joined(heads, {3, 4}), {0, 1, 2, 3});
     const Value y = contract(after(softmax(before(products), {3})), {0, 1, 2, 3}, other("v", width),
                              joined(heads, {3, 4}), {0, 2, 1, 4});
     output_with_gradients(fuses ? fuse_attention(y) : y);
@@ -65,7 +66,8 @@ Value with_dropout(Value x) {
 
 std::vector<AttentionCase> attention_cases() {
   const auto banded = [](Value s) {
-    return where(map("Less", {map("Abs", {coordinates(s, 3) - 4 * coordinates(s, 2)}), 9}), s, -HUGE_VAL);
+    return where(map("Less", {map("Abs", {coordinates(s, 3) - 4 * coordinates(s, 2)}), 9}), s,
+                 -HUGE_VAL);
   };
   return {
       {"plain"},
@@ -73,7 +75,12 @@ std::vector<AttentionCase> attention_cases() {
       {"a scale for each head", [](Value s) { return s * bias(s, "scale", {0, 2, 3}); }},
       {"causal", causal},
       {.why = "causal, with more queries than keys", .before = causal, .scores = {1, 3, 70, 35}},
-      {.why = "causal over several blocks", .before = causal, .scores = {1, 1, 401, 401}, .depth = 2, .width = 1, .key_heads = 1},
+      {.why = "causal over several blocks",
+       .before = causal,
+       .scores = {1, 1, 401, 401},
+       .depth = 2,
+       .width = 1,
+       .key_heads = 1},
       {"a bias that samples share", [](Value s) { return s + bias(s, "bias", {0}); }},
       {"a bias for each key", [](Value s) { return s - bias(s, "bias", {1, 2}); }},
       {"a bias for each query", [](Value s) { return s + bias(s, "bias", {3}); }},
@@ -82,12 +89,18 @@ std::vector<AttentionCase> attention_cases() {
          const Value mask = map("Greater", {bias(s, "mask", {1}), 0});
          return (bias(s, "late", {1}) + where(mask, -2, s + bias(s, "early", {}))) * 0.5;
        }},
-      {.why = "a mask that hides whole blocks", .before = banded, .scores = {1, 1, 130, 520}, .depth = 1, .width = 2, .key_heads = 1},
+      {.why = "a mask that hides whole blocks",
+       .before = banded,
+       .scores = {1, 1, 130, 520},
+       .depth = 1,
+       .width = 2,
+       .key_heads = 1},
       {.why = "a mask for each window",
-       .before = [](Value s) {
-         const Value windows = reshape(s + bias(s, "bias", {0}), {2, 3, 3, 4, 4});
-         return reshape(windows + bias(windows, "mask", {0, 2}), s.shape());
-       },
+       .before =
+           [](Value s) {
+             const Value windows = reshape(s + bias(s, "bias", {0}), {2, 3, 3, 4, 4});
+             return reshape(windows + bias(windows, "mask", {0, 2}), s.shape());
+           },
        .scores = {6, 3, 4, 4}},
       {.why = "grouped queries", .key_heads = 1},
       {.why = "one query", .scores = {2, 3, 1, 40}, .depth = 32, .width = 48},
@@ -95,9 +108,18 @@ std::vector<AttentionCase> attention_cases() {
       {.why = "dropout", .before = causal, .after = with_dropout, .scores = {2, 3, 53, 77}},
       {"a mask that fills in what the causal one hid",
        [](Value s) { return where(map("Greater", {bias(s, "mask", {}), 0}), 1, causal(s)); },
-       std::identity(), {2, 3, 11, 19}, 5, 7, 3, false},
-      {.why = "capped scores", .before = [](Value s) { return map("Tanh", {s}); }, .is_fused = false},
-      {.why = "a negative scale", .before = [](Value s) { return (s + 1) * -1; }, .is_fused = false},
+       std::identity(),
+       {2, 3, 11, 19},
+       5,
+       7,
+       3,
+       false},
+      {.why = "capped scores",
+       .before = [](Value s) { return map("Tanh", {s}); },
+       .is_fused = false},
+      {.why = "a negative scale",
+       .before = [](Value s) { return (s + 1) * -1; },
+       .is_fused = false},
       {.why = "squared probabilities", .after = square, .is_fused = false},
   };
 }
@@ -121,10 +143,12 @@ TEST_CASE("fused attention equals its products and softmax, in the reference and
     };
     check(run_reference(fused, bindings), 1e-11);
     for_each_instruction_set([&] {
-      for (const int threads : {1, 3, 7}) check(run_split(fused, bindings, {.threads = threads}), 2e-5);
+      for (const int threads : {1, 3, 7})
+        check(run_split(fused, bindings, {.threads = threads}), 2e-5);
     });
     check(run_split(fused, bindings, {.compile = {.budget = 100}}), 2e-5);
-    for (const Mesh mesh : {Mesh{.sample = 2, .channel = 2}, {.channel = 3}, {.height = 3, .width = 2}}) {
+    for (const Mesh mesh :
+         {Mesh{.sample = 2, .channel = 2}, {.channel = 3}, {.height = 3, .width = 2}}) {
       INFO(format_mesh(mesh));
       check(run_split(c.graph(mesh, true), bindings), 2e-5);
     }
@@ -132,7 +156,8 @@ TEST_CASE("fused attention equals its products and softmax, in the reference and
 }
 
 TEST_CASE("attention over 32768 tokens needs no memory for its scores") {
-  const AttentionCase c{.before = causal, .scores = {1, 8, 32768, 32768}, .depth = 64, .width = 64, .key_heads = 8};
+  const AttentionCase c{
+      .before = causal, .scores = {1, 8, 32768, 32768}, .depth = 64, .width = 64, .key_heads = 8};
   CHECK(program_of(c.graph({}, true)).arena_bytes() < Index{700} << 20);
 }
 

@@ -51,8 +51,8 @@ Value with_traced_gradient(Value y, const Values& inputs, Value placeholder,
       const Node node = graph.nodes[n];
       Values operands;
       std::ranges::transform(node.operands, std::back_inserter(operands), copy_of);
-      for (int i = 0;
-           const Value copy : graph.add_with_results(node.op, operands, NodeTypes(graph, node).results))
+      for (int i = 0; const Value copy :
+                      graph.add_with_results(node.op, operands, NodeTypes(graph, node).results))
         copies[node.results[i++]] = copy;
     }
     Values found;

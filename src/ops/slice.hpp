@@ -12,8 +12,11 @@ class Slice final : public ViewOp {
   Values gradients(const Backward& node) const override;
   void evaluate(const NodeTypes& types, std::span<const Array> operands,
                 std::span<Array> results) const override;
-  Orders orders(const NodeTypes&, const AxisOrder& operand) const override { return {operand, operand}; }
-  std::optional<Strides> strides(const NodeTypes&, const Layout& operand, const Box&) const override {
+  Orders orders(const NodeTypes&, const AxisOrder& operand) const override {
+    return {operand, operand};
+  }
+  std::optional<Strides> strides(const NodeTypes&, const Layout& operand,
+                                 const Box&) const override {
     return operand.strides;
   }
   Box shown(const Box& operand, const Box& result) const override;

@@ -5,7 +5,7 @@
 namespace tilewise {
 
 Duration predict(const Step& step, const Program& program, const Backends& backends,
-                     const Machine& machine) {
+                 const Machine& machine) {
   Duration time;
   const Device device = program.device(step);
   const Rates& rates = machine.rates[device];

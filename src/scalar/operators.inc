@@ -27,7 +27,9 @@ template <class V> TW_INLINE V clamped(V x, V low, V high) {
 }
 template <class V> TW_INLINE V positive_part(V x) { return choose(x < V(0), V(0), x); }
 template <class V> TW_INLINE V logistic(V x) { return V(1) / (V(1) + exp(-x)); }
-template <class V> TW_INLINE V normal_pdf(V x) { return V(0.3989422804014327) * exp(V(-0.5) * x * x); }
+template <class V> TW_INLINE V normal_pdf(V x) {
+  return V(0.3989422804014327) * exp(V(-0.5) * x * x);
+}
 template <class V> TW_INLINE V normal_cdf(V x) {
   return fma(V(0.5), erf(V(0.7071067811865476) * x), V(0.5));
 }

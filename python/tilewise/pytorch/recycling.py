@@ -35,13 +35,17 @@ class Recycler:
         self._types = types
         # Two for each, since a loop often holds one result while it computes the next.
         self._kept: list[collections.deque[_Memory] | None] = [
-            collections.deque(maxlen=2) if math.prod(shape) * kind.itemsize in RECYCLED_BYTES else None
+            collections.deque(maxlen=2)
+            if math.prod(shape) * kind.itemsize in RECYCLED_BYTES
+            else None
             for shape, kind in types
         ]
 
     def tensors(self) -> list[Any]:
         return [
-            torch.empty(shape, dtype=kind, device="cpu") if kept is None else _reused(kept, shape, kind)
+            torch.empty(shape, dtype=kind, device="cpu")
+            if kept is None
+            else _reused(kept, shape, kind)
             for kept, (shape, kind) in zip(self._kept, self._types, strict=True)
         ]
 

@@ -19,6 +19,10 @@ class AxisWalk {
     if (outer_.back().strides == Strides{1, 1}) run_ = take_loop(outer_).extent;
   }
 
+  double busy_threads() const {
+    return busy_with(trip_count(outer_) * ceil_div(run_, most_lines), threads_);
+  }
+
   /// Calls `body(first_offset, second_offset, lines)`.
   template <class Body> void operator()(const Body& body) const {
     const Index chunks = ceil_div(run_, most_lines);

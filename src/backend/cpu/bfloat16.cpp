@@ -40,7 +40,8 @@ class OneDnnKernel final : public Kernel {
  public:
   /// `arguments` are the operands and then the result.
   OneDnnKernel(const dnnl::primitive_desc& chosen, const std::array<Argument, 3>& arguments) {
-    Launch product{dnnl::primitive(chosen), {{DNNL_ARG_SCRATCHPAD, in_workspace(chosen.scratchpad_desc()).get()}}};
+    Launch product{dnnl::primitive(chosen),
+                   {{DNNL_ARG_SCRATCHPAD, in_workspace(chosen.scratchpad_desc()).get()}}};
     std::optional<Launch> last;
     for (const auto& [name, stored, used] : arguments) {
       const dnnl::memory tensor = tensors_.emplace_back(unbound(stored));
@@ -49,9 +50,9 @@ class OneDnnKernel final : public Kernel {
       if (used == stored) continue;
       const bool is_result = tensors_.size() == arguments.size();
       const dnnl::memory& from = is_result ? own : tensor;
- const dnnl::memory& to = is_result ? tensor : own;
-      (is_result ? last.emplace() : launches_.emplace_back()) = Launch{
-          dnnl::reorder(from, to), {{DNNL_ARG_FROM, from.get()}, {DNNL_ARG_TO, to.get()}}};
+      const dnnl::memory& to = is_result ? tensor : own;
+      (is_result ? last.emplace() : launches_.emplace_back()) =
+          Launch{dnnl::reorder(from, to), {{DNNL_ARG_FROM, from.get()}, {DNNL_ARG_TO, to.get()}}};
     }
     launches_.push_back(product);
     if (last) launches_.push_back(*last);
@@ -64,9 +65,9 @@ class OneDnnKernel final : public Kernel {
       tensors_[i++].set_data_handle(data);
     for (const auto& [memory, offset] : temporaries_) memory.set_data_handle(at.workspace + offset);
     for (const auto& [primitive, arguments] : launches_) {
-      dnnl::error::wrap_c_api(
-          dnnl_primitive_execute(primitive.get(), stream_.get(), count_of(arguments), arguments.data()),
-          "oneDNN could not run a product");
+      dnnl::error::wrap_c_api(dnnl_primitive_execute(primitive.get(), stream_.get(),
+                                                     count_of(arguments), arguments.data()),
+                              "oneDNN could not run a product");
     }
   }
 
@@ -96,8 +97,8 @@ bool is_tuned(const dnnl::primitive_desc& chosen) {
   return name.starts_with("brg") || name.starts_with("jit");
 }
 
-dnnl::primitive_desc describe(const Conv& conv, std::span<const SpatialAxis> axes, const Descriptor& x,
-                              const Descriptor& w, const Descriptor& y) {
+dnnl::primitive_desc describe(const Conv& conv, std::span<const SpatialAxis> axes,
+                              const Descriptor& x, const Descriptor& w, const Descriptor& y) {
   dnnl::memory::dims stride;
   dnnl::memory::dims gaps;
   dnnl::memory::dims low;
@@ -114,7 +115,8 @@ dnnl::primitive_desc describe(const Conv& conv, std::span<const SpatialAxis> axe
   }
   constexpr auto direct = dnnl::algorithm::convolution_direct;
   const auto narrow = [](const Descriptor& tensor) {
-    return Descriptor(tensor.get_dims(), dnnl::memory::data_type::bf16, dnnl::memory::format_tag::any);
+    return Descriptor(tensor.get_dims(), dnnl::memory::data_type::bf16,
+                      dnnl::memory::format_tag::any);
   };
   const bool is_forward = conv.computes == Conv::y;
   dnnl::convolution_forward::primitive_desc forward(
@@ -122,11 +124,11 @@ dnnl::primitive_desc describe(const Conv& conv, std::span<const SpatialAxis> axe
       is_forward ? y : narrow(y), stride, gaps, low, high, attributes(), true);
   if (is_forward || !forward) return forward;
   if (conv.computes == Conv::x) {
-    return dnnl::convolution_backward_data::primitive_desc(engine(), direct, x, w, y, stride, gaps, low,
-                                                           high, forward, attributes(), true);
+    return dnnl::convolution_backward_data::primitive_desc(engine(), direct, x, w, y, stride, gaps,
+                                                           low, high, forward, attributes(), true);
   }
-  return dnnl::convolution_backward_weights::primitive_desc(engine(), direct, x, w, y, stride, gaps, low,
-                                                            high, forward, attributes(), true);
+  return dnnl::convolution_backward_weights::primitive_desc(engine(), direct, x, w, y, stride, gaps,
+                                                            low, high, forward, attributes(), true);
 }
 
 }  // namespace
@@ -146,12 +148,14 @@ std::unique_ptr<Kernel> make_bfloat16_contract(const Call& call) {
   const Products products = as_products(call);
   if (products.batches.size() + 2 > DNNL_MAX_NDIMS) return nullptr;
   // oneDNN's result is row-major, so a column-major one is the product of the transposes.
-  const bool is_swapped = products.sizes[columns].extent > 1 && products.sizes[columns].strides[c] != 1;
+  const bool is_swapped =
+      products.sizes[columns].extent > 1 && products.sizes[columns].strides[c] != 1;
   const auto argument = [&](int tensor, int name) {
     Shape shape;
     Strides strides;
     Nest loops = products.batches;
-    for (const int side : {0, 1}) loops.push_back(products.sizes[sides[tensor][is_swapped ? 1 - side : side]]);
+    for (const int side : {0, 1})
+      loops.push_back(products.sizes[sides[tensor][is_swapped ? 1 - side : side]]);
     for (const Loop& loop : loops) {
       shape.push_back(loop.strides[tensor] == 0 ? 1 : loop.extent);
       strides.push_back(std::max<Index>(loop.strides[tensor], 1));
@@ -162,10 +166,11 @@ std::unique_ptr<Kernel> make_bfloat16_contract(const Call& call) {
   const std::array arguments = {argument(a, is_swapped ? DNNL_ARG_WEIGHTS : DNNL_ARG_SRC),
                                 argument(b, is_swapped ? DNNL_ARG_SRC : DNNL_ARG_WEIGHTS),
                                 argument(c, DNNL_ARG_DST)};
-  if (!std::ranges::all_of(arguments, [](const Argument& one) { return bool(one.stored); })) return nullptr;
+  if (!std::ranges::all_of(arguments, [](const Argument& one) { return bool(one.stored); }))
+    return nullptr;
   const dnnl::matmul::primitive_desc chosen(engine(), arguments[is_swapped ? b : a].stored,
-                                            arguments[is_swapped ? a : b].stored, arguments[c].stored,
-                                            attributes(), true);
+                                            arguments[is_swapped ? a : b].stored,
+                                            arguments[c].stored, attributes(), true);
   return is_tuned(chosen) ? std::make_unique<OneDnnKernel>(chosen, arguments) : nullptr;
 }
 
@@ -178,7 +183,9 @@ std::unique_ptr<Kernel> make_bfloat16_conv(const Call& call) {
     constexpr std::array tags = {Tag::nwc, Tag::nhwc, Tag::ndhwc};
     const Descriptor dense(tensor.shape(), type_of(tensor), tags[conv.windows.size() - 1]);
     const bool has_gaps = !tensor.is_dense(channels_last_order(tensor.rank()));
-    return Argument{name, has_gaps ? Descriptor(tensor.shape(), type_of(tensor), tensor.strides) : dense, dense};
+    return Argument{name,
+                    has_gaps ? Descriptor(tensor.shape(), type_of(tensor), tensor.strides) : dense,
+                    dense};
   };
   Shape filter = w.shape();
   if (const Index groups = x.box[1].size() / filter[1]; groups > 1) {
@@ -186,19 +193,19 @@ std::unique_ptr<Kernel> make_bfloat16_conv(const Call& call) {
     filter.insert(filter.begin(), groups);
   }
   const bool writes_filter = conv.computes == Conv::w;
-  std::array arguments = {
-      image(x, conv.computes == Conv::x ? DNNL_ARG_DIFF_SRC : DNNL_ARG_SRC),
-      Argument{writes_filter ? DNNL_ARG_DIFF_WEIGHTS : DNNL_ARG_WEIGHTS,
-               {filter, type_of(w), row_major_strides(filter)},
-               {filter, type_of(w), Tag::any}},
-      image(y, conv.computes == Conv::y ? DNNL_ARG_DST : DNNL_ARG_DIFF_DST)};
+  std::array arguments = {image(x, conv.computes == Conv::x ? DNNL_ARG_DIFF_SRC : DNNL_ARG_SRC),
+                          Argument{writes_filter ? DNNL_ARG_DIFF_WEIGHTS : DNNL_ARG_WEIGHTS,
+                                   {filter, type_of(w), row_major_strides(filter)},
+                                   {filter, type_of(w), Tag::any}},
+                          image(y, conv.computes == Conv::y ? DNNL_ARG_DST : DNNL_ARG_DIFF_DST)};
   const Volume axes = local_volume(conv.windows, x.box, y.box);
   const dnnl::primitive_desc chosen =
       describe(conv, std::span(axes).last(conv.windows.size()), arguments[Conv::x].used,
                arguments[Conv::w].used, arguments[Conv::y].used);
   if (!is_tuned(chosen)) return nullptr;
   arguments[Conv::w].used = writes_filter ? chosen.diff_weights_desc(0) : chosen.weights_desc(0);
-  std::rotate(arguments.begin() + conv.computes, arguments.begin() + conv.computes + 1, arguments.end());
+  std::rotate(arguments.begin() + conv.computes, arguments.begin() + conv.computes + 1,
+              arguments.end());
   return std::make_unique<OneDnnKernel>(chosen, arguments);
 }
 

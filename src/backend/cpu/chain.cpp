@@ -149,6 +149,8 @@ class ChainKernel final : public Kernel {
   Index workspace_bytes() const override { return std::ssize(workers_) * own_bytes() + set_bytes_; }
   std::span<const double> link_seconds() const override { return seconds_; }
 
+  double busy_threads() const override { return busy_with(slabs_, count_of(workers_)); }
+
   void run(const Addresses& at) override {
     std::byte* sets = at.workspace + std::ssize(workers_) * own_bytes();
     std::ranges::fill(seconds_, 0);

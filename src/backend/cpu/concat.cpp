@@ -32,6 +32,12 @@ template <class T> class ConcatKernel final : public Kernel {
     fill_up_to(result.box[axis].end, gap);
   }
 
+  double busy_threads() const override {
+    return std::ranges::max(pieces_, {},
+                            [](const Piece& piece) { return piece.copy.busy_threads(); })
+        .copy.busy_threads();
+  }
+
   void run(const Addresses& at) override {
     const T zero = 0;
     for (const auto& [operand, offset, copy] : pieces_) {

@@ -32,10 +32,12 @@ template <class T> class ContractKernel final : public Kernel {
     const Layout& result = call.results[0];
     if (std::is_same_v<T, float> && products == 1 && is_deep && result.is_dense(result.order()))
       sharers_ = threads_for(volume(call.loops) / 8, threads);
-    tasks_ = sharers_ > 1 ? sharers_ : (threads_ > 1 ? products : gemm_tasks(gemm_, threads));
+    busy_ = sharers_ > 1
+                ? sharers_
+                : (threads_ > 1 ? busy_with(products, threads_) : busy_with_gemm(gemm_, threads));
   }
 
-  Index tasks() const override { return tasks_; }
+  double busy_threads() const override { return busy_; }
 
   Index workspace_bytes() const override {
     return (sharers_ - 1) * term_pitch() * Index{sizeof(T)};
@@ -72,7 +74,7 @@ template <class T> class ContractKernel final : public Kernel {
   int threads_;
   /// The number of threads that the K axis is split over.
   int sharers_ = 1;
-  Index tasks_;
+  double busy_;
 };
 
 }  // namespace

@@ -16,6 +16,8 @@ constexpr Index block_bytes = 16384;
 template <class From, class To> class CopyKernel final : public Kernel {
  public:
   CopyKernel(const Call& call, int threads) : copy_(call.operands[0], call.results[0], threads) {}
+  double busy_threads() const override { return copy_.busy_threads(); }
+
   void run(const Addresses& at) override { copy_(at.operand<From>(), at.result<To>()); }
 
  private:
@@ -65,6 +67,12 @@ void StridedCopy<From, To>::operator()(const From* source, To* target) const {
                std::min(block_rows_, rows_.extent - row),
                std::min(block_columns_, columns_.extent - column));
   });
+}
+
+template <class From, class To> double StridedCopy<From, To>::busy_threads() const {
+  const Index blocks =
+      ceil_div(columns_.extent, block_columns_) * ceil_div(rows_.extent, block_rows_);
+  return busy_with(trip_count(outer_) * blocks, threads_);
 }
 
 template <class From, class To>

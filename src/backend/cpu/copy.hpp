@@ -11,6 +11,7 @@ template <class From, class To> class StridedCopy {
  public:
   StridedCopy(const Layout& source, const Layout& target, int threads);
   void operator()(const From* source, To* target) const;
+  double busy_threads() const;
 
  private:
   void copy_block(const From* source, To* target, Index rows, Index columns) const;

@@ -83,6 +83,8 @@ template <class T> class FusedKernel final : public Kernel {
            total_sets_ * total_entries_ * Index{sizeof(double)};
   }
 
+  double busy_threads() const override { return busy_; }
+
   void run(const Addresses& at) override {
     auto* scratch = reinterpret_cast<T*>(at.workspace);
     auto* totals = reinterpret_cast<double*>(scratch + std::ssize(shares_) * scratch_entries());
@@ -162,6 +164,7 @@ template <class T> class FusedKernel final : public Kernel {
              static_cast<double>(is_reduced_along(loop) ? 2 * total_entries_ * threads : 0);
     };
     const int cut = std::ranges::min(axis_range(0, count_of(nest)), {}, time);
+    busy_ = busy_with(nest[cut].extent, threads);
     total_sets_ = is_reduced_along(nest[cut]) ? threads : 1;
     for (int thread = 0; thread < threads; ++thread) {
       const Interval piece = even_piece(nest[cut].extent, threads, thread);
@@ -335,6 +338,7 @@ template <class T> class FusedKernel final : public Kernel {
   std::vector<NarrowRoutines> narrow_;
   Index total_entries_ = 0;
   Index total_sets_ = 1;
+  double busy_ = 1;
   std::vector<Share> shares_;
   BlockRoutines<T> routines_ = block_routines<T>();
 };

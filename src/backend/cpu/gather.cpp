@@ -30,6 +30,11 @@ template <class T> class GatherKernel final : public Kernel {
         trip_count(outer_) >= threads_;
   }
 
+  double busy_threads() const override {
+    return busy_with(shares_lines_ ? trip_count(outer_) : (adjoint_ ? rows_.size() : along_.extent),
+                     threads_);
+  }
+
   void run(const Addresses& at) override {
     if (adjoint_) start_table(at);
     on_threads(threads_, [&](int thread) {

@@ -14,9 +14,12 @@ namespace tilewise::cpu {
 namespace {
 
 // A few rows of `a` stay in the L1 cache, while a packed block of `b` streams from L2.
-constexpr Index max_depth = 256;
+constexpr Index block_floats = 256 * 256;
 constexpr Index max_columns = 256;
-/// A column-major `a` is packed too, up to this many rows at a time.
+/// The depth of a block, in widths of a register tile. Long rows of `a` suit the prefetchers.
+constexpr Index max_tiles_deep = 32;
+/// A column-major `a` is packed too, up to this many columns and rows at a time.
+constexpr Index max_depth = 256;
 constexpr Index max_rows = 176 * tile_rows;
 
 /// The size of the fewest equal blocks that are at most `limit`, in multiples of `unit`.
@@ -24,32 +27,18 @@ Index block_size(Index extent, Index limit, Index unit) {
   return round_up(ceil_div(extent, ceil_div(extent, limit)), unit);
 }
 
-/// The block of `b` that is packed next, as contiguous runs. Weights come from main memory, and
-/// packing would otherwise wait for them with nothing to compute.
-struct NextBlock {
-  NextBlock() = default;
-  NextBlock(const float* block, MatrixStrides strides, Index depth, Index columns)
-      : first(block),
-        runs(strides.column == 1 ? depth : columns),
-        length(strides.column == 1 ? columns : depth),
-        stride(strides.column == 1 ? strides.row : strides.column) {}
-
-  void prefetch(Index count) {
-    for (count = std::min(count, runs); count > 0; --count, --runs, first += stride) {
-      for (Index i = 0; i < length; i += 16) __builtin_prefetch(first + i, 0, 2);
-    }
+/// Prefetches and drops the first few runs.
+void prefetch_some(Runs& runs, Index count) {
+  for (count = std::min(count, runs.count); count > 0;
+       --count, --runs.count, runs.first += runs.stride) {
+    for (Index i = 0; i < runs.length; i += 16) __builtin_prefetch(runs.first + i, 0, 2);
   }
+}
 
-  const float* first = nullptr;
-  Index runs = 0;
-  Index length = 0;
-  Index stride = 0;
-};
-
-/// Multiplies rows of `a`, whose tiles lie `a_pitch` apart, by a packed block of `b`. Its last tiles
-/// each prefetch a part of the next block.
+/// Multiplies rows of `a`, whose tiles lie `a_pitch` apart, by a packed block of `b`. Its last
+/// tiles each prefetch a part of `next`.
 void multiply_block(const Gemm& shape, const float* a, Index a_pitch, const float* b_panels,
-                    float* c, NextBlock next = {}) {
+                    float* c, Runs next) {
   const ProductRoutines routines = product_routines();
   const Index width = routines.width();
   const Index b_pitch = shape.b.column;
@@ -62,12 +51,13 @@ void multiply_block(const Gemm& shape, const float* a, Index a_pitch, const floa
   for (Index row = 0; row < shape.m; row += tile_rows) {
     product.rows = std::min(tile_rows, shape.m - row);
     const Index tiles_left = ceil_div(shape.m - row, tile_rows) * ceil_div(shape.n, width);
-    const Index share = tiles_left > next.runs + ceil_div(shape.n, width) ? 0 : ceil_div(next.runs, tiles_left);
+    const Index share =
+        tiles_left > next.count + ceil_div(shape.n, width) ? 0 : ceil_div(next.count, tiles_left);
     // Whole panels first, then the remainder.
     for (Index column = 0; column < shape.n; column += product.columns * product.repeats) {
       product.columns = std::min(width, shape.n - column);
       product.repeats = share > 0 ? 1 : (shape.n - column) / product.columns;
-      next.prefetch(share);
+      prefetch_some(next, share);
       routines.multiply(product, a + row / tile_rows * a_pitch, b_panels + column / width * b_pitch,
                         c + row * shape.c.row + column);
     }
@@ -76,7 +66,7 @@ void multiply_block(const Gemm& shape, const float* a, Index a_pitch, const floa
 
 void multiply_on_one_thread(const Gemm& shape, const float* a, const float* b, float* c) {
   const PanelRoutines panels = panel_routines();
-  constexpr Index b_floats = max_columns * (max_depth + 16);
+  constexpr Index b_floats = block_floats + 16 * max_columns;
   // Small pages would map to L2 sets at random, and cause conflict misses.
   static_assert((b_floats + max_rows / tile_rows * panel_pitch(tile_rows, max_depth)) *
                     sizeof(float) <=
@@ -85,11 +75,13 @@ void multiply_on_one_thread(const Gemm& shape, const float* a, const float* b, f
   auto* const b_panels = reinterpret_cast<float*>(scratch.get());
   float* const a_panels = b_panels + b_floats;
 
-  const Index block_depth = block_size(shape.k, max_depth, 1);
-  const Index block_columns = block_size(shape.n, max_columns, panels.width);
+  const bool packs = shape.a.column != 1;
+  const Index block_depth =
+      block_size(shape.k, packs ? max_depth : max_tiles_deep * panels.width, 1);
+  const Index fitting = block_floats / block_depth / panels.width * panels.width;
+  const Index block_columns = block_size(shape.n, std::min(fitting, max_columns), panels.width);
   // Each part of `c` is finished before the next begins. A part is a range of rows if `a` must be
   // packed, and else a range of columns.
-  const bool packs = shape.a.column != 1;
   const Index part_rows = packs ? block_size(shape.m, max_rows, tile_rows) : shape.m;
   const Index part_columns = packs ? shape.n : block_columns;
   const Index across = ceil_div(shape.n, part_columns);
@@ -97,15 +89,19 @@ void multiply_on_one_thread(const Gemm& shape, const float* a, const float* b, f
   Gemm block = shape;
   if (packs) block.a = {1, tile_rows};
   const Index parts = across * ceil_div(shape.m, part_rows);
+  // Weights come from main memory, and packing would wait for them with nothing to compute.
   const auto block_after = [&](Index part, Index step, Index column) {
     const Index first = part % across * part_columns;
     column += block_columns;
     if (column >= std::min(first + part_columns, shape.n))
       std::tie(column, step) = std::pair(first, step + block_depth);
     if (step >= shape.k) std::tie(column, step) = std::pair(++part % across * part_columns, 0);
-    if (part == parts) return NextBlock();
-    return NextBlock(b + step * shape.b.row + column * shape.b.column, shape.b,
-                     std::min(block_depth, shape.k - step), std::min(block_columns, shape.n - column));
+    if (part == parts) return Runs();
+    const float* corner = b + step * shape.b.row + column * shape.b.column;
+    const Index depth = std::min(block_depth, shape.k - step);
+    const Index columns = std::min(block_columns, shape.n - column);
+    return shape.b.column == 1 ? Runs{corner, depth, columns, shape.b.row}
+                               : Runs{corner, columns, depth, shape.b.column};
   };
   for (Index part = 0; part < parts; ++part) {
     const Index row = part / across * part_rows;
@@ -129,22 +125,39 @@ void multiply_on_one_thread(const Gemm& shape, const float* a, const float* b, f
   }
 }
 
-/// Each thread takes a near-square block of `c`, since its packing cost is the sum of the sides.
-void multiply(const Gemm& shape, const float* a, const float* b, float* c) {
-  const int available = omp_in_parallel() != 0 ? 1 : omp_get_max_threads();
-  const auto threads = static_cast<int>(gemm_tasks(shape, available));
-  const auto sides = [&](int down) { return shape.m / down + shape.n / (threads / down); };
-  int down = 1;
-  for (int other = 2; other <= threads; ++other) {
-    if (threads % other == 0 && sides(other) < sides(down)) down = other;
+/// Each thread takes one block of `c`.
+struct ThreadGrid {
+  ThreadGrid(const Gemm& shape, int available)
+      : row_tiles(ceil_div(shape.m, tile_rows)), panels(ceil_div(shape.n, panel_routines().width)) {
+    const int threads = threads_for(shape.m * shape.n / 8 * shape.k, available);
+    // A block's time is that of its products, and of packing or fetching its two sides.
+    const auto time = [&, width = panel_routines().width](int rows) {
+      const Index m = ceil_div(row_tiles, rows) * tile_rows;
+      const Index n = ceil_div(panels, threads / rows) * width;
+      return m * n + 16 * (m + n);
+    };
+    for (int rows = 2; rows <= threads; ++rows) {
+      if (time(rows) < time(down)) down = rows;
+    }
+    across = static_cast<int>(std::min<Index>(threads / down, panels));
   }
+
+  Index row_tiles;
+  Index panels;
+  int down = 1;
+  int across;
+};
+
+void multiply(const Gemm& shape, const float* a, const float* b, float* c) {
+  const ThreadGrid grid(shape, omp_in_parallel() != 0 ? 1 : omp_get_max_threads());
   const auto piece = [](Index extent, Index unit, int parts, int part) {
     const Interval units = even_piece(ceil_div(extent, unit), parts, part);
     return Interval{units.begin * unit, std::min(units.end * unit, extent)};
   };
-  on_threads(threads, [&](int thread) {
-    const Interval rows = piece(shape.m, tile_rows, down, thread % down);
-    const Interval columns = piece(shape.n, panel_routines().width, threads / down, thread / down);
+  on_threads(grid.down * grid.across, [&](int thread) {
+    const Interval rows = piece(shape.m, tile_rows, grid.down, thread % grid.down);
+    const Interval columns =
+        piece(shape.n, panel_routines().width, grid.across, thread / grid.down);
     if (rows.empty() || columns.empty()) return;
     Gemm part = shape;
     part.m = rows.size();
@@ -184,13 +197,14 @@ void multiply(const Gemm& shape, const double* a, const double* b, double* c) {
 
 }  // namespace
 
-Index gemm_tasks(const Gemm& shape, int threads) {
-  const Index tiles = ceil_div(shape.m, tile_rows) * ceil_div(shape.n, panel_routines().width);
-  return std::clamp<Index>(tiles, 1, threads_for(shape.m * shape.n / 8 * shape.k, threads));
+double busy_with_gemm(const Gemm& shape, int threads) {
+  const ThreadGrid grid(shape, threads);
+  return busy_with(grid.row_tiles, grid.down) * busy_with(grid.panels, grid.across);
 }
 
-void multiply_by_panels(const Gemm& shape, const float* a, const float* b_panels, float* c) {
-  multiply_block(shape, a, tile_rows * shape.a.row, b_panels, c);
+void multiply_by_panels(const Gemm& shape, const float* a, const float* b_panels, float* c,
+                        Runs next) {
+  multiply_block(shape, a, tile_rows * shape.a.row, b_panels, c, next);
 }
 
 template <class T> void gemm(const Gemm& shape, const T* a, const T* b, T* c) {

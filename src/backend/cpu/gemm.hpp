@@ -26,10 +26,20 @@ struct Gemm {
 /// Uses all threads, unless it is called from a parallel region.
 template <class T> void gemm(const Gemm& shape, const T* a, const T* b, T* c);
 
-/// The number of parts of `c` that threads share.
-Index gemm_tasks(const Gemm& shape, int threads);
+/// As `Kernel::busy_threads`.
+double busy_with_gemm(const Gemm& shape, int threads);
 
-/// On one thread, with `b` in panels that lie `shape.b.column` apart. The rows of `c` are contiguous.
-void multiply_by_panels(const Gemm& shape, const float* a, const float* b_panels, float* c);
+/// Evenly spaced runs of contiguous floats.
+struct Runs {
+  const float* first = nullptr;
+  Index count = 0;
+  Index length = 0;
+  Index stride = 0;
+};
+
+/// On one thread, with `b` in panels that lie `shape.b.column` apart. The rows of `c` are
+/// contiguous. It prefetches `next` as it goes.
+void multiply_by_panels(const Gemm& shape, const float* a, const float* b_panels, float* c,
+                        Runs next = {});
 
 }  // namespace tilewise::cpu

@@ -12,6 +12,12 @@ inline int threads_for(Index work, int available) {
   return static_cast<int>(std::clamp<Index>(work / 12'000, 1, available));
 }
 
+/// How many threads these equal tasks keep busy, on average.
+inline double busy_with(Index tasks, int threads) {
+  return tasks == 0 ? 1
+                    : static_cast<double>(tasks) / static_cast<double>(ceil_div(tasks, threads));
+}
+
 /// Calls `body(thread)` once for each of [0, threads).
 template <class Body> void on_threads(int threads, const Body& body) {
   if (threads == 1) {

@@ -68,6 +68,8 @@ template <class T> class PermuteKernel final : public Kernel {
 
   Index workspace_bytes() const override { return threads_ * buffer_entries() * Index{sizeof(T)}; }
 
+  double busy_threads() const override { return busy_with(blocks_, threads_); }
+
   void run(const Addresses& at) override {
     on_threads(threads_, [&](int thread) {
       T* buffer = reinterpret_cast<T*>(at.workspace) + thread * buffer_entries();

@@ -36,9 +36,22 @@ template <class T> class PoolKernel final : public Kernel {
 
   Index workspace_bytes() const override { return threads_ * taps_ * Index{sizeof(PoolTap)}; }
 
+  double busy_threads() const override {
+    return busy_with(adjoint_ ? samples_ * slabs(0) * slabs(1)
+                              : samples_ * pool_.volume[0].outputs * pool_.volume[1].outputs,
+                     threads_);
+  }
+
   void run(const Addresses& at) override { adjoint_ ? run_adjoint(at) : run_forward(at); }
 
  private:
+  static Index thickness(const Window& window) {
+    return window.size <= window.stride && window.pad == 0 ? window.stride : 8 * window.size;
+  }
+  Index slabs(int axis) const {
+    return ceil_div(pool_.volume[axis].inputs, thickness(pool_.volume[axis].window));
+  }
+
   PoolTap* taps_of(const Addresses& at, int thread) const {
     return reinterpret_cast<PoolTap*>(at.workspace) + thread * taps_;
   }
@@ -57,13 +70,10 @@ template <class T> class PoolKernel final : public Kernel {
   void run_adjoint(const Addresses& at) const {
     const SpatialAxis& depth = pool_.volume[0];
     const SpatialAxis& height = pool_.volume[1];
-    const auto thickness = [](const Window& window) {
-      return window.size <= window.stride && window.pad == 0 ? window.stride : 8 * window.size;
-    };
     const Index slab_depth = thickness(depth.window);
     const Index slab_height = thickness(height.window);
-    const Index down = ceil_div(depth.inputs, slab_depth);
-    const Index across = ceil_div(height.inputs, slab_height);
+    const Index down = slabs(0);
+    const Index across = slabs(1);
     parallel_for(threads_, samples_ * down * across, [&](Index slab, int thread) {
       const Index sample = slab / across / down;
       const Index d0 = slab / across % down * slab_depth;

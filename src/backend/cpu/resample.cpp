@@ -17,6 +17,8 @@ template <class T> class ResampleKernel final : public Kernel {
         input_step_(input_.strides[op_->axis]),
         output_step_(output_.strides[op_->axis]) {}
 
+  double busy_threads() const override { return walk_.busy_threads(); }
+
   void run(const Addresses& at) override {
     // Not in the constructor, since plans are also compiled for tensors that fit no memory.
     if (taps_.empty()) list_taps();

@@ -37,6 +37,8 @@ class WidenedKernel final : public Kernel {
     return copy_bytes_ + most;
   }
 
+  double busy_threads() const override { return kernel_->busy_threads(); }
+
   void run(const Addresses& at) override {
     wide_ = at;
     one_.workspace = wide_.workspace = at.workspace + copy_bytes_;

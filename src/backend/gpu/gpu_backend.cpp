@@ -48,7 +48,9 @@ struct Implementation {
 const Implementation& implementation_of(const Op& op) {
   static const std::unordered_map<std::type_index, Implementation> table = {
       {typeid(Concat), {follow_operands, lower_concat}},
-      {typeid(Contract), {[](const FormatQuery& query) { return matrices::contract_formats(query, false); }, lower_contract}},
+      {typeid(Contract),
+       {[](const FormatQuery& query) { return matrices::contract_formats(query, false); },
+        lower_contract}},
       {typeid(Conv), {all_dense_channels_last, lower_conv}},
       {typeid(Copy), {follow_operands, lower_copy}},
       {typeid(Fused), {follow_operands, lower_fused}},

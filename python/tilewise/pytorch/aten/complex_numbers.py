@@ -119,5 +119,3 @@ def _contract(a: Complex, first: str, b: Complex, second: str, labels: str) -> C
         for x in a
     )
     return Complex(rr - ii, ri + ir)
-
-

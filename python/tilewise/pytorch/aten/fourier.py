@@ -37,7 +37,9 @@ def _normalized(z: Any, lengths: list[Any], normalization: int) -> Complex:
 
 
 @complex_rule(aten._fft_c2c.default, promotes=None)
-def _fft_c2c(z: Complex, axes: list[int], normalization: int, is_forward: bool, *, context: Any) -> Complex:
+def _fft_c2c(
+    z: Complex, axes: list[int], normalization: int, is_forward: bool, *, context: Any
+) -> Complex:
     if parts := Modes(context.lowering).transform(context.node):
         return Complex(*parts)
     lengths = [z.re.sizes[axis] for axis in axes]

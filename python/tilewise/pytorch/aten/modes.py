@@ -142,7 +142,9 @@ class Modes:
         source, places = self._source(ref)
         if source is not ref:
             pairs = zip(places, picks, strict=True)
-            return self.restricted(source, tuple(tuple(own[i] for i in some) for own, some in pairs))
+            return self.restricted(
+                source, tuple(tuple(own[i] for i in some) for own, some in pairs)
+            )
         if pieces := self._pieces(ref):
             axis, sources = pieces
 
@@ -187,10 +189,15 @@ class Modes:
             return None
 
         whole = self._lowering.value(x)
-        parts = [_picked(whole, given)] if isinstance(whole, Value) else [*self.restricted(x, given)]
+        parts = (
+            [_picked(whole, given)] if isinstance(whole, Value) else [*self.restricted(x, given)]
+        )
         is_forward = node.op is aten._fft_r2c.default or setting is True
         # The tensor shrinks as early as it can, and grows as late.
-        order = sorted(axes[::-1] if is_forward else axes, key=lambda axis: len(wanted[axis]) / len(given[axis]))
+        order = sorted(
+            axes[::-1] if is_forward else axes,
+            key=lambda axis: len(wanted[axis]) / len(given[axis]),
+        )
         for step, axis in enumerate(order, 1):
             matrix = _rotations(given[axis], wanted[axis], lengths[axis], is_forward)
             matrix /= lengths[axis] ** (normalization / 2)

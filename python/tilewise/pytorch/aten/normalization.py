@@ -87,7 +87,9 @@ def _group_norm(
 ) -> Any:
     if x.numel() == 0:
         return IN_PYTORCH
-    return group_norm(*_widened(None, x), groups, epsilon, *_widened(along(1, x.dim()), scale, bias))
+    return group_norm(
+        *_widened(None, x), groups, epsilon, *_widened(along(1, x.dim()), scale, bias)
+    )
 
 
 @decomposition(aten.layer_norm.default)

@@ -73,7 +73,9 @@ def is_elementwise(small: Value, first: str, large: Value, second: str, labels: 
 
     A matrix product would have to transpose those first, which takes longer than its arithmetic.
     """
-    vectors = math.prod(n for n, label in zip(small.shape, first, strict=True) if label not in second)
+    vectors = math.prod(
+        n for n, label in zip(small.shape, first, strict=True) if label not in second
+    )
     inner = itertools.takewhile(lambda label: label in first and label in labels, second[::-1])
     batch = math.prod(large.shape[second.index(label)] for label in inner)
     return vectors <= MOST_VECTORS and batch >= LEAST_BATCH

@@ -19,9 +19,10 @@ class AttentionBackward final : public AttentionBlocks {
     block_keys(std::clamp(keys_ / wanted, block_key_limits.begin, block_key_limits.end));
     threads_ = static_cast<int>(std::min<Index>(threads_, items_ * key_blocks_));
     const auto reserve_for = [&](Index columns) {
-      return Side{columns,
-                  reserve(block_keys_ / products_.width() * panel_pitch(products_.width(), columns)),
-                  reserve(most_block_rows * padded(columns)), reserve(columns * score_pitch_)};
+      return Side{
+          columns,
+          reserve(block_keys_ / products_.width() * panel_pitch(products_.width(), columns)),
+          reserve(most_block_rows * padded(columns)), reserve(columns * score_pitch_)};
     };
     of_keys_ = reserve_for(depth_);
     of_values_ = reserve_for(width_);
@@ -37,7 +38,7 @@ class AttentionBackward final : public AttentionBlocks {
     }
   }
 
-  Index tasks() const override { return threads_ > 1 ? items_ * key_blocks_ : 1; }
+  double busy_threads() const override { return busy_with(items_ * key_blocks_, threads_); }
 
   void run(const Addresses& at) override {
     on_threads(threads_, [&](int thread) {
@@ -86,7 +87,8 @@ class AttentionBackward final : public AttentionBlocks {
   }
 
   void add_sum(int tensor, Index rows, Index columns, Index run) {
-    const bool is_shared = std::ranges::any_of(starts_, [&](Index task) { return task % run != 0; });
+    const bool is_shared =
+        std::ranges::any_of(starts_, [&](Index task) { return task % run != 0; });
     sums_.push_back({tensor, rows, columns, run, reserve(is_shared ? rows * columns : 0)});
   }
 
@@ -120,7 +122,8 @@ class AttentionBackward final : public AttentionBlocks {
 
   void differentiate(const Item& item, Interval keys, Rows query_totals, Rows bias_totals) const {
     const float* key_panels = pack_transpose(item, Attention::keys, keys, depth_, of_keys_.panels);
-    const float* value_panels = pack_transpose(item, Attention::values, keys, width_, of_values_.panels);
+    const float* value_panels =
+        pack_transpose(item, Attention::values, keys, width_, of_values_.panels);
     const Rows key_rows = copy_rows(item, Attention::keys, keys, depth_, key_rows_offset_);
     for (const Side& side : {of_keys_, of_values_})
       std::fill_n(item.scratch + side.totals, side.columns * score_pitch_, 0.0F);
@@ -129,7 +132,8 @@ class AttentionBackward final : public AttentionBlocks {
       const Interval queries = {query, std::min(query + most_block_rows, queries_)};
       const ScoreBlock block = visible_block(item, queries, keys);
       if (block.columns == 0) continue;
-      const ScoreBlock gradient = {{item.scratch + gradient_offset_, score_pitch_}, block.rows, block.columns};
+      const ScoreBlock gradient = {
+          {item.scratch + gradient_offset_, score_pitch_}, block.rows, block.columns};
       const Rows query_rows = copy_rows(item, Attention::queries, queries, depth_, of_keys_.rows);
       const Rows dy = copy_rows(item, op_.output_gradient(), queries, width_, of_values_.rows);
       multiply(block, query_rows, depth_, key_panels);
@@ -139,7 +143,8 @@ class AttentionBackward final : public AttentionBlocks {
       const auto& dropout = op_.settings.dropout;
       const Rows numbers = dropout ? draw(item, block, query, keys.begin) : Rows{};
       if (dropout) scores_.drop(gradient, *dropout, numbers);
-      scores_.differentiate(gradient, block.entries, matrix(item, op_.output_products()).from(query));
+      scores_.differentiate(gradient, block.entries,
+                            matrix(item, op_.output_products()).from(query));
       if (dropout) scores_.drop(block, *dropout, numbers);
       pass_modifiers(item, gradient, query, keys.begin, bias_totals);
       add_transposed_product(item, of_values_, dy, block);
@@ -168,11 +173,13 @@ class AttentionBackward final : public AttentionBlocks {
       const ScoreModifier::Kind kind = op_.settings.modifiers[i].kind;
       if (i == op_.differentiated) scores_.accumulate(gradient, bias_totals.from(query, key));
       if (kind != ScoreModifier::Kind::add)
-        scores_.modify(gradient, {kind, 0}, matrix(item, Attention::first_modifier + i).from(query, key));
+        scores_.modify(gradient, {kind, 0},
+                       matrix(item, Attention::first_modifier + i).from(query, key));
     }
   }
 
-  void add_transposed_product(const Item& item, const Side& side, Rows rows, const ScoreBlock& block) const {
+  void add_transposed_product(const Item& item, const Side& side, Rows rows,
+                              const ScoreBlock& block) const {
     products_.multiply({.rows = side.columns,
                         .columns = padded(block.columns),
                         .depth = block.rows,

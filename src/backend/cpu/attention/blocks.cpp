@@ -23,13 +23,16 @@ AttentionBlocks::AttentionBlocks(const Call& call, int threads, int outermost)
   scores.back() = keys_;
   const Strides numbering = row_major_strides(scores);
   const int rows = count_of(call.loops) - 1;
-  for (int axis = 0; axis <= rows; ++axis) first_number_ += call.loops[axis].begin * numbering[axis];
-  for (int tensor = 0; tensor < call.tensors(); ++tensor) pitches_.push_back(stride_of(tensor, rows));
+  for (int axis = 0; axis <= rows; ++axis)
+    first_number_ += call.loops[axis].begin * numbering[axis];
+  for (int tensor = 0; tensor < call.tensors(); ++tensor)
+    pitches_.push_back(stride_of(tensor, rows));
   Axes axes = axis_range(0, rows);
   std::ranges::stable_partition(axes, [&](int axis) { return stride_of(outermost, axis) != 0; });
   for (const int axis : axes) {
     Loop& loop = batch_.emplace_back(call.loops[axis].size());
-    for (int tensor = 0; tensor < call.tensors(); ++tensor) loop.strides.push_back(stride_of(tensor, axis));
+    for (int tensor = 0; tensor < call.tensors(); ++tensor)
+      loop.strides.push_back(stride_of(tensor, axis));
     loop.strides.push_back(numbering[axis]);
     items_ *= loop.extent;
   }
@@ -45,8 +48,10 @@ void AttentionBlocks::block_keys(Index limit) {
 }
 
 Rows AttentionBlocks::matrix(const Item& item, int tensor) const {
-  std::byte* data = tensor < operands_ ? item.at.operands[tensor] : item.at.results[tensor - operands_];
-  return {reinterpret_cast<float*>(data) + offset_at(batch_, tensor, item.number), pitches_[tensor]};
+  std::byte* data =
+      tensor < operands_ ? item.at.operands[tensor] : item.at.results[tensor - operands_];
+  return {reinterpret_cast<float*>(data) + offset_at(batch_, tensor, item.number),
+          pitches_[tensor]};
 }
 
 Rows AttentionBlocks::copy_rows(const Item& item, int tensor, Interval rows, Index columns,
@@ -81,21 +86,29 @@ ScoreBlock AttentionBlocks::visible_block(const Item& item, Interval queries, In
 
 void AttentionBlocks::multiply(const ScoreBlock& block, Rows rows, Index depth,
                                const float* panels) const {
-  multiply_by_panels({block.rows, padded(block.columns), depth, {rows.pitch, 1}, {panels_.width, panel_pitch(panels_.width, depth)}, {block.entries.pitch, 1}},
+  multiply_by_panels({block.rows,
+                      padded(block.columns),
+                      depth,
+                      {rows.pitch, 1},
+                      {panels_.width, panel_pitch(panels_.width, depth)},
+                      {block.entries.pitch, 1}},
                      rows.first, panels, block.entries.first);
 }
 
-void AttentionBlocks::modify(const Item& item, const ScoreBlock& block, Index query, Index key) const {
+void AttentionBlocks::modify(const Item& item, const ScoreBlock& block, Index query,
+                             Index key) const {
   for (int i = Attention::first_modifier; const ScoreModifier& modifier : op_.settings.modifiers)
     scores_.modify(block, modifier, matrix(item, i++).from(query, key));
   scores_.hide(block, op_.settings.is_causal ? first_query_ + query - key + 1 : block.columns);
 }
 
-Rows AttentionBlocks::draw(const Item& item, const ScoreBlock& block, Index query, Index key) const {
+Rows AttentionBlocks::draw(const Item& item, const ScoreBlock& block, Index query,
+                           Index key) const {
   const Rows numbers = {item.scratch + numbers_offset_, score_pitch_};
   const auto step = static_cast<Index>(*item.at.operand<double>(op_.step()));
   const RandomStream stream = op_.settings.dropout.value_or(AttentionDropout()).stream;
-  Index first = first_number_ + offset_at(batch_, count_of(pitches_), item.number) + query * keys_ + key;
+  Index first =
+      first_number_ + offset_at(batch_, count_of(pitches_), item.number) + query * keys_ + key;
   for (Index row = 0; row < block.rows; ++row, first += keys_)
     fill_uniform(stream, step, {first, first + block.columns}, numbers[row]);
   return numbers;

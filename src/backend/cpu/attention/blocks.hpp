@@ -28,13 +28,17 @@ class AttentionBlocks : public Kernel {
   /// Splits the keys into the fewest blocks of at most `limit`, and reserves room for scores.
   void block_keys(Index limit);
   /// Returns the offset of new room in each thread's scratch memory.
-  Index reserve(Index floats) { return std::exchange(own_floats_, own_floats_ + round_up(floats, 16) + 16); }
+  Index reserve(Index floats) {
+    return std::exchange(own_floats_, own_floats_ + round_up(floats, 16) + 16);
+  }
   Item item(const Addresses& at, Index number, int thread) const {
     return {at, number, reinterpret_cast<float*>(at.workspace) + thread * own_floats_};
   }
 
   Index padded(Index floats) const { return round_up(floats, products_.lanes); }
-  Interval keys_of(Index block) const { return {block * block_keys_, std::min((block + 1) * block_keys_, keys_)}; }
+  Interval keys_of(Index block) const {
+    return {block * block_keys_, std::min((block + 1) * block_keys_, keys_)};
+  }
   /// The first of this rank's queries that may see a key.
   Index first_query_for(Index key) const {
     return op_.settings.is_causal ? std::clamp<Index>(key - first_query_, 0, queries_) : 0;
@@ -45,7 +49,8 @@ class AttentionBlocks : public Kernel {
   /// Copies some rows to rows of whole vectors, at an offset in the scratch memory.
   Rows copy_rows(const Item& item, int tensor, Interval rows, Index columns, Index offset) const;
   /// Packs the transpose of some keys' rows into panels.
-  const float* pack_transpose(const Item& item, int tensor, Interval keys, Index columns, Index offset) const;
+  const float* pack_transpose(const Item& item, int tensor, Interval keys, Index columns,
+                              Index offset) const;
 
   /// The block of these queries with those of the keys that any of them may see. It has no columns
   /// if the masks hide all.

@@ -14,20 +14,22 @@ constexpr Index most_task_queries = 8 * most_block_rows;
 /// Each task takes some queries of one item through all keys, with an online softmax.
 class AttentionForward final : public AttentionBlocks {
  public:
-  AttentionForward(const Call& call, int threads) : AttentionBlocks(call, threads, Attention::queries) {
+  AttentionForward(const Call& call, int threads)
+      : AttentionBlocks(call, threads, Attention::queries) {
     const Index wanted = ceil_div(threads_ > 1 ? 4 * threads_ : 1, items_);
     const Index pieces = std::max(ceil_div(queries_, most_task_queries), wanted);
     task_queries_ = round_up(ceil_div(queries_, pieces), most_block_rows / 2);
     pieces_ = ceil_div(queries_, task_queries_);
     block_keys(most_block_keys);
-    keys_offset_ = reserve(block_keys_ / products_.width() * panel_pitch(products_.width(), depth_));
+    keys_offset_ =
+        reserve(block_keys_ / products_.width() * panel_pitch(products_.width(), depth_));
     values_offset_ = reserve(block_keys_ * padded(width_));
     maxima_offset_ = reserve(task_queries_);
     sums_offset_ = reserve(task_queries_);
     totals_offset_ = reserve(task_queries_ * padded(width_));
   }
 
-  Index tasks() const override { return threads_ > 1 ? items_ * pieces_ : 1; }
+  double busy_threads() const override { return busy_with(items_ * pieces_, threads_); }
 
   void run(const Addresses& at) override {
     dynamic_for(threads_, items_ * pieces_, [&](Index task, int thread) {
@@ -39,13 +41,15 @@ class AttentionForward final : public AttentionBlocks {
 
  private:
   void attend(const Item& item, Interval queries) const {
-    const RunningSoftmax state = {item.scratch + maxima_offset_, item.scratch + sums_offset_,
+    const RunningSoftmax state = {item.scratch + maxima_offset_,
+                                  item.scratch + sums_offset_,
                                   {item.scratch + totals_offset_, padded(width_)}};
     // A finite start keeps a first block of minus infinities from giving NaN.
     std::fill_n(state.maxima, queries.size(), std::numeric_limits<float>::lowest());
     std::fill_n(state.sums, queries.size(), 0.0F);
     std::fill_n(state.totals.first, queries.size() * state.totals.pitch, 0.0F);
-    for (Index block = 0; block < key_blocks_; ++block) add_keys(item, queries, keys_of(block), state);
+    for (Index block = 0; block < key_blocks_; ++block)
+      add_keys(item, queries, keys_of(block), state);
 
     const Rows outputs = matrix(item, operands_).from(queries.begin);
     const Rows statistics = matrix(item, operands_ + 1).from(queries.begin);
@@ -58,7 +62,8 @@ class AttentionForward final : public AttentionBlocks {
     }
   }
 
-  void add_keys(const Item& item, Interval queries, Interval keys, const RunningSoftmax& state) const {
+  void add_keys(const Item& item, Interval queries, Interval keys,
+                const RunningSoftmax& state) const {
     const float* panels = nullptr;
     Rows values = {};
     for (Index query = std::max(queries.begin, first_query_for(keys.begin)); query < queries.end;

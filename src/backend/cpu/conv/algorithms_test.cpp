@@ -77,10 +77,14 @@ TEST_CASE("convolutions are right for random windows, groups and splits") {
     const auto axes = static_cast<int>(dice.between(1, 3));
     const auto groups = dice.pick<Index>({1, 1, 2, 5, 18});
     const Index most = groups == 1 ? 40 : dice.pick<Index>({1, 1, 4});
-    ConvCase c{"", {dice.between(1, 2), groups * dice.between(1, most)}, groups * dice.between(1, most), {}, groups};
+    ConvCase c{"",
+               {dice.between(1, 2), groups * dice.between(1, most)},
+               groups * dice.between(1, most),
+               {},
+               groups};
     for (int axis = 0; axis < axes; ++axis) {
-      const Window window{dice.between(1, axes == 1 ? 9 : 4), dice.between(1, 3), dice.between(0, 3),
-                          dice.pick<Index>({1, 1, 2, 3})};
+      const Window window{dice.between(1, axes == 1 ? 9 : 4), dice.between(1, 3),
+                          dice.between(0, 3), dice.pick<Index>({1, 1, 2, 3})};
       c.windows.push_back(window);
       c.image.push_back(std::max(dice.between(1, 90 / (axes * axes)), window.span()));
     }

@@ -37,7 +37,8 @@ Algorithm algorithm_of(const Op& op, const NodeTypes& types, Convolutions allowe
   const auto all_windows = [&](auto holds) { return std::ranges::all_of(conv.windows, holds); };
   if (all_windows([](const Window& window) { return window == Window{}; })) return implicit_gemm;
   const Algorithm by_products = entries(y) <= y[1] * y[1] ? im2col : implicit_gemm;
-  if (conv.computes == Conv::x && !all_windows([](const Window& window) { return window.stride == 1; }))
+  if (conv.computes == Conv::x &&
+      !all_windows([](const Window& window) { return window.stride == 1; }))
     return by_products;
   const Correlation whole(whole_call(op, types));
   if (allowed != Convolutions::exact) {
@@ -50,7 +51,8 @@ Algorithm algorithm_of(const Op& op, const NodeTypes& types, Convolutions allowe
   const bool is_thin =
       whole.channels < thin || (whole.filters < thin && whole.channels <= 2 * thin);
   // If windows skip inputs, a band would copy many entries that are never read.
-  const bool is_close = all_windows([](const Window& window) { return window.dilation == 1 && window.stride <= window.size; });
+  const bool is_close = all_windows(
+      [](const Window& window) { return window.dilation == 1 && window.stride <= window.size; });
   return is_thin && is_close && conv.computes != Conv::w ? direct : by_products;
 }
 
@@ -74,30 +76,32 @@ Formats conv_formats(const FormatQuery& query, Convolutions allowed) {
 
 std::unique_ptr<Kernel> make_conv(const Call& call, int threads, Convolutions allowed) {
   const bool computes_filter = op_of<Conv>(call).computes == Conv::w;
-  if (const std::optional<Call> product = as_matrix_product(call)) return make_contract(*product, threads);
+  if (const std::optional<Call> product = as_matrix_product(call))
+    return make_contract(*product, threads);
   switch (algorithm_of(*call.op, call.types, allowed)) {
     case Algorithm::winograd:
       return make_winograd(Correlation(call), winograd_plan(call), computes_filter, threads);
-    case Algorithm::direct:
-      return make_direct_conv(Correlation(call), threads);
+    case Algorithm::direct: return make_direct_conv(Correlation(call), threads);
     case Algorithm::implicit_gemm:
       return (computes_filter ? make_filter_gradient : make_implicit_gemm)(call, threads);
-    case Algorithm::depthwise:
-      return make_depthwise(call, threads);
+    case Algorithm::depthwise: return make_depthwise(call, threads);
     case Algorithm::grouped:
-      return make_grouped(call, threads, [&](const Call& part, int some) { return make_conv(part, some, allowed); });
-    default:
-      return make_im2col(call, threads);
+      return make_grouped(call, threads, [&](const Call& part, int some) {
+        return make_conv(part, some, allowed);
+      });
+    default: return make_im2col(call, threads);
   }
 }
 
 std::unique_ptr<Kernel> make_conv_in_bfloat16(const Call& call, Convolutions allowed) {
-  if (const std::optional<Call> product = as_matrix_product(call)) return make_bfloat16_contract(*product);
+  if (const std::optional<Call> product = as_matrix_product(call))
+    return make_bfloat16_contract(*product);
   // Dot products of pairs halve the work, which is less than Winograd's algorithm saves.
   const Algorithm algorithm = algorithm_of(*call.op, call.types, allowed);
-  const bool is_quicker = algorithm == Algorithm::winograd
-                              ? bfloat16_instructions(call) == Bfloat16::tiles
-                              : algorithm == Algorithm::implicit_gemm || algorithm == Algorithm::im2col;
+  const bool is_quicker =
+      algorithm == Algorithm::winograd
+          ? bfloat16_instructions(call) == Bfloat16::tiles
+          : algorithm == Algorithm::implicit_gemm || algorithm == Algorithm::im2col;
   return is_quicker ? make_bfloat16_conv(call) : nullptr;
 }
 
@@ -113,7 +117,8 @@ double conv_work(const Call& call, Convolutions allowed) {
   const Algorithm algorithm = algorithm_of(*call.op, call.types, allowed);
   if (algorithm == Algorithm::grouped) {
     const Index merged = merged_groups(call);
-    return static_cast<double>(ceil_div(call.loops[1].size(), merged)) * conv_work(ungrouped(call, merged), allowed);
+    return static_cast<double>(ceil_div(call.loops[1].size(), merged)) *
+           conv_work(ungrouped(call, merged), allowed);
   }
   return algorithm == Algorithm::winograd ? winograd_plan(call).work : textbook_work(call);
 }

@@ -15,8 +15,7 @@ std::vector<DepthwiseRow::Run> runs_of(const AxisPhase& phase, Index stride) {
   std::vector<DepthwiseRow::Run> runs;
   for (const auto [tap, offset] : phase.taps) {
     const auto run = std::ranges::find_if(runs, [&](const DepthwiseRow::Run& some) {
-      return some.length < longest_tap_run &&
-             some.input + some.length * phase.input_step == offset;
+      return some.length < longest_tap_run && some.input + some.length * phase.input_step == offset;
     });
     if (run == runs.end()) {
       runs.push_back({offset, phase.inside(offset), 1, tap, 0});
@@ -28,8 +27,8 @@ std::vector<DepthwiseRow::Run> runs_of(const AxisPhase& phase, Index stride) {
   return runs;
 }
 
-/// All three passes of a convolution with one channel and one filter in each group. A task is a band
-/// of rows at one depth.
+/// All three passes of a convolution with one channel and one filter in each group. A task is a
+/// band of rows at one depth.
 class Depthwise final : public Kernel {
  public:
   Depthwise(const Call& call, int threads)
@@ -40,7 +39,8 @@ class Depthwise final : public Kernel {
         depths_(shape_.outputs(0)),
         heights_(shape_.outputs(1)),
         filter_floats_(round_up(round_up(shape_.channels, routines_.lanes) * shape_.taps(), 16)) {
-    for (const AxisPhase& phase : shape_.phases[2]) runs_.push_back(runs_of(phase, shape_.input.spatial[2]));
+    for (const AxisPhase& phase : shape_.phases[2])
+      runs_.push_back(runs_of(phase, shape_.input.spatial[2]));
     const Index row_floats = shape_.sizes[0] * shape_.phases[1][0].input_step * shape_.channels *
                              std::max<Index>(shape_.phases[2][0].inputs, 1);
     const Index for_cache = ceil_div(heights_, std::max<Index>(band_floats / row_floats, 4));
@@ -55,7 +55,7 @@ class Depthwise final : public Kernel {
   Index workspace_bytes() const override {
     return (writes_filter_ ? 2 * threads_ : 1) * filter_floats_ * Index{sizeof(float)};
   }
-  Index tasks() const override { return threads_ > 1 ? count() : 1; }
+  double busy_threads() const override { return busy_with(count(), threads_); }
 
   void run(const Addresses& at) override { writes_filter_ ? sum_filter(at) : convolve(at); }
 
@@ -67,12 +67,13 @@ class Depthwise final : public Kernel {
     const Index lanes = routines_.lanes;
     const Index taps = shape_.taps();
     for_each_vector([&](Index in_filter, Index in_packed) {
-      copies_.transpose(at.operand<float>(shape_.other_operand) + in_filter, taps, packed + in_packed,
-                        lanes, lanes, taps);
+      copies_.transpose(at.operand<float>(shape_.other_operand) + in_filter, taps,
+                        packed + in_packed, lanes, lanes, taps);
     });
     parallel_for(threads_, count(), [&](Index task, int thread) {
       for_each_row(task, thread, [&](const DepthwiseRow& row, Index output) {
-        routines_.convolve(row, at.operand<float>(shape_.input_operand), packed, at.result<float>() + output);
+        routines_.convolve(row, at.operand<float>(shape_.input_operand), packed,
+                           at.result<float>() + output);
       });
     });
   }
@@ -98,14 +99,16 @@ class Depthwise final : public Kernel {
     const Index lanes = routines_.lanes;
     const Index taps = shape_.taps();
     for_each_vector([&](Index in_filter, Index in_packed) {
-      copies_.transpose(totals + in_packed, lanes, at.result<float>() + in_filter, taps, taps, lanes);
+      copies_.transpose(totals + in_packed, lanes, at.result<float>() + in_filter, taps, taps,
+                        lanes);
     });
   }
 
   /// Passes the offsets of each vector of channels in the filter and in its packed form.
   template <class Visit> void for_each_vector(Visit visit) const {
     for (Index next = 0; next < shape_.channels; next += routines_.lanes)
-      visit(std::min(next, shape_.channels - routines_.lanes) * shape_.taps(), next * shape_.taps());
+      visit(std::min(next, shape_.channels - routines_.lanes) * shape_.taps(),
+            next * shape_.taps());
   }
 
   /// Passes each tap along an axis that reads no padding for an output, and its input.
@@ -131,8 +134,13 @@ class Depthwise final : public Kernel {
         });
       });
       for (const AxisPhase& phase : shape_.phases[2]) {
-        visit({{sources_[thread].begin(), last}, runs_[phase.first], phase.count, shape_.channels,
-               shape_.taps(), phase.input_step * shape_.input.spatial[2], phase.step * shape_.output.spatial[2]},
+        visit({{sources_[thread].begin(), last},
+               runs_[phase.first],
+               phase.count,
+               shape_.channels,
+               shape_.taps(),
+               phase.input_step * shape_.input.spatial[2],
+               phase.step * shape_.output.spatial[2]},
               shape_.output.at(sample, depth, height, phase.first));
       }
     }

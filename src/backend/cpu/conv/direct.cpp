@@ -23,7 +23,7 @@ class DirectOutput final : public Kernel {
     return (filter_floats() + threads_ * bands_.floats()) * Index{sizeof(float)};
   }
 
-  Index tasks() const override { return threads_ > 1 ? bands_.count() : 1; }
+  double busy_threads() const override { return busy_with(bands_.count(), threads_); }
 
   void run(const Addresses& at) override {
     auto* filter = reinterpret_cast<float*>(at.workspace);

@@ -48,7 +48,9 @@ class FilterGradient final : public Kernel {
     return (total_sets() * total_floats_ + threads_ * scratch_floats()) * Index{sizeof(float)};
   }
 
-  Index tasks() const override { return threads_ == 1 ? 1 : (shares_strips_ ? strips_ : segments_); }
+  double busy_threads() const override {
+    return busy_with(shares_strips_ ? strips_ : segments_, threads_);
+  }
 
   void run(const Addresses& at) override {
     auto* totals = reinterpret_cast<float*>(at.workspace);
@@ -133,7 +135,8 @@ class FilterGradient final : public Kernel {
     gradients += output_.at(plane / volume_[0].outputs, plane % volume_[0].outputs,
                             line % volume_[1].outputs, outputs.begin);
     if (panel_row() < filters_)
-      return routines_.pack(gradients, {1, step}, filters_, outputs.size(), routines_.width, panels, pitch());
+      return routines_.pack(gradients, {1, step}, filters_, outputs.size(), routines_.width, panels,
+                            pitch());
     copy_pixels(gradients, step, outputs.size(), filters_, panels);
     std::fill_n(panels + outputs.size() * filters_, routines_.width, 0.0F);
   }
@@ -159,7 +162,8 @@ class FilterGradient final : public Kernel {
       strip /= window.size;
     }
     const Interval own = outputs_of(segment);
-    const Interval reach = {width().window.input(own.begin, tap), width().window.input(own.end - 1, tap) + strip_taps_};
+    const Interval reach = {width().window.input(own.begin, tap),
+                            width().window.input(own.end - 1, tap) + strip_taps_};
     const Interval held = intersect(reach, {0, is_inside ? width().inputs : 0});
     if (held.empty()) {
       std::fill_n(row, reach.size() * block_, 0.0F);

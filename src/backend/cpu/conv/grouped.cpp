@@ -8,7 +8,8 @@ namespace {
 /// Runs an ungrouped kernel for each few groups, whose filters are the blocks on its diagonal.
 class Grouped final : public Kernel {
  public:
-  Grouped(const Call& call, int threads, const ConvMaker& make) : op_(call.op), conv_(op_of<Conv>(call)) {
+  Grouped(const Call& call, int threads, const ConvMaker& make)
+      : op_(call.op), conv_(op_of<Conv>(call)) {
     const auto [x, w, y] = conv_.by_role(call.operands[0], call.operands[1], call.results[0]);
     channels_ = w.box[1].size();
     groups_ = x.box[1].size() / channels_;
@@ -17,18 +18,22 @@ class Grouped final : public Kernel {
     merged_ = std::min(merged_groups(call), groups_);
     sets_ = ceil_div(groups_, merged_);
     const bool is_balanced = 4 * round_up(sets_, threads) <= 5 * sets_;
-    workers_.resize(is_balanced ? threads_for(static_cast<Index>(textbook_work(call)) / 8, threads) : 1);
+    workers_.resize(is_balanced ? threads_for(static_cast<Index>(textbook_work(call)) / 8, threads)
+                                : 1);
     for (Worker& worker : workers_) {
       for (const Index count : {merged_, groups_ % merged_}) {
         if (count == 0) continue;
         worker.kernels.push_back(make(ungrouped(call, count), is_balanced ? 1 : threads));
-        kernel_bytes_ = std::max(kernel_bytes_, round_up(worker.kernels.back()->workspace_bytes(), memory_alignment));
+        kernel_bytes_ = std::max(
+            kernel_bytes_, round_up(worker.kernels.back()->workspace_bytes(), memory_alignment));
       }
     }
   }
 
   Index workspace_bytes() const override { return std::ssize(workers_) * own_bytes(); }
-  Index tasks() const override { return workers_.size() > 1 ? sets_ : workers_[0].kernels[0]->tasks(); }
+  double busy_threads() const override {
+    return busy_with(sets_, count_of(workers_)) * workers_[0].kernels[0]->busy_threads();
+  }
 
   void run(const Addresses& at) override {
     const auto tensors = conv_.by_role(at.operands[0], at.operands[1], at.results[0]);
@@ -36,10 +41,13 @@ class Grouped final : public Kernel {
       Worker& worker = workers_[thread];
       const Index first = set * merged_;
       const Index count = std::min(merged_, groups_ - first);
-      const auto part = [&](int role, Index size) { return reinterpret_cast<float*>(tensors[role]) + first * size; };
+      const auto part = [&](int role, Index size) {
+        return reinterpret_cast<float*>(tensors[role]) + first * size;
+      };
       worker.at.workspace = at.workspace + thread * own_bytes();
       float* filter = part(Conv::w, filters_ * row_floats_);
-      float* diagonal = merged_ > 1 ? reinterpret_cast<float*>(worker.at.workspace + kernel_bytes_) : filter;
+      float* diagonal =
+          merged_ > 1 ? reinterpret_cast<float*>(worker.at.workspace + kernel_bytes_) : filter;
       const auto copy_blocks = [&](bool expands) {
         for (Index row = 0; merged_ > 1 && row < count * filters_; ++row) {
           float* own = filter + row * row_floats_;
@@ -89,7 +97,8 @@ class Grouped final : public Kernel {
 /// The filter's shape in the unsharded node, with the filters of just one group.
 Shape filter_of_group(const Call& call) {
   const auto& conv = op_of<Conv>(call);
-  Shape shape = conv.by_role(call.types.operand(0), call.types.operand(1), call.types.result())[Conv::w];
+  Shape shape =
+      conv.by_role(call.types.operand(0), call.types.operand(1), call.types.result())[Conv::w];
   shape[0] /= conv.groups;
   return shape;
 }
@@ -108,7 +117,8 @@ Call ungrouped(Call call, Index groups) {
   const auto [x, w, y] = conv.by_role(0, 1, 2);
   const auto resize = [&](int tensor, int axis, Index extent) {
     call.layout(tensor).box[axis] = {0, groups * extent};
-    (call.writes(tensor) ? call.types.results[0] : call.types.operands[tensor]).shape[axis] = groups * extent;
+    (call.writes(tensor) ? call.types.results[0] : call.types.operands[tensor]).shape[axis] =
+        groups * extent;
   };
   resize(x, 1, filter[1]);
   resize(w, 1, filter[1]);

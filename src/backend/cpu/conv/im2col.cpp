@@ -13,7 +13,8 @@ namespace {
 /// The windows of some output positions become a matrix's rows, in the filter's order.
 template <class T> class Im2col final : public Kernel {
  public:
-  Im2col(const Call& call, int threads) : op_(call.op), conv_(op_of<Conv>(call)), threads_(threads) {
+  Im2col(const Call& call, int threads)
+      : op_(call.op), conv_(op_of<Conv>(call)), threads_(threads) {
     const auto [x, w, y] = conv_.by_role(call.operands[0], call.operands[1], call.results[0]);
     volume_ = local_volume(conv_.windows, x.box, y.box);
     image_strides_ = VolumeStrides(x);
@@ -24,16 +25,21 @@ template <class T> class Im2col final : public Kernel {
     positions_ = volume(y.box) / y.box[1].size();
     Shape positions = y.shape();
     positions[1] = 1;
-    position_stride_ = positions_ > 1 ? y.strides[significant(y.order(), positions).back()] : groups_ * filters_;
+    position_stride_ =
+        positions_ > 1 ? y.strides[significant(y.order(), positions).back()] : groups_ * filters_;
     chunk_ = std::min(std::max({65536 / length(), filters_, Index{16}}), positions_);
     if (conv_.computes == Conv::x) clear_ = make_clearing(x, threads);
   }
 
-  Index workspace_bytes() const override { return (chunk_ * pitch() + threads_ * pitch()) * Index{sizeof(T)}; }
-  Index tasks() const override {
+  Index workspace_bytes() const override {
+    return (chunk_ * pitch() + threads_ * pitch()) * Index{sizeof(T)};
+  }
+  double busy_threads() const override {
     const Index rows = conv_.computes == Conv::w ? filters_ : chunk_;
     const Index columns = conv_.computes == Conv::y ? filters_ : length();
-    return gemm_tasks({rows, columns, chunk_ * filters_ * length() / std::max<Index>(rows * columns, 1)}, threads_);
+    return busy_with_gemm(
+        {rows, columns, chunk_ * filters_ * length() / std::max<Index>(rows * columns, 1)},
+        threads_);
   }
 
   void run(const Addresses& at) override {
@@ -58,10 +64,12 @@ template <class T> class Im2col final : public Kernel {
         }
         copy_patches(positions, x, patches);
         if (conv_.computes == Conv::y) {
-          gemm({count, filters_, length(), by_patch, by_filter.transposed(), by_position}, patches, w, y);
+          gemm({count, filters_, length(), by_patch, by_filter.transposed(), by_position}, patches,
+               w, y);
         } else {
-          gemm({filters_, length(), count, by_position.transposed(), by_patch, by_filter, first > 0}, y,
-               patches, w);
+          gemm(
+              {filters_, length(), count, by_position.transposed(), by_patch, by_filter, first > 0},
+              y, patches, w);
         }
       }
     }
@@ -69,7 +77,8 @@ template <class T> class Im2col final : public Kernel {
 
  private:
   static StridedCopy<T, T> make_clearing(const Layout& image, int threads) {
-    return {{image.dtype, whole_box(Shape(image.rank(), 1)), Strides(image.rank(), 1)}, image, threads};
+    return {
+        {image.dtype, whole_box(Shape(image.rank(), 1)), Strides(image.rank(), 1)}, image, threads};
   }
 
   Index length() const { return channels_ * taps_; }
@@ -79,27 +88,31 @@ template <class T> class Im2col final : public Kernel {
   T* window_of(T* patches, int thread) const { return patches + (chunk_ + thread) * pitch(); }
 
   void copy_patches(Interval positions, const T* image, T* patches) const {
-    parallel_for(threads_for(positions.size() * length(), threads_), positions.size(), [&](Index i, int thread) {
-      T* window = window_of(patches, thread);
-      std::fill_n(window, length(), T{0});
-      for_each_tap(positions.begin + i, [&](Index tap, Index offset) {
-        std::copy_n(image + offset, channels_, window + tap * channels_);
-      });
-      routines_.transpose(window, channels_, patches + i * pitch(), taps_, taps_, channels_);
-    });
+    parallel_for(threads_for(positions.size() * length(), threads_), positions.size(),
+                 [&](Index i, int thread) {
+                   T* window = window_of(patches, thread);
+                   std::fill_n(window, length(), T{0});
+                   for_each_tap(positions.begin + i, [&](Index tap, Index offset) {
+                     std::copy_n(image + offset, channels_, window + tap * channels_);
+                   });
+                   routines_.transpose(window, channels_, patches + i * pitch(), taps_, taps_,
+                                       channels_);
+                 });
   }
 
   /// Windows overlap, so each thread takes some channels.
   void add_patches(Interval positions, T* patches, T* image) const {
     const Index lines = ceil_div(channels_, 16);
-    const int threads = threads_for(positions.size() * length(), static_cast<int>(std::min<Index>(threads_, lines)));
+    const int threads = threads_for(positions.size() * length(),
+                                    static_cast<int>(std::min<Index>(threads_, lines)));
     on_threads(threads, [&](int thread) {
       const Interval own = even_piece(lines, threads, thread);
       const Index first = 16 * own.begin;
       const Index count = std::min(16 * own.end, channels_) - first;
       T* window = window_of(patches, thread);
       for (Index i = 0; i < positions.size(); ++i) {
-        routines_.transpose(patches + i * pitch() + first * taps_, taps_, window, count, count, taps_);
+        routines_.transpose(patches + i * pitch() + first * taps_, taps_, window, count, count,
+                            taps_);
         for_each_tap(positions.begin + i, [&](Index tap, Index offset) {
 #pragma omp simd
           for (Index c = 0; c < count; ++c) image[offset + first + c] += window[tap * count + c];
@@ -125,7 +138,8 @@ template <class T> class Im2col final : public Kernel {
     each_tap(0, [&](Index i, Index d) {
       each_tap(1, [&](Index j, Index h) {
         each_tap(2, [&](Index k, Index w) {
-          visit((i * volume_[1].window.size + j) * volume_[2].window.size + k, image_strides_.at(position, d, h, w));
+          visit((i * volume_[1].window.size + j) * volume_[2].window.size + k,
+                image_strides_.at(position, d, h, w));
         });
       });
     });

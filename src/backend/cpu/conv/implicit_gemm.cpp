@@ -35,14 +35,16 @@ class ImplicitGemm final : public Kernel {
     piece_ = ceil_div(count(2), across_);
     block_lines_ = is_cached && piece_ >= long_row ? 1 : positions / piece_;
     const Index wanted = threads_ > 1 ? 4 * threads_ : 1;
-    down_ = std::max(ceil_div(lines_, block_lines_), std::min(wanted, lines_ / ceil_div(2 * long_row, piece_)));
-    strips_ = std::min(std::max(ceil_div(wanted, down_ * across_), ceil_div(shape_.filters, 256)), panels_);
+    down_ = std::max(ceil_div(lines_, block_lines_),
+                     std::min(wanted, lines_ / ceil_div(2 * long_row, piece_)));
+    strips_ = std::min(std::max(ceil_div(wanted, down_ * across_), ceil_div(shape_.filters, 256)),
+                       panels_);
   }
 
   Index workspace_bytes() const override {
     return (panels_ * panel_pitch_ + threads_ * own_floats()) * Index{sizeof(float)};
   }
-  Index tasks() const override { return threads_ > 1 ? down_ * across_ * strips_ : 1; }
+  double busy_threads() const override { return busy_with(down_ * across_ * strips_, threads_); }
 
   void run(const Addresses& at) override {
     auto* packed = reinterpret_cast<float*>(at.workspace);
@@ -91,17 +93,20 @@ class ImplicitGemm final : public Kernel {
     // A tap that no phase of a small tile uses goes to the last place.
     std::ranges::fill(tap_offsets_, (shape_.taps() - 1) * shape_.channels * width_);
     Index next = 0;
-    for_each_position({std::ssize(depths), std::ssize(heights), std::ssize(widths)}, [&](const Position& at) {
-      Phase& phase = phases_.emplace_back(std::array{&depths[at[0]], &heights[at[1]], &widths[at[2]]}, next);
-      for (const auto [i, d] : phase.axes[0]->taps) {
-        for (const auto [j, h] : phase.axes[1]->taps) {
-          for (const auto [k, w] : phase.axes[2]->taps) {
-            tap_offsets_[(i * shape_.sizes[1] + j) * shape_.sizes[2] + k] = next++ * shape_.channels * width_;
-            phase.taps.push_back({d, h, w});
-          }
-        }
-      }
-    });
+    for_each_position({std::ssize(depths), std::ssize(heights), std::ssize(widths)},
+                      [&](const Position& at) {
+                        Phase& phase = phases_.emplace_back(
+                            std::array{&depths[at[0]], &heights[at[1]], &widths[at[2]]}, next);
+                        for (const auto [i, d] : phase.axes[0]->taps) {
+                          for (const auto [j, h] : phase.axes[1]->taps) {
+                            for (const auto [k, w] : phase.axes[2]->taps) {
+                              tap_offsets_[(i * shape_.sizes[1] + j) * shape_.sizes[2] + k] =
+                                  next++ * shape_.channels * width_;
+                              phase.taps.push_back({d, h, w});
+                            }
+                          }
+                        }
+                      });
   }
 
   /// Each panel has a row for each tap and channel.
@@ -119,15 +124,17 @@ class ImplicitGemm final : public Kernel {
       for (Index tap = 0; filters < width_ && tap < shape_.taps(); ++tap)
         std::fill_n(target + tap_offsets_[tap], channels.size() * width_, 0.0F);
       for (Index i = 0; i < channels.size(); ++i) {
-        copies_.transpose_listed(source + i * strides.column, std::span(filter_offsets_).first(filters),
-                                 target + i * width_, tap_offsets_);
+        copies_.transpose_listed(source + i * strides.column,
+                                 std::span(filter_offsets_).first(filters), target + i * width_,
+                                 tap_offsets_);
       }
     });
   }
 
   /// Passes the sample, depth and height of each of a block's lines that the phase has, and its
   /// first row in the product. Returns the number of rows.
-  template <class Visit> Index for_each_line(const Phase& phase, const Block& block, Visit visit) const {
+  template <class Visit>
+  Index for_each_line(const Phase& phase, const Block& block, Visit visit) const {
     Index row = 0;
     for (Index line = block.lines.begin; line < block.lines.end; ++line) {
       const Index depth = line / count(1) % count(0);
@@ -139,34 +146,48 @@ class ImplicitGemm final : public Kernel {
     return row;
   }
 
-  /// Returns a matrix whose rows are these taps and channels of each window, and its row stride.
-  std::pair<const float*, Index> gather(const float* input, const Phase& phase, const Block& block,
-                                        std::span<const Offsets> taps, Interval channels, float* windows) const {
+  /// A matrix whose rows are some taps and channels of each window.
+  struct Gathered {
+    const float* first;
+    Index pitch;
+    /// The input that the next block is likely to be the first to read.
+    Runs next;
+  };
+
+  Gathered gather(const float* input, const Phase& phase, const Block& block,
+                  std::span<const Offsets> taps, Interval channels, float* windows) const {
     const auto [depths, heights, widths] = phase.axes;
     const Index size = channels.size();
     const Index pitch = std::ssize(taps) * size;
     const Index step = widths->input_step * shape_.input.spatial[2];
-    std::pair<const float*, Index> matrix = {windows, pitch};
+    Gathered matrix = {windows, pitch};
     for_each_line(phase, block, [&](Index sample, Index depth, Index height, Index row) {
       float* target = windows + row * pitch;
       for (const Offsets& tap : taps) {
         const Index d = depth * depths->input_step + tap[0];
         const Index h = height * heights->input_step + tap[1];
-        const bool has_row = Interval{0, depths->inputs}.contains(d) && Interval{0, heights->inputs}.contains(h);
+        const bool has_row =
+            Interval{0, depths->inputs}.contains(d) && Interval{0, heights->inputs}.contains(h);
         Interval inside = intersect(widths->inside(tap[2]), block.widths);
         if (!has_row || inside.empty()) inside = {block.widths.end, block.widths.end};
-        for (const Interval padding : {Interval{block.widths.begin, inside.begin}, {inside.end, block.widths.end}}) {
+        for (const Interval padding :
+             {Interval{block.widths.begin, inside.begin}, {inside.end, block.widths.end}}) {
           for (Index w = padding.begin; w < padding.end; ++w)
             std::fill_n(target + (w - block.widths.begin) * pitch, size, 0.0F);
         }
         if (!inside.empty()) {
-          const float* source = input + channels.begin +
-                                shape_.input.at(sample, d, h, inside.begin * widths->input_step + tap[2]);
+          const float* source =
+              input + channels.begin +
+              shape_.input.at(sample, d, h, inside.begin * widths->input_step + tap[2]);
           if (taps.size() == 1 && block.lines.size() == 1 && inside == block.widths) {
-            matrix = {source, step};
+            std::tie(matrix.first, matrix.pitch) = std::pair(source, step);
           } else {
-            copies_.copy_rows(source, step, target + (inside.begin - block.widths.begin) * pitch, pitch,
-                              inside.size(), size);
+            copies_.copy_rows(source, step, target + (inside.begin - block.widths.begin) * pitch,
+                              pitch, inside.size(), size);
+          }
+          if (block.lines.size() == 1 && across_ == 1) {
+            matrix.next = {input + channels.begin + shape_.input.at(sample, d, h + 1, 0),
+                           heights->input_step * widths->inputs, size, shape_.input.spatial[2]};
           }
         }
         target += size;
@@ -187,22 +208,29 @@ class ImplicitGemm final : public Kernel {
     const Index output_step = widths->step * shape_.output.spatial[2];
     const bool is_in_place = block.lines.size() == 1;
     float* sums = windows + window_floats();
-    const Index rows = for_each_line(phase, block, [&](Index sample, Index depth, Index height, Index) {
-      if (is_in_place) sums = output_of(sample, depth, height);
-    });
-    Gemm product{rows, block.filters.size(), 0, {}, {width_, panel_pitch_}, {is_in_place ? output_step : sums_pitch(), 1}};
+    const Index rows =
+        for_each_line(phase, block, [&](Index sample, Index depth, Index height, Index) {
+          if (is_in_place) sums = output_of(sample, depth, height);
+        });
+    Gemm product{rows, block.filters.size(),   0,
+                 {},   {width_, panel_pitch_}, {is_in_place ? output_step : sums_pitch(), 1}};
     for (Index row = 0; phase.taps.empty() && row < rows; ++row)
       std::fill_n(sums + row * product.c.row, product.n, 0.0F);
 
-    const float* panels = reinterpret_cast<const float*>(at.workspace) + block.filters.begin / width_ * panel_pitch_;
+    const float* panels =
+        reinterpret_cast<const float*>(at.workspace) + block.filters.begin / width_ * panel_pitch_;
     for (Index tap = 0; rows > 0 && tap < std::ssize(phase.taps); tap += chunk_taps_) {
-      const auto taps = std::span(phase.taps).subspan(tap, std::min(chunk_taps_, std::ssize(phase.taps) - tap));
+      const auto taps =
+          std::span(phase.taps).subspan(tap, std::min(chunk_taps_, std::ssize(phase.taps) - tap));
       for (Index channel = 0; channel < shape_.channels; channel += chunk_channels_) {
         const Interval channels = {channel, std::min(channel + chunk_channels_, shape_.channels)};
-        const auto [matrix, pitch] = gather(at.operand<float>(shape_.input_operand), phase, block, taps, channels, windows);
+        const auto [matrix, pitch, next] =
+            gather(at.operand<float>(shape_.input_operand), phase, block, taps, channels, windows);
         product.k = std::ssize(taps) * channels.size();
         product.a = {pitch, 1};
-        multiply_by_panels(product, matrix, panels + ((phase.first_tap + tap) * shape_.channels + channel) * width_, sums);
+        multiply_by_panels(product, matrix,
+                           panels + ((phase.first_tap + tap) * shape_.channels + channel) * width_,
+                           sums, next);
         product.accumulate = true;
       }
     }
@@ -227,7 +255,8 @@ class ImplicitGemm final : public Kernel {
   /// Of each tap in a panel, and of each of a panel's filters in the filter.
   std::vector<Index> tap_offsets_;
   std::vector<Index> filter_offsets_;
-  /// The rows of outputs in the longest phase, and the most of them and of their outputs in a block.
+  /// The rows of outputs in the longest phase, and the most of them and of their outputs in a
+  /// block.
   Index lines_;
   Index block_lines_;
   Index piece_;

@@ -31,11 +31,12 @@ std::optional<Call> as_matrix_product(const Call& call) {
     types.push_back({widened(dtype), shape});
   }
   labels = select(labels, roles);
-  return Call{std::make_shared<Contract>(Contract::Labels{labels[0], labels[1], labels[2]}, std::nullopt),
-              {{types[0], types[1]}, {types[2]}},
-              {matrices[0], matrices[1]},
-              {matrices[2]},
-              whole_box(loops)};
+  return Call{
+      std::make_shared<Contract>(Contract::Labels{labels[0], labels[1], labels[2]}, std::nullopt),
+      {{types[0], types[1]}, {types[2]}},
+      {matrices[0], matrices[1]},
+      {matrices[2]},
+      whole_box(loops)};
 }
 
 }  // namespace tilewise::cpu

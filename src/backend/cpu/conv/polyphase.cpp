@@ -14,7 +14,8 @@ std::vector<AxisPhase> phases_of(const SpatialAxis& axis, bool is_transposed) {
   }
   std::vector<AxisPhase> phases;
   for (Index first = 0; first < std::min(window.stride, inputs); ++first) {
-    AxisPhase& phase = phases.emplace_back(first, window.stride, ceil_div(inputs - first, window.stride), 1, outputs);
+    AxisPhase& phase = phases.emplace_back(first, window.stride,
+                                           ceil_div(inputs - first, window.stride), 1, outputs);
     for (Index tap = window.size - 1; tap >= 0; --tap) {
       const Index distance = first - window.input(0, tap);
       if (distance % window.stride == 0) phase.taps.push_back({tap, distance / window.stride});
@@ -26,7 +27,9 @@ std::vector<AxisPhase> phases_of(const SpatialAxis& axis, bool is_transposed) {
 }  // namespace
 
 Interval AxisPhase::inside(Index offset) const {
-  const auto first_at = [&](Index input) { return ceil_div(std::max<Index>(input - offset, 0), input_step); };
+  const auto first_at = [&](Index input) {
+    return ceil_div(std::max<Index>(input - offset, 0), input_step);
+  };
   return {first_at(0), first_at(inputs)};
 }
 

@@ -9,8 +9,8 @@ namespace {
 constexpr Index piece_floats = 56 << 10;
 /// The cost, in matmul FLOPs, of transforming one channel at one point along one axis.
 constexpr double work_per_point = 8;
-/// The same for a filter, which is also transposed, and whose points miss the L1 cache.
-constexpr double work_per_filter_point = 13;
+/// The cost of fetching one entry of the filter and transposing it.
+constexpr double work_per_tap = 24;
 
 std::vector<WinogradRule> rules_for(const Window& window) {
   if (window.stride != 1 || (window.dilation != 1 && window.size > 1)) return {};
@@ -44,7 +44,8 @@ double work_of(const WinogradPlan& plan, const Correlation& correlation, bool co
   const double depth = (computes_filter ? tiles : channels) + 3;
   return 2.3 * static_cast<double>(plan.points) * rows * depth * filters +
          work_per_point * tiles * (image * padded(correlation.channels) + output * filters) +
-         work_per_filter_point * (filter + static_cast<double>(correlation.taps())) * channels * filters;
+         (work_per_point * filter + work_per_tap * static_cast<double>(correlation.taps())) *
+             channels * filters;
 }
 
 void choose_blocks(WinogradPlan& plan, const Correlation& correlation, bool computes_filter) {

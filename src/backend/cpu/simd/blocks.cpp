@@ -105,6 +105,20 @@ HWY_INLINE void merge_rows(const T* dense, Index rows, Index columns, Index stri
   for (; stride == 1 && column + lanes <= columns; column += lanes) {
     merge_into<R>(d, merge_vectors<R>(d, dense + column, rows, columns), totals + column);
   }
+  if (stride == 1 && column < columns && rows > 2 && rows <= 128) {
+    const Index rest = columns - column;
+    auto even = hn::Set(d, static_cast<T>(identity_of(R)));
+    auto odd = even;
+    for (Index row = 0; row < rows; ++row) {
+      even = merge<R>(even, hn::LoadN(d, dense + row * columns + column, rest));
+      std::swap(even, odd);
+    }
+    std::array<T, hn::MaxLanes(d)> terms;
+    hn::StoreU(merge<R>(even, odd), d, terms.data());
+    for (Index i = 0; i < rest; ++i)
+      totals[column + i] = combine<double>(R, totals[column + i], terms[i]);
+    return;
+  }
   for (; column < columns; ++column) {
     std::array<double, 2> chains = {totals[column * stride], identity_of(R)};
     Index row = 0;

@@ -30,9 +30,11 @@ HWY_INLINE void apply_run(D d, const DepthwiseRow& row, const DepthwiseRow::Run&
   constexpr bool writes_filter = !std::is_const_v<Weight>;
   constexpr Index lanes = hn::MaxLanes(d);
   constexpr int reach = tile + Length - 1;
-  const auto bits_below = [&](Index end) { return (1U << std::clamp<Index>(end - first, 0, reach)) - 1; };
-  const unsigned is_read =
-      bits_below(std::min(run.inside.end, row.outputs + Length - 1)) & ~bits_below(run.inside.begin);
+  const auto bits_below = [&](Index end) {
+    return (1U << std::clamp<Index>(end - first, 0, reach)) - 1;
+  };
+  const unsigned is_read = bits_below(std::min(run.inside.end, row.outputs + Length - 1)) &
+                           ~bits_below(run.inside.begin);
   const Index step = row.input_step;
   const Index tap_step = run.tap_step * lanes;
   const Index start = run.input + first * step;
@@ -46,8 +48,10 @@ HWY_INLINE void apply_run(D d, const DepthwiseRow& row, const DepthwiseRow::Run&
         const auto x = hn::LoadU(d, input + at);
         unrolled<Length>(TW_EACH(K) {
           if constexpr (0 <= J - K && J - K < tile) {
-            if constexpr (writes_filter) taps[K] = hn::MulAdd(x, outputs[J - K], taps[K]);
-            else outputs[J - K] = hn::MulAdd(x, taps[K], outputs[J - K]);
+            if constexpr (writes_filter)
+              taps[K] = hn::MulAdd(x, outputs[J - K], taps[K]);
+            else
+              outputs[J - K] = hn::MulAdd(x, taps[K], outputs[J - K]);
           }
         });
       }
@@ -71,12 +75,14 @@ void sweep(const DepthwiseRow& given, const float* input, Weight* filter, Output
       Output* own = output + first * row.output_step + channel;
       Tile<D> outputs;
       unrolled<tile>(TW_EACH(T) {
-        outputs[T] = std::is_const_v<Output> && T < count ? hn::LoadU(d, own + T * row.output_step) : hn::Zero(d);
+        outputs[T] = std::is_const_v<Output> && T < count ? hn::LoadU(d, own + T * row.output_step)
+                                                          : hn::Zero(d);
       });
       for (const DepthwiseRow::Run& run : row.runs) {
         unrolled<longest_tap_run>(TW_EACH(K) {
           if (run.length == K + 1)
-            apply_run<K + 1>(d, row, run, first, input + channel, filter + next * row.taps, outputs);
+            apply_run<K + 1>(d, row, run, first, input + channel, filter + next * row.taps,
+                             outputs);
         });
       }
       if constexpr (!std::is_const_v<Output>) {
@@ -95,7 +101,8 @@ template <class D> DepthwiseRoutines routines_for(D d) {
 DepthwiseRoutines target_routines(Index channels) {
   const hn::ScalableTag<float> full;
   if (channels >= Index{hn::MaxLanes(full)}) return routines_for(full);
-  return channels >= 4 ? routines_for(hn::CappedTag<float, 4>()) : routines_for(hn::CappedTag<float, 1>());
+  return channels >= 4 ? routines_for(hn::CappedTag<float, 4>())
+                       : routines_for(hn::CappedTag<float, 1>());
 }
 
 }  // namespace

@@ -16,8 +16,8 @@ struct DepthwiseRow {
     Index input;
     Index tap;
   };
-  /// Taps along the width, of which the k-th reads input t + k for output t, so that one load serves
-  /// all of them.
+  /// Taps along the width, of which the k-th reads input t + k for output t, so that one load
+  /// serves all of them.
   struct Run {
     /// The offset of input 0 in a row, which may lie in the padding.
     Index input;
@@ -42,7 +42,8 @@ struct DepthwiseRoutines {
   /// The channels in a vector.
   Index lanes;
   void (*convolve)(const DepthwiseRow& row, const float* input, const float* filter, float* output);
-  void (*add_to_filter)(const DepthwiseRow& row, const float* input, float* filter, const float* output);
+  void (*add_to_filter)(const DepthwiseRow& row, const float* input, float* filter,
+                        const float* output);
 };
 
 /// For the widest vectors of this processor that so many channels fill.

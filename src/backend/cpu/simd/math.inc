@@ -205,8 +205,10 @@ template <class T> HWY_INLINE Vec<T> erf(Vec<T> x) {
 
 /// `a + x (b + x (c + ...))`.
 template <class... Rest> HWY_INLINE Vec<float> polynomial(Vec<float> x, double a, Rest... rest) {
-  if constexpr (sizeof...(rest) == 0) return Vec<float>(a);
-  else return fma(polynomial(x, rest...), x, Vec<float>(a));
+  if constexpr (sizeof...(rest) == 0)
+    return Vec<float>(a);
+  else
+    return fma(polynomial(x, rest...), x, Vec<float>(a));
 }
 
 /// 2^(x scale), for exponents from -126 to 126, to 2e-7. Unlike the functions above, it gives
@@ -217,8 +219,9 @@ HWY_INLINE Vec<float> power_of_two(Vec<float> x, double scale) {
   const V shifted = fma(x, V(scale), shift);
   const V fraction = fma(x, V(scale), shift - shifted);
   const auto power = hn::ShiftLeft<23>(hn::BitCast(hn::RebindToSigned<Tag<float>>(), shifted.raw));
-  return V(hn::BitCast(Tag<float>(), power)) *
-         polynomial(fraction, 1, 0.693147004, 0.240222424, 0.0555073358, 0.00967151672, 0.0013264739);
+  return V(hn::BitCast(Tag<float>(), power)) * polynomial(fraction, 1, 0.693147004, 0.240222424,
+                                                          0.0555073358, 0.00967151672,
+                                                          0.0013264739);
 }
 
 // These two replace the generic ones for floats, with a third of the instructions.
@@ -233,9 +236,8 @@ HWY_INLINE Vec<float> normal_pdf(Vec<float> x) {
 /// Within 1e-7. The tail's logarithm is a minimax fit up to 6, beyond which the tail is below 1e-9.
 HWY_INLINE Vec<float> normal_cdf(Vec<float> x) {
   using V = Vec<float>;
-  const V exponent =
-      polynomial(abs(x), -1, -1.1511076, -0.459180583, -0.0525981684, 0.00723322989,
-                 -0.000281566046, -0.000121097802, 2.47287565e-05, -1.5421609e-06);
+  const V exponent = polynomial(abs(x), -1, -1.1511076, -0.459180583, -0.0525981684, 0.00723322989,
+                                -0.000281566046, -0.000121097802, 2.47287565e-05, -1.5421609e-06);
   const V tail = choose(abs(x) > V(6), V(0), power_of_two(exponent, 1));
   return choose(x < V(0), tail, V(1) - tail);
 }

@@ -52,7 +52,20 @@ struct Series {
   Index columns;
 };
 
-/// Stores rows of one to two vectors as two overlapping vectors: masked stores are slow on AMD.
+/// Masked stores are slow on AMD's processors before AVX-512.
+constexpr bool has_quick_masks = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3;
+
+/// Stores a row whose last vector has just `rest` entries.
+template <int Vectors>
+HWY_INLINE void store_masked(Row<Vectors> row, Index rest, bool accumulate, float* target) {
+  float* last = target + (Vectors - 1) * lanes;
+  if (accumulate) row.back() = hn::Add(row.back(), hn::LoadN(Tag(), last, rest));
+  hn::StoreN(row.back(), Tag(), last, rest);
+  if constexpr (Vectors == 2)
+    hn::StoreU(accumulate ? hn::Add(row[0], hn::LoadU(Tag(), target)) : row[0], Tag(), target);
+}
+
+/// Stores rows of one to two vectors as two overlapping vectors.
 template <class D = Tag>
 HWY_NOINLINE void store_ragged(const float* sums, Index rows, Index pitch, Index columns,
                                const Product& product, float* c) {
@@ -100,6 +113,12 @@ void multiply_tiles(const Product& product, const Series& series, const float* a
       }
     }
     if (HWY_UNLIKELY(series.columns < Vectors * lanes)) {
+      if constexpr (has_quick_masks) {
+        (store_masked<Vectors>(std::get<I>(sums), series.columns % lanes, product.accumulate,
+                               c + I * c_row),
+         ...);
+        continue;
+      }
       std::array<float, rows * Vectors * lanes> staged;
       (store_row<Vectors>(std::get<I>(sums), staged.data() + I * lanes * Vectors), ...);
       store_ragged(staged.data(), rows, Vectors * lanes, series.columns, product, c);

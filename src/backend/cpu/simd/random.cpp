@@ -20,7 +20,8 @@ constexpr Index lanes = hn::MaxLanes(Words());
 /// Writes the four numbers of each of a vector of Philox blocks, from number `block` on.
 HWY_INLINE void fill_blocks(std::uint64_t key, Index step, Index block, float* out) {
   const Words d;
-  const auto word = [&](std::uint64_t bits) HWY_ATTR { return hn::Set(d, static_cast<std::uint32_t>(bits)); };
+  const auto word = [&](std::uint64_t bits)
+                        HWY_ATTR { return hn::Set(d, static_cast<std::uint32_t>(bits)); };
   auto w0 = hn::Add(word(block), hn::Iota(d, 0));
   // A mask is -1 as a vector, so this adds the carry.
   auto w1 = hn::Sub(word(block >> 32), hn::VecFromMask(d, hn::Lt(w0, word(block))));

@@ -32,7 +32,9 @@ HWY_INLINE V load(const float* source) { return hn::LoadU(d, source); }
 HWY_INLINE void store(V value, float* target) { hn::StoreU(value.raw, d, target); }
 
 /// For x <= 0 or NaN. Subnormal results become 0, since products with them are slow.
-HWY_INLINE V exponential(V x) { return choose(x < V(-80), V(0), power_of_two(x, std::numbers::log2e)); }
+HWY_INLINE V exponential(V x) {
+  return choose(x < V(-80), V(0), power_of_two(x, std::numbers::log2e));
+}
 
 /// Replaces each vector `x` of the block by `update(x, y)`, where `y` is that of `other`, of which
 /// nothing is read past the block's columns.
@@ -43,7 +45,8 @@ template <class Update> HWY_INLINE void update_with(ScoreBlock block, Rows other
     Index i = 0;
     HWY_UNROLL(2)
     for (; i + lanes <= block.columns; i += lanes) store(update(load(x + i), load(y + i)), x + i);
-    if (i < block.columns) store(update(load(x + i), V(hn::LoadN(d, y + i, block.columns - i))), x + i);
+    if (i < block.columns)
+      store(update(load(x + i), V(hn::LoadN(d, y + i, block.columns - i))), x + i);
   }
 }
 
@@ -102,7 +105,8 @@ void exponentiate(const ScoreBlock& block, const RunningSoftmax& state) {
     const float greatest = hn::ReduceMax(d, hn::Max(even, odd));
     factors[row] = std::exchange(state.maxima[row], greatest) - greatest;
   }
-  for (Index row = 0; row < rows; row += lanes) store(exponential(load(&factors[row])), &factors[row]);
+  for (Index row = 0; row < rows; row += lanes)
+    store(exponential(load(&factors[row])), &factors[row]);
   for (Index row = 0; row < rows; ++row) {
     float* x = entries[row];
     const V greatest(state.maxima[row]);
@@ -135,7 +139,8 @@ void normalize(const ScoreBlock& block, Rows statistics) {
 void drop(const ScoreBlock& block, const AttentionDropout& dropout, Rows numbers) {
   const V bound(dropout.kept_below);
   const V scale(dropout.scale);
-  update_with(block, numbers, [&](V x, V y) HWY_ATTR { return x * choose(y < bound, scale, V(0)); });
+  update_with(block, numbers,
+              [&](V x, V y) HWY_ATTR { return x * choose(y < bound, scale, V(0)); });
 }
 
 void differentiate(const ScoreBlock& gradient, Rows probabilities, Rows output_products) {
