@@ -12,3 +12,8 @@ os.environ.pop("PYTHONUNBUFFERED", None)
 @pytest.fixture(autouse=True)
 def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def with_own_cache(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("TILEWISE_CACHE", str(tmp_path_factory.getbasetemp()))

@@ -30,11 +30,6 @@ from gpus import EMULATOR, needs_toolkit, network
 from organs import assert_same_state, organs, stored
 
 
-@pytest.fixture(autouse=True)
-def shared_cache(tmp_path_factory, monkeypatch):
-    monkeypatch.setenv("TILEWISE_CACHE", str(tmp_path_factory.getbasetemp()))
-
-
 @pytest.fixture
 def emulated(monkeypatch, tmp_path):
     """Sets the emulator's variables. The result gives what it has counted since the last call."""

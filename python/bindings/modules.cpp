@@ -1,3 +1,5 @@
+#include <dlfcn.h>
+
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
@@ -111,15 +113,19 @@ void bind_planning(nb::module_& module) {
                           static_cast<DType>(index_among(dtype_names, storage)), exact_convolution};
       });
   nb::class_<ModuleGraph>(module, "ModuleGraph")
-      .def(nb::init<std::string, Names, Names, Names, std::string>());
+      .def(nb::init<std::string, Names, Names, Names, std::string>())
+      .def_ro("stored", &ModuleGraph::stored)
+      .def_ro("differentiable", &ModuleGraph::differentiable)
+      .def_ro("sharded_input", &ModuleGraph::sharded_input);
   nb::class_<ModuleStrategy>(module, "ModuleStrategy")
-      .def("__init__",
-           [](ModuleStrategy* self, const PerMeshAxis& mesh) {
-             new (self) ModuleStrategy{mesh_of_sizes(mesh)};
-           })
-      .def_prop_ro("mesh", [](const ModuleStrategy& self) { return sizes_of_mesh(self.mesh); })
-      .def_prop_ro("recomputes",
-                   [](const ModuleStrategy& self) { return self.budget.has_value(); });
+      .def(
+          "__init__",
+          [](ModuleStrategy* self, const PerMeshAxis& mesh, std::optional<Index> budget) {
+            new (self) ModuleStrategy{mesh_of_sizes(mesh), budget};
+          },
+          nb::arg(), nb::arg().none() = nb::none())
+      .def_ro("budget", &ModuleStrategy::budget)
+      .def_prop_ro("mesh", [](const ModuleStrategy& self) { return sizes_of_mesh(self.mesh); });
   nb::class_<ModulePlanner>(module, "ModulePlanner")
       .def(
           "__init__",
@@ -143,6 +149,11 @@ void bind_planning(nb::module_& module) {
           return self.report(strategy);
         }());
       });
+  module.def("library_path", [] {
+    Dl_info library{};
+    dladdr(reinterpret_cast<void*>(&parse_bytes), &library);
+    return nb::bytes(library.dli_fname);
+  });
   module.def("parse_bytes", &parse_bytes);
   module.def("format_bytes", [](Index bytes) { return format_bytes(bytes); });
   module.def("numa_nodes", [] { return numa_nodes().size(); });

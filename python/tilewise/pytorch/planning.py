@@ -82,7 +82,7 @@ def _report(ranks: _PlannedRanks) -> dict[str, Any]:
         "ranks": ranks.count,
         "threads": ranks.threads,
         "split": " and ".join(dict.fromkeys(format_mesh(one.mesh) for one, _ in ranks.stages)),
-        "recomputes": any(one.recomputes for one, _ in ranks.stages),
+        "recomputes": any(one.budget is not None for one, _ in ranks.stages),
         "planned_bytes": ranks.planned_bytes,
         "parameter_bytes": sum(report["variable_bytes"] for report in reports),
         "saved_bytes": sum(report["frame_bytes"] for report in reports),

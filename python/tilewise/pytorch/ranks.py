@@ -1,5 +1,6 @@
 """The ranks of a compiled module, and the choice of each function's split and recomputation."""
 
+import functools
 import itertools
 from collections.abc import Iterable
 from typing import Any
@@ -9,6 +10,7 @@ import torch
 from tilewise import _engine
 from tilewise._engine import InputError
 from tilewise.module_settings import ONE_RANK, STORAGE, Settings, format_mesh
+from tilewise.pytorch.plan_cache import cached
 
 
 class MemoryLimitError(InputError):
@@ -64,19 +66,26 @@ class Ranks:
 
     def choose(self, graph: _engine.ModuleGraph) -> tuple[_engine.ModuleStrategy, dict[str, Any]]:
         """Also returns the planner's report."""
-        planner, limit = _engine.ModulePlanner(graph, self.options), self.settings.memory_limit
+        limit = self.settings.memory_limit
         for reserved in (self._kept_bytes, self.planned_bytes):
-            chosen = planner.choose(self.settings.mesh, limit and max(limit - reserved, 0))
-            if isinstance(chosen, int):
-                raise self._refusal(chosen + reserved)
-            report = planner.report(chosen)
+            answer = self._search(graph, limit and max(limit - reserved, 0))
+            if isinstance(answer, int):
+                raise self._refusal(answer + reserved)
+            mesh, budget, report = answer
             kept = report["frame_bytes"] + report["variable_bytes"]
             if limit is None or self.planned_bytes + kept <= limit:
                 break
         self._kept_bytes += kept
         self._arena_bytes = max(self._arena_bytes, report["bytes"] - kept)
-        assert not isinstance(chosen, int)
-        return chosen, report
+        return _engine.ModuleStrategy(mesh, budget), report
+
+    def _search(self, graph: _engine.ModuleGraph, room: int | None) -> Any:
+        """The mesh, the budget and the report, or else the least bytes that any plan needs."""
+        planner = _engine.ModulePlanner(graph, self.options)
+        chosen = planner.choose(self.settings.mesh, room)
+        if isinstance(chosen, int):
+            return chosen
+        return chosen.mesh, chosen.budget, planner.report(chosen)
 
     def _refusal(self, needed: int) -> MemoryLimitError:
         limit = _engine.format_bytes(self.settings.memory_limit or 0)
@@ -106,6 +115,11 @@ class RunningRanks(Ranks):
                 "torch.distributed first, so that each process splits on its own."
             )
         self._engine = _engine.ModuleEngine(self.options)
+
+    def _search(self, graph: _engine.ModuleGraph, room: int | None) -> Any:
+        options = self.count, self.joins_job, self.threads, repr(self.settings), room
+        question = graph.stored, graph.differentiable, graph.sharded_input, options
+        return cached(question, functools.partial(super()._search, graph, room))
 
     def function(self, graph: _engine.ModuleGraph) -> _engine.ModuleFunction:
         mesh = self.settings.mesh or (ONE_RANK if self.count == 1 else None)

@@ -24,7 +24,8 @@ template <class T> class ContractKernel final : public Kernel {
              strides_of(a),      strides_of(b),         strides_of(c)};
     // Parallelize over the batch if it divides evenly enough, and otherwise within each product.
     const Index products = trip_count(batches_);
-    const bool is_balanced = 4 * round_up(products, threads) <= 5 * products;
+    const bool is_balanced =
+        1.25 * busy_with(products, threads) >= busy_with_gemm(gemm_, threads) && products > 1;
     threads_ = is_balanced ? threads_for(volume(call.loops) / 8, threads) : 1;
     // Split-K, since splitting a small result would have each thread pack most of both operands.
     const bool is_deep =

@@ -21,6 +21,11 @@ constexpr Index max_tiles_deep = 32;
 /// A column-major `a` is packed too, up to this many columns and rows at a time.
 constexpr Index max_depth = 256;
 constexpr Index max_rows = 176 * tile_rows;
+/// One whose columns are no further apart than this is read in place.
+constexpr Index short_column = 32;
+/// Rows of `a` of up to this length are prefetched, so many rows ahead.
+constexpr Index short_row = 128;
+constexpr Index lead_rows = 4 * tile_rows;
 
 /// The size of the fewest equal blocks that are at most `limit`, in multiples of `unit`.
 Index block_size(Index extent, Index limit, Index unit) {
@@ -48,11 +53,20 @@ void multiply_block(const Gemm& shape, const float* a, Index a_pitch, const floa
                   .c_row = shape.c.row,
                   .accumulate = shape.accumulate,
                   .steps = {0, b_pitch, width}};
-  for (Index row = 0; row < shape.m; row += tile_rows) {
-    product.rows = std::min(tile_rows, shape.m - row);
-    const Index tiles_left = ceil_div(shape.m - row, tile_rows) * ceil_div(shape.n, width);
+  // Short rows with little work for each outrun the processor's own prefetching.
+  const bool is_streamed = shape.a.column == 1 && shape.k <= short_row && shape.m > 8 * lead_rows;
+  // One vector of columns needs taller tiles, which the product's routine chooses.
+  const bool is_narrow = shape.n <= routines.lanes && a_pitch == tile_rows * shape.a.row;
+  const Index height = is_narrow ? lead_rows : tile_rows;
+  for (Index row = 0; row < shape.m; row += height) {
+    product.rows = std::min(height, shape.m - row);
+    const Index tiles_left = ceil_div(shape.m - row, height) * ceil_div(shape.n, width);
     const Index share =
         tiles_left > next.count + ceil_div(shape.n, width) ? 0 : ceil_div(next.count, tiles_left);
+    if (is_streamed) {
+      Runs later = {a + (row + lead_rows) * shape.a.row, height, shape.k, shape.a.row};
+      prefetch_some(later, height);
+    }
     // Whole panels first, then the remainder.
     for (Index column = 0; column < shape.n; column += product.columns * product.repeats) {
       product.columns = std::min(width, shape.n - column);
@@ -75,9 +89,9 @@ void multiply_on_one_thread(const Gemm& shape, const float* a, const float* b, f
   auto* const b_panels = reinterpret_cast<float*>(scratch.get());
   float* const a_panels = b_panels + b_floats;
 
-  const bool packs = shape.a.column != 1;
+  const bool packs = shape.a.column > short_column;
   const Index block_depth =
-      block_size(shape.k, packs ? max_depth : max_tiles_deep * panels.width, 1);
+      block_size(shape.k, shape.a.column != 1 ? max_depth : max_tiles_deep * panels.width, 1);
   const Index fitting = block_floats / block_depth / panels.width * panels.width;
   const Index block_columns = block_size(shape.n, std::min(fitting, max_columns), panels.width);
   // Each part of `c` is finished before the next begins. A part is a range of rows if `a` must be

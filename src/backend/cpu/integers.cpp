@@ -57,6 +57,8 @@ class ConversionKernel final : public Kernel {
     });
   }
 
+  double busy_threads() const override { return busy_with(chunks_.count(), threads_); }
+
   void run(const Addresses& at) override {
     parallel_for(threads_, chunks_.count(), [&](Index chunk) {
       convert_(at.operands[0] + chunks_.start(chunk, 0) * size_of(from_), chunks_.stride(0),
@@ -89,6 +91,8 @@ class IntegerFusedKernel final : public Kernel {
   }
 
   Index workspace_bytes() const override { return threads_ * own_entries_ * Index{sizeof(Index)}; }
+
+  double busy_threads() const override { return busy_with(chunks_.count(), threads_); }
 
   void run(const Addresses& at) override {
     auto* const all = reinterpret_cast<Index*>(at.workspace);

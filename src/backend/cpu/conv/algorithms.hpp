@@ -13,7 +13,7 @@ namespace tilewise::cpu {
 std::unique_ptr<Kernel> make_implicit_gemm(const Call& call, int threads);
 /// Without groups.
 std::unique_ptr<Kernel> make_filter_gradient(const Call& call, int threads);
-/// For the output of a layer with few channels or filters, without dilation.
+/// For the output of a layer with few channels or a small filter, without dilation.
 std::unique_ptr<Kernel> make_direct_conv(const Correlation& correlation, int threads);
 std::unique_ptr<Kernel> make_winograd(const Correlation& correlation, const WinogradPlan& plan,
                                       bool computes_filter, int threads);

@@ -13,6 +13,8 @@ namespace {
 constexpr double least_saving = 0.25;
 /// Gathering windows tap by tap needs at least this many channels and filters to be efficient.
 constexpr Index thin = 16;
+/// A filter of up to this many entries needs no blocking to stay in the L2 cache.
+constexpr Index small_filter = 64 << 10;
 
 enum class Algorithm : std::uint8_t { winograd, direct, implicit_gemm, im2col, depthwise, grouped };
 
@@ -53,7 +55,8 @@ Algorithm algorithm_of(const Op& op, const NodeTypes& types, Convolutions allowe
   // If windows skip inputs, a band would copy many entries that are never read.
   const bool is_close = all_windows(
       [](const Window& window) { return window.dilation == 1 && window.stride <= window.size; });
-  return is_thin && is_close && conv.computes != Conv::w ? direct : by_products;
+  const bool is_small = entries(w) <= small_filter && by_products == implicit_gemm;
+  return (is_thin || is_small) && is_close && conv.computes != Conv::w ? direct : by_products;
 }
 
 WinogradPlan winograd_plan(const Call& call) {

@@ -118,7 +118,7 @@ class WinogradOutput final : public Winograd {
   }
 
  private:
-  static constexpr Index least_block = 24;
+  static constexpr Index least_block = 2 * tile_rows;
 
   static Correlation with_dense_output(Correlation shape) {
     Index stride = shape.filters;
