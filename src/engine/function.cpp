@@ -252,7 +252,9 @@ void Function::run_into(const Frame& frame, Stage stage, const Tensors& inputs,
   Executor& executor = *frame.executor_;
   Axes copied;
   for (const auto [index, target] : targets) {
-    const bool is_whole = program().outputs[index].layout.shape() == target->shape;
+    // Ranks that share the caller's memory each have all of a scalar.
+    const bool is_whole =
+        !target->shape.empty() && program().outputs[index].layout.shape() == target->shape;
     if (!writes_in_place_ || !is_whole ||
         !executor.redirect_output(index, static_cast<std::byte*>(target->data)))
       copied.push_back(index);

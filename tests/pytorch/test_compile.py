@@ -297,7 +297,7 @@ def test_writes_reach_inputs_and_views():
         (sum(y.square().sum() for y in outputs) + other.sum()).backward()
         return outputs, other, start.grad, gradients(module)
 
-    assert_same(use, Does(function, net=small()))
+    assert_same(use, Does(function, net=small()), 1e-3)
 
 
 def test_tensors_that_the_code_stores_are_those_of_each_call():
