@@ -35,11 +35,20 @@ class Winograd : public Kernel {
   Index filter_floats() const { return plan_.points * filter_pitch_; }
   Index output_floats() const { return plan_.points * output_pitch_; }
 
+  /// Whether a few threads should each take some chunks of the channels. Each then reads only the
+  /// points that it wrote, which matters where cores share no cache.
+  bool splits_channels() const { return threads_ <= 4 && chunks_ % threads_ == 0; }
+  Index chunks_together() const { return splits_channels() ? chunks_ / threads_ : chunks_; }
+  /// The pair with this number, of one of `count` things and a chunk.
+  std::pair<Index, Index> with_chunk(Index item, Index count) const {
+    const Index together = chunks_together();
+    return {item / together % count, item / together / count * together + item % together};
+  }
+
   /// Transforms all tiles of the input, on all threads.
   void hold_input(const float* input, float* points) const {
     parallel_for(threads_, chunks_ * plan_.tiles, [&](Index item) {
-      const Index tile = item / chunks_;
-      const Index chunk = item % chunks_;
+      const auto [tile, chunk] = with_chunk(item, plan_.tiles);
       input_.read(input, {tile, tile + 1}, channels_of(chunk),
                   points + chunk * input_floats() + tile * input_row_, input_row_);
     });
@@ -69,6 +78,10 @@ class WinogradOutput final : public Winograd {
         terms_(with_dense_output(correlation), plan, Transform::output, output_pitch_) {
     if (plan.holds_filter) {
       blocks_ = std::max(blocks_, std::min(round_up(blocks_, threads_), plan.tiles / tile_rows));
+      return;
+    }
+    if (splits_channels()) {
+      parts_ = threads_;
       return;
     }
     // Each block transforms the filter again, and each part of the channels the output.
@@ -272,9 +285,8 @@ class WinogradFilter final : public Winograd {
       float* sums = output + output_floats();
       const Interval items = even_piece(panels_ * chunks_, threads_, thread);
       for (Index item = items.begin; item < items.end; ++item) {
-        const Index panel = item / chunks_;
-        const Index chunk = item % chunks_;
-        if (chunk == 0 || item == items.begin) {
+        const auto [panel, chunk] = with_chunk(item, panels_);
+        if (item % chunks_together() == 0 || item == items.begin) {
           output_.read(at.operand<float>(1), tiles_of(0), filters_of(panel), output, plan_.panel);
         }
         multiply(tiles_of(0), chunk, panel, false, input + chunk * input_floats(), output, sums);

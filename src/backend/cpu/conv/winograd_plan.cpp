@@ -1,5 +1,7 @@
 #include "backend/cpu/conv/winograd_plan.hpp"
 
+#include <bit>
+
 #include "backend/cpu/simd/products.hpp"
 
 namespace tilewise::cpu {
@@ -54,7 +56,9 @@ void choose_blocks(WinogradPlan& plan, const Correlation& correlation, bool comp
                         round_up(correlation.filters, line_floats));
   plan.holds_filter = plan.tiles > correlation.filters;
   const Index fitting = piece_floats / plan.points;
-  plan.chunk = std::clamp(fitting / plan.panel / line_floats * line_floats, line_floats, channels);
+  // A power of two gives threads equal numbers of chunks at the usual widths.
+  const auto chunk = static_cast<Index>(std::bit_floor(static_cast<std::size_t>(fitting / plan.panel)));
+  plan.chunk = std::clamp(chunk, line_floats, channels);
   plan.block = plan.tiles;
   if (!plan.holds_filter) return;
   plan.chunk = channels;
