@@ -3,6 +3,7 @@
 #include "base/error.hpp"
 #include "compiler/traffic.hpp"
 #include "ops/concat.hpp"
+#include "ops/convert.hpp"
 #include "ops/parameter.hpp"
 
 namespace tilewise {
@@ -220,6 +221,9 @@ class Scheduler {
     }
     if (const auto* view = op_as<ViewOp>(node)) {
       first_result.stored = view_of(operands[0], *view, node, tiling, formats);
+    } else if (const auto* copy = op_as<Copy>(node);
+               copy != nullptr && copy->rounding == operands[0].layout.dtype) {
+      first_result.stored = operands[0];
     } else if (first_result.has_begun) {
       complete_concatenation(n, operands);
     } else {

@@ -82,6 +82,21 @@ std::vector<bool> exact_values(const Graph& graph) {
   return is_exact;
 }
 
+/// For each value that is only read to be rounded on the CPU, the type that it is rounded to.
+std::vector<std::optional<DType>> rounded_types(const Graph& graph) {
+  std::vector<std::optional<DType>> types(graph.value_count());
+  std::vector<bool> is_read(graph.value_count(), false);
+  for (const Node& node : graph.nodes) {
+    const auto* copy = op_as<Copy>(node);
+    const bool may_round = copy != nullptr && graph.device(node) == Device::cpu;
+    for (const ValueId operand : node.operands) {
+      types[operand] = may_round && !is_read[operand] ? copy->rounding : std::nullopt;
+      is_read[operand] = true;
+    }
+  }
+  return types;
+}
+
 /// The type that all of a node's largest operands have, or else float.
 DType inherited_type(const Graph& graph, const Node& node, const std::vector<Medium>& media) {
   const auto size = [&](ValueId value) { return entries(graph.shape(value)); };
@@ -112,6 +127,7 @@ std::optional<DType> operand_type(const Graph& graph, const Node& node,
 std::vector<Medium> choose_media(const Graph& graph, const Partition& partition) {
   const std::vector<std::optional<DType>> wanted = wanted_types(graph);
   const std::vector<bool> is_exact = exact_values(graph);
+  const std::vector<std::optional<DType>> rounded = rounded_types(graph);
   std::vector<Medium> media(graph.value_count());
   std::vector<bool> is_input(graph.value_count(), false);
   for (int n = 0; n < count_of(graph.nodes); ++n) {
@@ -137,7 +153,8 @@ std::vector<Medium> choose_media(const Graph& graph, const Partition& partition)
         continue;
       }
       const DType inherited = inherited_type(graph, node, media);
-      if (const auto type = factor_type(graph, node) ? factor_type(graph, node) : wanted[value]) {
+      const std::optional<DType> own = rounded[value] ? rounded[value] : factor_type(graph, node);
+      if (const auto type = own ? own : wanted[value]) {
         medium.dtype = *type;
       } else if (is_narrow(inherited) &&
                  (rearranges(graph, node) || node.phase == Phase::backward ||

@@ -45,6 +45,8 @@ from tilewise.pytorch.tape import (
 from tilewise.pytorch.traced import Slot, Traced
 
 COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+# Autocast applies to no part of these, and their own decompositions are far quicker than the parts.
+NEVER_CAST = {aten.max_pool1d.default, aten.max_pool2d.default, aten.dropout.default}
 MODULE_CALL = torch.nn.Module._call_impl.__code__
 
 
@@ -72,6 +74,11 @@ def _is_composite(op: Any) -> bool:
 def _has_autocast(op: Any) -> bool:
     key = torch._C.DispatchKey.AutocastCPU
     return bool(torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key))
+
+
+def _may_cast_parts(op: Any) -> bool:
+    """Whether autocast may apply inside an operation, and not to the whole."""
+    return _is_composite(op) and not (op.is_view or _has_autocast(op) or op in NEVER_CAST)
 
 
 @functools.cache
@@ -243,7 +250,7 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
         own = find(DECOMPOSITIONS, op)
         if not own and not find(RULES, op) and _is_composite(op):
             return self._expand_composite(op, args, kwargs)
-        if self.is_autocasting and _is_composite(op) and not (op.is_view or _has_autocast(op)):
+        if self.is_autocasting and _may_cast_parts(op):
             with contextlib.suppress(Untraceable, RuntimeError):
                 return self._in_parts(op, args, kwargs)
         try:

@@ -57,7 +57,8 @@ void choose_blocks(WinogradPlan& plan, const Correlation& correlation, bool comp
   plan.holds_filter = plan.tiles > correlation.filters;
   const Index fitting = piece_floats / plan.points;
   // A power of two gives threads equal numbers of chunks at the usual widths.
-  const auto chunk = static_cast<Index>(std::bit_floor(static_cast<std::size_t>(fitting / plan.panel)));
+  const auto chunk =
+      static_cast<Index>(std::bit_floor(static_cast<std::size_t>(fitting / plan.panel)));
   plan.chunk = std::clamp(chunk, line_floats, channels);
   plan.block = plan.tiles;
   if (!plan.holds_filter) return;
