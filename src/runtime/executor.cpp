@@ -130,7 +130,54 @@ void Executor::bind() {
     const Interval feeds = gpu_feeds_of(program_, stage);
     stages_[number] = {feeds, {feeds.end, program_.stages()[number].end}};
   }
+  find_movable_outputs();
   generation_ = runtime_.generation();
+}
+
+void Executor::find_movable_outputs() {
+  movable_.clear();
+  const Index yield = program_.stages()[0].end;
+  std::map<int, int> outputs;
+  for (int i = 0; i < count_of(program_.outputs); ++i) {
+    const Tile& tile = program_.outputs[i];
+    const Buffer& buffer = program_.buffers[tile.buffer];
+    const bool is_in_stage = i < program_.outputs_at_yield()
+                                 ? buffer.lifetime.end <= yield + 1
+                                 : buffer.lifetime.begin > yield || yield == count_of(bound_);
+    if (const auto [other, is_first] = outputs.emplace(tile.buffer, i); !is_first) {
+      movable_.erase(other->second);
+    } else if (is_in_stage && !buffer.variable && buffer.device == Device::cpu &&
+               buffer.bytes == tile.layout.bytes()) {
+      movable_[i] = {tile.buffer, buffers_[tile.buffer]};
+    }
+  }
+  for (int i = 0; i < count_of(bound_); ++i) {
+    const auto note = [&](const std::vector<Tile>& tiles, std::vector<std::byte*>& addresses) {
+      for (int j = 0; j < count_of(tiles); ++j) {
+        const auto output = outputs.find(tiles[j].buffer);
+        if (output == outputs.end() || !movable_.contains(output->second)) continue;
+        movable_[output->second].uses.push_back(&addresses[j]);
+        if (bound_[i].communication) movable_.erase(output->second);
+      }
+    };
+    note(program_.steps[i].reads, bound_[i].addresses.operands);
+    note(program_.steps[i].writes, bound_[i].addresses.results);
+  }
+}
+
+void Executor::move(const Movable& output, std::byte* memory) {
+  std::byte* const old = std::exchange(buffers_[output.buffer], memory);
+  for (std::byte** use : output.uses) *use = memory + (*use - old);
+}
+
+bool Executor::redirect_output(int index, std::byte* memory) {
+  if (memory != nullptr && generation_ != runtime_.generation()) bind();
+  const auto output = movable_.find(index);
+  if (output == movable_.end()) return false;
+  const bool is_fit =
+      memory != nullptr && reinterpret_cast<std::uintptr_t>(memory) % memory_alignment == 0;
+  move(output->second, is_fit ? memory : output->second.home);
+  return is_fit;
 }
 
 std::unique_ptr<Communication> Executor::communication_for(const Step& step) const {
