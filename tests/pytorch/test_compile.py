@@ -6,6 +6,7 @@ import dataclasses
 import gc
 import inspect
 import io
+import math
 import pickle
 import threading
 import weakref
@@ -472,3 +473,18 @@ def test_options():
             tw.compile(small(), **settings)
     with pytest.raises(TypeError, match=r"torch\.nn\.Module"):
         tw.compile(torch.tanh)
+
+
+@pytest.mark.parametrize("bad", [math.nan, math.inf])
+@pytest.mark.parametrize(
+    ("kind", "size"), [(nn.Conv2d, 1), (nn.Conv2d, 2), (nn.ConvTranspose2d, 2)]
+)
+def test_a_value_that_is_not_finite_stays_in_its_group(kind, size, bad):
+    def use(module):
+        x, gradient = torch.randn(2, 15, 9, 11), torch.randn(2, 20, 1, 1)
+        x[1, 7, 4, 10] = gradient[0, 1] = bad
+        y = module(x.requires_grad_())
+        y.backward(gradient.expand_as(y))
+        return [one.nan_to_num(0, 0, 0) for one in (y, x.grad)]
+
+    assert_same(use, kind(15, 20, size, groups=5))

@@ -1,5 +1,9 @@
+#include <cmath>
+#include <map>
+
 #include "backend/cpu/conv/algorithms.hpp"
 #include "backend/cpu/parallel.hpp"
+#include "backend/nest.hpp"
 #include "ops/conv.hpp"
 
 namespace tilewise::cpu {
@@ -21,59 +25,84 @@ class Grouped final : public Kernel {
     workers_.resize(is_balanced ? threads_for(static_cast<Index>(textbook_work(call)) / 8, threads)
                                 : 1);
     for (Worker& worker : workers_) {
-      for (const Index count : {merged_, groups_ % merged_}) {
-        if (count == 0) continue;
-        worker.kernels.push_back(make(ungrouped(call, count), is_balanced ? 1 : threads));
-        kernel_bytes_ = std::max(
-            kernel_bytes_, round_up(worker.kernels.back()->workspace_bytes(), memory_alignment));
+      for (const Index count : {merged_, groups_ % merged_, Index{1}}) {
+        if (count == 0 || worker.kernels.contains(count)) continue;
+        const auto& kernel = worker.kernels[count] =
+            make(ungrouped(call, count), is_balanced ? 1 : threads);
+        kernel_bytes_ =
+            std::max(kernel_bytes_, round_up(kernel->workspace_bytes(), memory_alignment));
       }
     }
+    Shape positions = call.results[0].shape();
+    positions[1] = 1;
+    positions_ = make_nest(positions, call.results[0].order(), call.results);
+    row_ = take_loop(positions_);
   }
 
   Index workspace_bytes() const override { return std::ssize(workers_) * own_bytes(); }
   double busy_threads() const override {
-    return busy_with(sets_, count_of(workers_)) * workers_[0].kernels[0]->busy_threads();
+    return busy_with(sets_, count_of(workers_)) * workers_[0].kernels.at(merged_)->busy_threads();
   }
 
   void run(const Addresses& at) override {
-    const auto tensors = conv_.by_role(at.operands[0], at.operands[1], at.results[0]);
     parallel_for(count_of(workers_), sets_, [&](Index set, int thread) {
-      Worker& worker = workers_[thread];
       const Index first = set * merged_;
       const Index count = std::min(merged_, groups_ - first);
-      const auto part = [&](int role, Index size) {
-        return reinterpret_cast<float*>(tensors[role]) + first * size;
-      };
-      worker.at.workspace = at.workspace + thread * own_bytes();
-      float* filter = part(Conv::w, filters_ * row_floats_);
-      float* diagonal =
-          merged_ > 1 ? reinterpret_cast<float*>(worker.at.workspace + kernel_bytes_) : filter;
-      const auto copy_blocks = [&](bool expands) {
-        for (Index row = 0; merged_ > 1 && row < count * filters_; ++row) {
-          float* own = filter + row * row_floats_;
-          float* wide = diagonal + row * count * row_floats_;
-          if (expands) std::fill_n(wide, count * row_floats_, 0.0F);
-          wide += row / filters_ * row_floats_;
-          std::copy_n(expands ? own : wide, row_floats_, expands ? wide : own);
-        }
-      };
-      const std::array parts = {part(Conv::x, channels_), diagonal, part(Conv::y, filters_)};
-      for (int role = 0, operand = 0; role < count_of(parts); ++role) {
-        (role == conv_.computes ? worker.at.results[0] : worker.at.operands[operand++]) =
-            reinterpret_cast<std::byte*>(parts[role]);
-      }
-      if (conv_.computes != Conv::w) copy_blocks(true);
-      (count == merged_ ? worker.kernels.front() : worker.kernels.back())->run(worker.at);
-      if (conv_.computes == Conv::w) copy_blocks(false);
+      const float* result = run_groups(at, thread, first, count);
+      // The zeros beside the diagonal spread a NaN or an infinity to all groups of the set.
+      if (count == 1 || conv_.computes == Conv::w || is_finite(result)) return;
+      for (Index group = first; group < first + count; ++group) run_groups(at, thread, group, 1);
     });
   }
 
  private:
   struct Worker {
-    /// For a whole set of groups, and for the last if that is smaller.
-    std::vector<std::unique_ptr<Kernel>> kernels;
+    /// By the number of groups.
+    std::map<Index, std::unique_ptr<Kernel>> kernels;
     Addresses at{{nullptr, nullptr}, {nullptr}};
   };
+
+  /// Returns their part of the result.
+  const float* run_groups(const Addresses& at, int thread, Index first, Index count) {
+    Worker& worker = workers_[thread];
+    const auto tensors = conv_.by_role(at.operands[0], at.operands[1], at.results[0]);
+    const auto part = [&](int role, Index size) {
+      return reinterpret_cast<float*>(tensors[role]) + first * size;
+    };
+    worker.at.workspace = at.workspace + thread * own_bytes();
+    float* filter = part(Conv::w, filters_ * row_floats_);
+    float* diagonal =
+        count > 1 ? reinterpret_cast<float*>(worker.at.workspace + kernel_bytes_) : filter;
+    const auto copy_blocks = [&](bool expands) {
+      for (Index row = 0; count > 1 && row < count * filters_; ++row) {
+        float* own = filter + row * row_floats_;
+        float* wide = diagonal + row * count * row_floats_;
+        if (expands) std::fill_n(wide, count * row_floats_, 0.0F);
+        wide += row / filters_ * row_floats_;
+        std::copy_n(expands ? own : wide, row_floats_, expands ? wide : own);
+      }
+    };
+    const std::array parts = {part(Conv::x, channels_), diagonal, part(Conv::y, filters_)};
+    for (int role = 0, operand = 0; role < count_of(parts); ++role) {
+      (role == conv_.computes ? worker.at.results[0] : worker.at.operands[operand++]) =
+          reinterpret_cast<std::byte*>(parts[role]);
+    }
+    if (conv_.computes != Conv::w) copy_blocks(true);
+    worker.kernels.at(count)->run(worker.at);
+    if (conv_.computes == Conv::w) copy_blocks(false);
+    return parts[conv_.computes];
+  }
+
+  /// Looks at one channel of the result.
+  bool is_finite(const float* channel) const {
+    for (Index trip = 0; trip < trip_count(positions_); ++trip) {
+      const float* row = channel + offset_at(positions_, 0, trip);
+      for (Index i = 0; i < row_.extent; ++i) {
+        if (!std::isfinite(row[i * row_.strides[0]])) return false;
+      }
+    }
+    return true;
+  }
 
   Index own_bytes() const {
     const Index diagonal = merged_ > 1 ? merged_ * merged_ * filters_ * row_floats_ : 0;
@@ -92,6 +121,9 @@ class Grouped final : public Kernel {
   Index sets_;
   Index kernel_bytes_ = 0;
   std::vector<Worker> workers_;
+  /// The loops over the result's positions, and the innermost of them.
+  Nest positions_;
+  Loop row_;
 };
 
 /// The filter's shape in the unsharded node, with the filters of just one group.
