@@ -3,6 +3,7 @@
 published.py [train|predict|autocast|cores|attention...] [NETWORK...]
 """
 
+import itertools
 import json
 import os
 import statistics
@@ -60,7 +61,7 @@ def measure(job: str, name: str, way: str) -> None:
             optimizer.zero_grad()
         losses.append(loss.item())
         marks.append(time.perf_counter())
-    seconds = statistics.median(b - a for a, b in zip(marks[2:], marks[3:], strict=False))
+    seconds = statistics.median(b - a for a, b in itertools.pairwise(marks[2:]))
     print(json.dumps([seconds, losses[0]]))
 
 

@@ -4,12 +4,12 @@ import math
 
 import pytest
 import torch
-from compiled import Does, assert_same, gradients
 from torch import nn
 from torch.nn.functional import dropout
 from torch.nn.functional import scaled_dot_product_attention as attend
 
 import tilewise as tw
+from compiled import Does, assert_same, gradients
 
 SAMPLES, HEADS, TOKENS, DEPTH = 2, 4, 400, 4
 SCORE_BYTES = 4 * SAMPLES * HEADS * TOKENS**2

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 import torch
-from compiled import assert_same, unet
 from torch import nn
 
 import tilewise as tw
+from compiled import assert_same, unet
 from tilewise.pytorch import plan_cache, ranks
 
 X = torch.randn(200, 200)

@@ -4,10 +4,10 @@ import itertools
 
 import pytest
 import torch
-from compiled import Does, assert_same, gradients
 from torch import fft, nn
 
 import tilewise as tw
+from compiled import Does, assert_same, gradients
 
 SHAPE, AXES = (2, 3, 24, 25, 26), (2, 3, 4)
 

@@ -11,9 +11,8 @@ from tilewise import ops
 from tilewise.ops import Value
 from tilewise.pytorch.aten.elementwise import atan2
 from tilewise.pytorch.aten.products import contract, is_elementwise, lower_contract
-from tilewise.pytorch.aten.shapes import along
 from tilewise.pytorch.lowering import converted, joined_parts, split_parts
-from tilewise.pytorch.registry import IN_PYTORCH, Complex, aten, decomposition, rule, write_back
+from tilewise.pytorch.registry import Complex, aten, decomposition, rule, write_back
 
 
 def complex_rule(*overloads: Any, promotes: Any = "same") -> Callable[..., Any]:

@@ -47,7 +47,8 @@ def _pieces(node: Node) -> tuple[int, list[tuple[Ref, int]]] | None:
         is_same = node.args[0].meta.shape == node.results[0].meta.shape
         return found if is_same and node.args[0].meta.dim() else None
     if node.op is aten.slice.Tensor:
-        x, axis, start, end, step = (*node.args, *(0, None, None, 1)[len(node.args) - 1 :])
+        defaults: list[Any] = [0, None, None, 1]
+        x, axis, start, end, step = [*node.args, *defaults[len(node.args) - 1 :]]
         offset = -bounds(x.meta.shape[axis], start, end)[0]
         return (axis % x.meta.dim(), [(x, offset)]) if step == 1 else None
     if node.op is aten.cat.default and all(x.dtype == node.results[0].dtype for x in node.args[0]):
@@ -84,7 +85,7 @@ class Modes:
 
     def _pieces(self, ref: Ref) -> tuple[int, list[tuple[Ref, int]]] | None:
         node = self._node(ref)
-        return node and _pieces(node)
+        return _pieces(node) if node else None
 
     def is_spectrum(self, ref: Ref) -> bool:
         """Whether some of its entries come straight from a transform."""

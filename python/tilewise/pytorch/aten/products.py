@@ -69,7 +69,7 @@ def contract(a: Tensor, a_labels: str, b: Tensor, b_labels: str, labels: str) ->
 
 
 def is_elementwise(small: Value, first: str, large: Value, second: str, labels: str) -> bool:
-    """Whether a few vectors meet matrices whose batch axes are innermost, as a spectral layer's are.
+    """Whether a few vectors meet matrices whose batch axes are innermost, as in a spectral layer.
 
     A matrix product would have to transpose those first, which takes longer than its arithmetic.
     """
