@@ -220,12 +220,12 @@ Value attention_with(Value probabilities, const std::function<Value()>& values) 
     const Values factors = arguments_of(x, "Multiply");
     if (const Value before = same_matrices(x)) {
       x = before;
-    } else if (!dropout && !factors.empty() && factors[0].type() == factors[1].type() &&
-               (dropout = dropout_of(factors[1]))) {
-      x = factors[0];
-    } else {
-      return {};
+      continue;
     }
+    if (dropout || factors.empty() || factors[0].type() != factors[1].type()) return {};
+    dropout = dropout_of(factors[1]);
+    if (!dropout) return {};
+    x = factors[0];
   }
   const auto [softmax, arguments] = Producer<Softmax>(x);
   if (softmax->axes != Axes{x.rank() - 1}) return {};

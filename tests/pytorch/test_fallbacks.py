@@ -120,10 +120,12 @@ def test_an_environment_variable_is_watched(monkeypatch):
 
 
 def test_an_operation_without_a_rule_runs_by_itself():
-    module = around(
-        lambda self, x: self.inner(x.abs().lgamma()).median(1, True)[0] + x.digamma().tanh()
-    )
-    module, notices = notices_of(steps, module)
+    def function(self, x):
+        # Near their poles, these would magnify rounding.
+        x = x.abs() + 1
+        return self.inner(x.lgamma()).median(1, True)[0] + x.digamma().tanh()
+
+    module, notices = notices_of(steps, around(function))
     assert notices == [
         "PyTorch runs part of Does:\n"
         + "\n".join(

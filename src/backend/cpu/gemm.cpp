@@ -14,7 +14,7 @@ namespace tilewise::cpu {
 namespace {
 
 // A few rows of `a` stay in the L1 cache, while a packed block of `b` streams from L2.
-constexpr Index block_floats = 256 * 256;
+constexpr Index block_floats = Index{256} * 256;
 constexpr Index max_columns = 256;
 /// The depth of a block, in widths of a register tile. Long rows of `a` suit the prefetchers.
 constexpr Index max_tiles_deep = 32;
