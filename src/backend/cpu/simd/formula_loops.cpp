@@ -35,20 +35,27 @@ HWY_INLINE void sweep(const Stream* arguments, T* result, Index count, const T* 
   const std::array<const T*, sizeof...(I)> data = {static_cast<const T*>(arguments[I].data)...};
   const std::array<Index, sizeof...(I)> masks = {arguments[I].mask...};
   constexpr Index lanes = hn::MaxLanes(d);
-  // Two vectors per iteration halve the loop overhead, which dominates a simple formula.
+  // Two vectors per iteration halve the loop overhead, which dominates a simple formula. Both are
+  // computed before either is stored, so that their polynomials can hide each other's latency.
   constexpr Index step = std::min(2 * lanes, max_lanes);
   for (Index i = 0; i < count; i += step) {
     hwy::Prefetch(later + i);
-    HWY_UNROLL(2)
-    for (Index j = 0; j < step; j += lanes) {
-      const Vec<T> y =
-          formula<Operator, Which>(Vec<T>(hn::LoadU(d, data[I] + (i & masks[I]) + j))...);
-      hn::StoreU(y.raw, d, result + i + j);
+    const Vec<T> first =
+        formula<Operator, Which>(Vec<T>(hn::LoadU(d, data[I] + (i & masks[I])))...);
+    if constexpr (step > lanes) {
+      const Vec<T> second =
+          formula<Operator, Which>(Vec<T>(hn::LoadU(d, data[I] + (i & masks[I]) + lanes))...);
+      hn::StoreU(second.raw, d, result + i + lanes);
     }
+    hn::StoreU(first.raw, d, result + i);
   }
 }
 
+// On x86, GCC interleaves independent instructions only on request.
 template <class T, class Operator, int Which>
+#if HWY_COMPILER_GCC_ACTUAL
+[[gnu::optimize("schedule-insns", "sched-pressure")]]
+#endif
 void loop(const Stream* arguments, void* result, Index count, const void* later) {
   sweep<T, Operator, Which>(arguments, static_cast<T*>(result), count, static_cast<const T*>(later),
                             std::make_integer_sequence<int, arity<Operator>(Which)>());

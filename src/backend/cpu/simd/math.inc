@@ -203,12 +203,17 @@ template <class T> HWY_INLINE Vec<T> erf(Vec<T> x) {
   return choose(abs(x) < V(1), x * evaluate(erf_series(), x * x), copysign(V(1) - erfc(abs(x)), x));
 }
 
-/// `a + x (b + x (c + ...))`.
-template <class... Rest> HWY_INLINE Vec<float> polynomial(Vec<float> x, double a, Rest... rest) {
+/// `(a + b x) + x^2 (c + ...)`, which has half the latency of Horner's rule.
+template <class... Rest>
+HWY_INLINE Vec<float> polynomial(Vec<float> x, double a, double b, Rest... rest) {
+  using V = Vec<float>;
+  const V pair = fma(V(b), x, V(a));
   if constexpr (sizeof...(rest) == 0)
-    return Vec<float>(a);
+    return pair;
+  else if constexpr (sizeof...(rest) == 1)
+    return fma(V(rest...), x * x, pair);
   else
-    return fma(polynomial(x, rest...), x, Vec<float>(a));
+    return fma(polynomial(x, rest...), x * x, pair);
 }
 
 /// 2^(x scale), for exponents from -126 to 126, to 2e-7. Unlike the functions above, it gives
