@@ -19,7 +19,7 @@ import torch
 import tilewise as tw
 from published_networks import NETWORKS, example
 
-STEPS, MANY_THREADS = 8, 64
+STEPS, MANY_THREADS = 6, 64
 PYTORCH = ["eager", "channels_last", "compile"]
 RIVALS = {"train": PYTORCH, "predict": [*PYTORCH, "openvino"], "autocast": PYTORCH[:2]}
 # As PyTorch's tuning guide advises: pinned threads, and an allocator that keeps its memory.

@@ -2,6 +2,7 @@
 
 #include <ranges>
 
+#include "ops/concat.hpp"
 #include "ops/contract.hpp"
 #include "ops/conv.hpp"
 #include "ops/fused.hpp"
@@ -31,12 +32,26 @@ std::vector<AxisOrder> orders_for_views(const Graph& graph) {
   return orders;
 }
 
-/// For each value, channels last if it reaches a convolution through only maps and views.
+/// True if a product replaces one axis of this operand, as a Fourier transform's does.
+bool replaces_one_axis(const Node& node, ValueId operand) {
+  const auto* product = op_as<Contract>(node);
+  if (product == nullptr || product->named || operand != node.operands[0]) return false;
+  const auto& [own, matrix, result] = product->labels;
+  if (matrix.size() != 2 || own.size() != result.size()) return false;
+  Axes replaced = own;
+  std::ranges::replace(replaced, matrix[0], matrix[1]);
+  return replaced == result;
+}
+
+/// For each value, channels last if it reaches a convolution through only maps, views,
+/// concatenations and transforms along an axis.
 std::vector<AxisOrder> orders_for_convolutions(const Graph& graph) {
   std::vector<AxisOrder> orders(graph.value_count());
   for (const Node& node : std::views::reverse(graph.nodes)) {
-    const AxisOrder& wanted = orders[node.results[0]];
-    const Shape& shape = graph.shape(node.results[0]);
+    const ValueId result =
+        std::ranges::max(node.results, {}, [&](ValueId one) { return orders[one].size(); });
+    const AxisOrder& wanted = orders[result];
+    const Shape& shape = graph.shape(result);
     for (const ValueId operand : node.operands) {
       const Shape& own = graph.shape(operand);
       if (const auto* conv = op_as<Conv>(node)) {
@@ -44,7 +59,8 @@ std::vector<AxisOrder> orders_for_convolutions(const Graph& graph) {
           orders[operand] = channels_last_order(count_of(own));
       } else if (wanted.empty() || node.phase != Phase::forward) {
         continue;
-      } else if (op_as<Fused>(node) != nullptr && own == shape) {
+      } else if ((op_as<Fused>(node) != nullptr && own == shape) ||
+                 op_as<Concat>(node) != nullptr || replaces_one_axis(node, operand)) {
         orders[operand] = wanted;
       } else if (op_as<Reshape>(node) != nullptr) {
         orders[operand] = reshaped_order(shape, wanted, own).value_or(AxisOrder());

@@ -1,5 +1,7 @@
 #include "backend/cpu/conv/winograd_transforms.hpp"
 
+#include <ranges>
+
 #include <hwy/cache_control.h>
 
 namespace tilewise::cpu {
@@ -26,6 +28,7 @@ TileTransform::TileTransform(const WinogradRules& rules, Transform kind, const T
   // The pass that accesses the tensor runs along its rows.
   Axes axes = returns ? Axes{0, 1, 2} : Axes{2, 1, 0};
   std::erase_if(axes, [&](int axis) { return rules[axis].taps == 1; });
+  starts_with_rows_ = axes.size() > 1 && axes.front() == 2;
   Triple sizes;
   for (int axis = 0; axis < max_spatial_axes; ++axis) {
     sizes[axis] = returns ? rules[axis].points() : terms_of(rules[axis], kind);
@@ -43,6 +46,25 @@ TileTransform::TileTransform(const WinogradRules& rules, Transform kind, const T
     sizes[axis] = returns ? terms_of(rules[axis], kind) : rules[axis].points();
   }
   (returns ? passes_.back().second.target_lead : passes_.front().second.source_lead) = lead;
+}
+
+void TileTransform::from_rows(const TilePart& part, const float* source, float* target) const {
+  alignas(memory_alignment) StagedTile staged;
+  const auto row = [&](Index depth, Index height) {
+    return staged.data() + depth * staged_strides[0] + height * staged_strides[1];
+  };
+  const auto [depths, heights, widths] = part.inside;
+  for (Index depth = 0; depth < part.extents[0]; ++depth) {
+    for (Index height = 0; height < part.extents[1]; ++height) {
+      if (!depths.contains(depth) || !heights.contains(height))
+        std::fill_n(row(depth, height), staged_strides[1], 0.0F);
+    }
+  }
+  auto [first, rows] = passes_.front();
+  rows.counts = {depths.size(), heights.size()};
+  first(rows, source, row(depths.begin, heights.begin));
+  for (const auto& [pass, sweep] : passes_ | std::views::drop(1))
+    pass(sweep, staged.data(), &sweep == &passes_.back().second ? target : staged.data());
 }
 
 TensorTiles::TensorTiles(const Correlation& correlation, const WinogradPlan& plan, Transform kind,
@@ -90,21 +112,29 @@ void TensorTiles::for_each_line(Interval tiles, Interval channels, Visit visit) 
 
 void TensorTiles::read(const float* tensor, Interval tiles, Interval channels, float* points,
                        Index row) const {
-  const Index reach = strides_.at(0, extents_[0] - 1, extents_[1] - 1, extents_[2] - 1);
-  for_each_line(tiles, channels,
-                [&](Index offset, const TilePart& part, bool is_whole, Index tile, Index channel) {
-                  const bool is_half = part.floats <= line_floats / 2;
-                  const TileTransform* transform = &transforms_[is_half ? 2 : 0];
-                  float* target = points + tile * row + channel;
-                  // A short line over-reads, which is harmless inside the tensor.
-                  if (is_whole && offset + reach + line_floats <= span_) {
-                    transform[0](tensor + offset, target);
-                  } else {
-                    alignas(memory_alignment) StagedTile staged;
-                    routines_.stage(part, tensor + offset, staged.data());
-                    transform[1](staged.data(), target);
-                  }
-                });
+  for_each_line(
+      tiles, channels,
+      [&](Index offset, const TilePart& part, bool is_whole, Index tile, Index channel) {
+        const bool is_half = part.floats <= line_floats / 2;
+        const TileTransform* transform = &transforms_[is_half ? 2 : 0];
+        float* target = points + tile * row + channel;
+        // A short line over-reads, which is harmless inside the tensor.
+        const auto [depths, heights, widths] = part.inside;
+        const bool has_rows =
+            !depths.empty() && !heights.empty() && widths.size() == extents_[2] &&
+            offset + strides_.at(0, depths.size() - 1, heights.size() - 1, widths.size() - 1) +
+                    line_floats <=
+                span_;
+        if (has_rows && is_whole) {
+          transform[0](tensor + offset, target);
+        } else if (has_rows && transform->starts_with_rows()) {
+          transform->from_rows(part, tensor + offset, target);
+        } else {
+          alignas(memory_alignment) StagedTile staged;
+          routines_.stage(part, tensor + offset, staged.data());
+          transform[1](staged.data(), target);
+        }
+      });
 }
 
 void TensorTiles::write(const float* points, Index row, Interval tiles, Interval channels,

@@ -28,7 +28,13 @@ class TileTransform {
     }
   }
 
+  /// True if the first of several passes runs along the width.
+  bool starts_with_rows() const { return starts_with_rows_; }
+  /// For such a transform of a tile of which only some whole rows lie in the tensor.
+  void from_rows(const TilePart& part, const float* source, float* target) const;
+
  private:
+  bool starts_with_rows_;
   std::vector<std::pair<LinePass, Sweep>> passes_;
 };
 

@@ -51,12 +51,8 @@ HWY_INLINE void sweep(const Stream* arguments, T* result, Index count, const T* 
   }
 }
 
-// On x86, GCC interleaves independent instructions only on request.
 template <class T, class Operator, int Which>
-#if HWY_COMPILER_GCC_ACTUAL
-[[gnu::optimize("schedule-insns", "sched-pressure")]]
-#endif
-void loop(const Stream* arguments, void* result, Index count, const void* later) {
+TW_INTERLEAVED void loop(const Stream* arguments, void* result, Index count, const void* later) {
   sweep<T, Operator, Which>(arguments, static_cast<T*>(result), count, static_cast<const T*>(later),
                             std::make_integer_sequence<int, arity<Operator>(Which)>());
 }

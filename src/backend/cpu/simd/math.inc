@@ -246,3 +246,12 @@ HWY_INLINE Vec<float> normal_cdf(Vec<float> x) {
   const V tail = choose(abs(x) > V(6), V(0), power_of_two(exponent, 1));
   return choose(x < V(0), tail, V(1) - tail);
 }
+
+// For a function whose polynomials should hide each other's latency. On x86, GCC interleaves
+// independent instructions only on request.
+#undef TW_INTERLEAVED
+#if HWY_COMPILER_GCC_ACTUAL
+#define TW_INTERLEAVED [[gnu::optimize("schedule-insns", "sched-pressure")]]
+#else
+#define TW_INTERLEAVED
+#endif

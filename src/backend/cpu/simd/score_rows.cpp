@@ -36,6 +36,17 @@ HWY_INLINE V exponential(V x) {
   return choose(x < V(-80), V(0), power_of_two(x, std::numbers::log2e));
 }
 
+/// Replaces each vector `x` of a row by `update(x)`, four at a time.
+template <class Update> HWY_INLINE void update_row(float* x, Index columns, Update update) {
+  Index i = 0;
+  for (; i + 3 * lanes < columns; i += 4 * lanes) {
+    const std::array values = {update(load(x + i)), update(load(x + i + lanes)),
+                               update(load(x + i + 2 * lanes)), update(load(x + i + 3 * lanes))};
+    for (Index j = 0; j < 4; ++j) store(values[j], x + i + j * lanes);
+  }
+  for (; i < columns; i += lanes) store(update(load(x + i)), x + i);
+}
+
 /// Replaces each vector `x` of the block by `update(x, y)`, where `y` is that of `other`, of which
 /// nothing is read past the block's columns.
 template <class Update> HWY_INLINE void update_with(ScoreBlock block, Rows other, Update update) {
@@ -89,7 +100,7 @@ void hide(const ScoreBlock& scores, Index visible) {
   }
 }
 
-void exponentiate(const ScoreBlock& block, const RunningSoftmax& state) {
+TW_INTERLEAVED void exponentiate(const ScoreBlock& block, const RunningSoftmax& state) {
   const auto [entries, rows, columns] = block;
   std::array<float, most_block_rows> factors = {};
   for (Index row = 0; row < rows; ++row) {
@@ -108,15 +119,13 @@ void exponentiate(const ScoreBlock& block, const RunningSoftmax& state) {
   for (Index row = 0; row < rows; row += lanes)
     store(exponential(load(&factors[row])), &factors[row]);
   for (Index row = 0; row < rows; ++row) {
-    float* x = entries[row];
     const V greatest(state.maxima[row]);
     V sum(0);
-    HWY_UNROLL(2)
-    for (Index i = 0; i < columns; i += lanes) {
-      const V power = exponential(load(x + i) - greatest);
-      store(power, x + i);
+    update_row(entries[row], columns, [&](V x) HWY_ATTR {
+      const V power = exponential(x - greatest);
       sum = sum + power;
-    }
+      return power;
+    });
     state.sums[row] = state.sums[row] * factors[row] + hn::ReduceSum(d, sum.raw);
     float* totals = state.totals[row];
     for (Index i = 0; i < state.totals.pitch; i += lanes)
@@ -124,15 +133,13 @@ void exponentiate(const ScoreBlock& block, const RunningSoftmax& state) {
   }
 }
 
-void normalize(const ScoreBlock& block, Rows statistics) {
+TW_INTERLEAVED void normalize(const ScoreBlock& block, Rows statistics) {
   const auto [entries, rows, columns] = block;
   for (Index row = 0; row < rows; ++row) {
-    float* x = entries[row];
     const V greatest(statistics[row][0]);
     const V reciprocal(statistics[row][1]);
-    HWY_UNROLL(2)
-    for (Index i = 0; i < columns; i += lanes)
-      store(exponential(load(x + i) - greatest) * reciprocal, x + i);
+    update_row(entries[row], columns,
+               [&](V x) HWY_ATTR { return exponential(x - greatest) * reciprocal; });
   }
 }
 
