@@ -9,7 +9,7 @@ from torch import Tensor
 from tilewise import ops
 from tilewise.ops import Value
 from tilewise.pytorch.aten.complex_numbers import complex_rule
-from tilewise.pytorch.aten.modes import Modes
+from tilewise.pytorch.aten.modes import Modes, everything
 from tilewise.pytorch.aten.shapes import along, sliced
 from tilewise.pytorch.registry import IN_PYTORCH, Complex, aten, decomposition
 
@@ -18,7 +18,7 @@ from tilewise.pytorch.registry import IN_PYTORCH, Complex, aten, decomposition
 def _slice(z: Complex, *args: Any, context: Any) -> Complex:
     modes, (result,) = Modes(context.lowering), context.node.results
     if modes.is_spectrum(result):
-        return modes.restricted(result, tuple(tuple(range(n)) for n in result.meta.shape))
+        return modes.restricted(result, everything(result))
     return Complex(*(sliced(part, *args) for part in z))
 
 

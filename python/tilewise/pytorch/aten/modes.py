@@ -24,7 +24,7 @@ TRANSFORMS = (aten._fft_r2c.default, aten._fft_c2c.default)
 DEEPEST = 100
 
 
-def _everything(ref: Ref) -> Picks:
+def everything(ref: Ref) -> Picks:
     return tuple(tuple(range(extent)) for extent in ref.meta.shape)
 
 
@@ -104,7 +104,7 @@ class Modes:
             axis, pieces = self._pieces(ref) or (0, [])
             found = [self._source(piece) for piece, _ in pieces]
             if len({(source, *replaced(picks, axis)) for source, picks in found}) != 1:
-                return ref, _everything(ref)
+                return ref, everything(ref)
             start = -pieces[0][1]
             joined = tuple(i for _, picks in found for i in picks[axis])
             own = joined[start : start + ref.meta.shape[axis]]
@@ -119,7 +119,7 @@ class Modes:
         def search() -> Picks:
             found: list[set[int]] = [set() for _ in ref.meta.shape]
             if not (pieces := (0, []) if _is_zero(ref) else self._pieces(ref)):
-                return _everything(ref)
+                return everything(ref)
             axis, sources = pieces
             for source, offset in sources:
                 own = self.support(source)
@@ -170,10 +170,10 @@ class Modes:
         result = node.results[0]
         if result.is_symbolic or not axes:
             return None
-        wanted = wanted or _everything(result)
+        wanted = wanted or everything(result)
         given = tuple(
             own if axis in axes else wanted[axis]
-            for axis, own in enumerate(self.support(x) if x.dtype.is_complex else _everything(x))
+            for axis, own in enumerate(self.support(x) if x.dtype.is_complex else everything(x))
         )
         lengths = (x if result.dtype.is_complex else result).meta.shape
         if not result.dtype.is_complex:

@@ -1,6 +1,7 @@
 #include "backend/cpu/attention/blocks.hpp"
 
 #include "backend/cpu/parallel.hpp"
+#include "backend/cpu/pitch.hpp"
 #include "backend/cpu/simd/random.hpp"
 
 namespace tilewise::cpu {
@@ -41,8 +42,7 @@ AttentionBlocks::AttentionBlocks(const Call& call, int threads, int outermost)
 void AttentionBlocks::block_keys(Index limit) {
   block_keys_ = round_up(ceil_div(keys_, ceil_div(keys_, limit)), products_.width());
   key_blocks_ = ceil_div(keys_, block_keys_);
-  // An odd number of cache lines avoids set conflicts.
-  score_pitch_ = (ceil_div(block_keys_, 16) | 1) * 16;
+  score_pitch_ = odd_pitch(block_keys_);
   scores_offset_ = reserve(most_block_rows * score_pitch_);
   if (op_.settings.dropout) numbers_offset_ = reserve(most_block_rows * score_pitch_);
 }

@@ -24,8 +24,10 @@ class Grouped final : public Kernel {
     const bool is_balanced = 4 * round_up(sets_, threads) <= 5 * sets_;
     workers_.resize(is_balanced ? threads_for(static_cast<Index>(textbook_work(call)) / 8, threads)
                                 : 1);
+    // The filter's gradient never runs its groups again one by one.
+    const Index single = conv_.computes == Conv::w ? 0 : 1;
     for (Worker& worker : workers_) {
-      for (const Index count : {merged_, groups_ % merged_, Index{1}}) {
+      for (const Index count : {merged_, groups_ % merged_, single}) {
         if (count == 0 || worker.kernels.contains(count)) continue;
         const auto& kernel = worker.kernels[count] =
             make(ungrouped(call, count), is_balanced ? 1 : threads);

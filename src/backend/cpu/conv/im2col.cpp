@@ -3,6 +3,7 @@
 #include "backend/cpu/gemm.hpp"
 #include "backend/cpu/kernels.hpp"
 #include "backend/cpu/parallel.hpp"
+#include "backend/cpu/pitch.hpp"
 #include "backend/cpu/simd/blocks.hpp"
 #include "backend/cpu/volume.hpp"
 #include "ops/conv.hpp"
@@ -82,8 +83,7 @@ template <class T> class Im2col final : public Kernel {
   }
 
   Index length() const { return channels_ * taps_; }
-  /// An odd number of cache lines avoids set conflicts.
-  Index pitch() const { return (ceil_div(length(), 16) | 1) * 16; }
+  Index pitch() const { return odd_pitch(length()); }
   /// Room for one window with its channels last.
   T* window_of(T* patches, int thread) const { return patches + (chunk_ + thread) * pitch(); }
 

@@ -1,6 +1,7 @@
 #include "backend/cpu/conv/algorithms.hpp"
 #include "backend/cpu/conv/winograd_transforms.hpp"
 #include "backend/cpu/parallel.hpp"
+#include "backend/cpu/pitch.hpp"
 #include "backend/cpu/simd/products.hpp"
 
 namespace tilewise::cpu {
@@ -22,9 +23,9 @@ class Winograd : public Kernel {
         chunks_(ceil_div(correlation.channels, plan.chunk)),
         panels_(ceil_div(correlation.filters, plan.panel)),
         input_row_(correlation.channels <= line_floats / 2 ? line_floats / 2 : plan.chunk),
-        input_pitch_(point_pitch(plan.block * input_row_)),
-        filter_pitch_(point_pitch(std::min(plan.chunk, correlation.channels) * plan.panel)),
-        output_pitch_(point_pitch(plan.block * plan.panel)),
+        input_pitch_(odd_pitch(plan.block * input_row_)),
+        filter_pitch_(odd_pitch(std::min(plan.chunk, correlation.channels) * plan.panel)),
+        output_pitch_(odd_pitch(plan.block * plan.panel)),
         input_(correlation, plan, Transform::image, input_pitch_) {}
 
   Interval tiles_of(Index block) const { return even_piece(plan_.tiles, blocks_, block); }

@@ -112,29 +112,28 @@ void TensorTiles::for_each_line(Interval tiles, Interval channels, Visit visit) 
 
 void TensorTiles::read(const float* tensor, Interval tiles, Interval channels, float* points,
                        Index row) const {
-  for_each_line(
-      tiles, channels,
-      [&](Index offset, const TilePart& part, bool is_whole, Index tile, Index channel) {
-        const bool is_half = part.floats <= line_floats / 2;
-        const TileTransform* transform = &transforms_[is_half ? 2 : 0];
-        float* target = points + tile * row + channel;
-        // A short line over-reads, which is harmless inside the tensor.
-        const auto [depths, heights, widths] = part.inside;
-        const bool has_rows =
-            !depths.empty() && !heights.empty() && widths.size() == extents_[2] &&
-            offset + strides_.at(0, depths.size() - 1, heights.size() - 1, widths.size() - 1) +
-                    line_floats <=
-                span_;
-        if (has_rows && is_whole) {
-          transform[0](tensor + offset, target);
-        } else if (has_rows && transform->starts_with_rows()) {
-          transform->from_rows(part, tensor + offset, target);
-        } else {
-          alignas(memory_alignment) StagedTile staged;
-          routines_.stage(part, tensor + offset, staged.data());
-          transform[1](staged.data(), target);
-        }
-      });
+  for_each_line(tiles, channels,
+                [&](Index offset, const TilePart& part, bool is_whole, Index tile, Index channel) {
+                  const bool is_half = part.floats <= line_floats / 2;
+                  const TileTransform* transform = &transforms_[is_half ? 2 : 0];
+                  float* target = points + tile * row + channel;
+                  const auto [depths, heights, widths] = part.inside;
+                  const Index reach =
+                      strides_.at(0, depths.size() - 1, heights.size() - 1, widths.size() - 1);
+                  // A short line over-reads, which is harmless inside the tensor.
+                  const bool has_rows = !depths.empty() && !heights.empty() &&
+                                        widths.size() == extents_[2] &&
+                                        offset + reach + line_floats <= span_;
+                  if (has_rows && is_whole) {
+                    transform[0](tensor + offset, target);
+                  } else if (has_rows && transform->starts_with_rows()) {
+                    transform->from_rows(part, tensor + offset, target);
+                  } else {
+                    alignas(memory_alignment) StagedTile staged;
+                    routines_.stage(part, tensor + offset, staged.data());
+                    transform[1](staged.data(), target);
+                  }
+                });
 }
 
 void TensorTiles::write(const float* points, Index row, Interval tiles, Interval channels,

@@ -7,11 +7,6 @@
 
 namespace tilewise::cpu {
 
-/// Floats between the matrices of two points. An odd number of cache lines avoids set conflicts.
-constexpr Index point_pitch(Index floats) {
-  return (ceil_div(floats, line_floats) | 1) * line_floats;
-}
-
 /// Transforms one cache line of channels along all axes, between a tile and its Winograd points.
 class TileTransform {
  public:
