@@ -33,6 +33,7 @@ template <class V> TW_INLINE V normal_pdf(V x) {
 template <class V> TW_INLINE V normal_cdf(V x) {
   return fma(V(0.5), erf(V(0.7071067811865476) * x), V(0.5));
 }
+template <class V> TW_INLINE V gelu_derivative(V x) { return fma(x, normal_pdf(x), normal_cdf(x)); }
 /// log(1 + e^x), arranged so that the exponential cannot overflow.
 template <class V> TW_INLINE V log_one_plus_exp(V x) {
   return positive_part(x) + log1p(exp(-abs(x)));
@@ -429,7 +430,7 @@ struct ExactGelu {
   TW_NAME("ExactGelu");
   TW_SAVES(input0);
   TW_FUNCTION value(V x) { return x * normal_cdf(x); }
-  TW_FUNCTION gradient0(V x, V dy) { return dy * fma(x, normal_pdf(x), normal_cdf(x)); }
+  TW_FUNCTION gradient0(V x, V dy) { return dy * gelu_derivative(x); }
 };
 struct Silu {
   TW_NAME("Silu");

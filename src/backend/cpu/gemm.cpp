@@ -32,18 +32,10 @@ Index block_size(Index extent, Index limit, Index unit) {
   return round_up(ceil_div(extent, ceil_div(extent, limit)), unit);
 }
 
-/// Prefetches and drops the first few runs.
-void prefetch_some(Runs& runs, Index count) {
-  for (count = std::min(count, runs.count); count > 0;
-       --count, --runs.count, runs.first += runs.stride) {
-    for (Index i = 0; i < runs.length; i += 16) __builtin_prefetch(runs.first + i, 0, 2);
-  }
-}
-
 /// Multiplies rows of `a`, whose tiles lie `a_pitch` apart, by a packed block of `b`. Its last
-/// tiles each prefetch a part of `next`.
+/// tiles prefetch `later`.
 void multiply_block(const Gemm& shape, const float* a, Index a_pitch, const float* b_panels,
-                    float* c, Runs next) {
+                    float* c, PrefetchQueue& later) {
   const ProductRoutines routines = product_routines();
   const Index width = routines.width();
   const Index b_pitch = shape.b.column;
@@ -58,24 +50,28 @@ void multiply_block(const Gemm& shape, const float* a, Index a_pitch, const floa
   // One vector of columns needs taller tiles, which the product's routine chooses.
   const bool is_narrow = shape.n <= routines.lanes && a_pitch == tile_rows * shape.a.row;
   const Index height = is_narrow ? lead_rows : tile_rows;
+  const Index across = ceil_div(shape.n, width);
+  const Index prefetching = later.spread_over(ceil_div(shape.m, height) * across, shape.k);
   for (Index row = 0; row < shape.m; row += height) {
     product.rows = std::min(height, shape.m - row);
-    const Index tiles_left = ceil_div(shape.m - row, height) * ceil_div(shape.n, width);
-    const Index share =
-        tiles_left > next.count + ceil_div(shape.n, width) ? 0 : ceil_div(next.count, tiles_left);
-    if (is_streamed) {
-      Runs later = {a + (row + lead_rows) * shape.a.row, height, shape.k, shape.a.row};
-      prefetch_some(later, height);
+    if ((ceil_div(shape.m - row, height) - 1) * across < prefetching) product.later = &later;
+    for (Index ahead = row + lead_rows; is_streamed && ahead < row + lead_rows + height; ++ahead) {
+      for (Index i = 0; i < shape.k; i += 16) __builtin_prefetch(a + ahead * shape.a.row + i, 0, 2);
     }
     // Whole panels first, then the remainder.
     for (Index column = 0; column < shape.n; column += product.columns * product.repeats) {
       product.columns = std::min(width, shape.n - column);
-      product.repeats = share > 0 ? 1 : (shape.n - column) / product.columns;
-      prefetch_some(next, share);
+      product.repeats = (shape.n - column) / product.columns;
       routines.multiply(product, a + row / tile_rows * a_pitch, b_panels + column / width * b_pitch,
                         c + row * shape.c.row + column);
     }
   }
+}
+
+/// The entries of a matrix from a corner on.
+Runs runs_of(const float* corner, Index rows, Index columns, MatrixStrides strides) {
+  return strides.column == 1 ? Runs{corner, rows, columns, strides.row}
+                             : Runs{corner, columns, rows, strides.column};
 }
 
 void multiply_on_one_thread(const Gemm& shape, const float* a, const float* b, float* c) {
@@ -103,19 +99,21 @@ void multiply_on_one_thread(const Gemm& shape, const float* a, const float* b, f
   Gemm block = shape;
   if (packs) block.a = {1, tile_rows};
   const Index parts = across * ceil_div(shape.m, part_rows);
-  // Weights come from main memory, and packing would wait for them with nothing to compute.
-  const auto block_after = [&](Index part, Index step, Index column) {
+  // Packing would wait for main memory with nothing to compute.
+  const auto queue_next = [&](Index part, Index step, Index column, PrefetchQueue& later) {
     const Index first = part % across * part_columns;
     column += block_columns;
-    if (column >= std::min(first + part_columns, shape.n))
-      std::tie(column, step) = std::pair(first, step + block_depth);
+    const bool has_new_rows = column >= std::min(first + part_columns, shape.n);
+    if (has_new_rows) std::tie(column, step) = std::pair(first, step + block_depth);
     if (step >= shape.k) std::tie(column, step) = std::pair(++part % across * part_columns, 0);
-    if (part == parts) return Runs();
-    const float* corner = b + step * shape.b.row + column * shape.b.column;
+    if (part == parts) return;
     const Index depth = std::min(block_depth, shape.k - step);
-    const Index columns = std::min(block_columns, shape.n - column);
-    return shape.b.column == 1 ? Runs{corner, depth, columns, shape.b.row}
-                               : Runs{corner, columns, depth, shape.b.column};
+    const Index row = part / across * part_rows;
+    const Index rows = std::min(part_rows, shape.m - row);
+    if (has_new_rows && shape.a.column != 1 && rows * depth <= block_floats)
+      later.push(runs_of(a + row * shape.a.row + step * shape.a.column, rows, depth, shape.a));
+    later.push(runs_of(b + step * shape.b.row + column * shape.b.column, depth,
+                       std::min(block_columns, shape.n - column), shape.b));
   };
   for (Index part = 0; part < parts; ++part) {
     const Index row = part / across * part_rows;
@@ -132,8 +130,10 @@ void multiply_on_one_thread(const Gemm& shape, const float* a, const float* b, f
         block.b = {panels.width, panel_pitch(panels.width, block.k)};
         panels.pack(b + step * shape.b.row + column * shape.b.column, shape.b.transposed(), block.n,
                     block.k, panels.width, b_panels, block.b.column);
+        PrefetchQueue later;
+        queue_next(part, step, column, later);
         multiply_block(block, packs ? a_panels : rows, a_pitch, b_panels,
-                       c + row * shape.c.row + column, block_after(part, step, column));
+                       c + row * shape.c.row + column, later);
       }
     }
   }
@@ -218,7 +218,9 @@ double busy_with_gemm(const Gemm& shape, int threads) {
 
 void multiply_by_panels(const Gemm& shape, const float* a, const float* b_panels, float* c,
                         Runs next) {
-  multiply_block(shape, a, tile_rows * shape.a.row, b_panels, c, next);
+  PrefetchQueue later;
+  later.push(next);
+  multiply_block(shape, a, tile_rows * shape.a.row, b_panels, c, later);
 }
 
 template <class T> void gemm(const Gemm& shape, const T* a, const T* b, T* c) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "base/shape.hpp"
+#include "backend/cpu/prefetch.hpp"
 
 namespace tilewise::cpu {
 
@@ -28,14 +28,6 @@ template <class T> void gemm(const Gemm& shape, const T* a, const T* b, T* c);
 
 /// As `Kernel::busy_threads`.
 double busy_with_gemm(const Gemm& shape, int threads);
-
-/// Evenly spaced runs of contiguous floats.
-struct Runs {
-  const float* first = nullptr;
-  Index count = 0;
-  Index length = 0;
-  Index stride = 0;
-};
 
 /// On one thread, with `b` in panels that lie `shape.b.column` apart. The rows of `c` are
 /// contiguous. It prefetches `next` as it goes.

@@ -23,8 +23,6 @@ using Vector = hn::Vec<Tag>;
 constexpr Index lanes = hn::MaxLanes(Tag());
 /// With one vector of columns, it takes this many rows to hide the latency of the additions.
 constexpr Index narrow_rows = 8;
-/// The prefetch distance for `b`, in rows.
-constexpr Index lead = 24;
 
 template <int Vectors> using Row = std::array<Vector, Vectors>;
 
@@ -105,12 +103,25 @@ void multiply_tiles(const Product& product, const Series& series, const float* a
     const float* terms = b;
     for (const Index run : product.runs) {
       const float* factors = a + run;
-      HWY_UNROLL(4)
-      for (Index k = depth; k > 0; --k, factors += a_column, terms += b_row) {
+      const auto add_step = [&]() HWY_ATTR __attribute__((always_inline)) {
         const Row<Vectors> row = load_row<Vectors>(terms);
-        hwy::Prefetch(terms + lead * b_row);
+        hwy::Prefetch(terms + prefetched_rows * b_row);
         (add_term<Vectors>(std::get<I>(sums), factors[I * a_row], row), ...);
+        factors += a_column;
+        terms += b_row;
+      };
+      if (product.later != nullptr && !product.later->empty()) {
+        const Index rate = product.later->rate();
+        const float* later = product.later->pop(depth);
+        HWY_UNROLL(2)
+        for (Index k = depth; k > 0; --k, later += rate) {
+          __builtin_prefetch(later, 0, 2);
+          add_step();
+        }
+        continue;
       }
+      HWY_UNROLL(4)
+      for (Index k = depth; k > 0; --k) add_step();
     }
     if (HWY_UNLIKELY(series.columns < Vectors * lanes)) {
       if constexpr (has_quick_masks) {
