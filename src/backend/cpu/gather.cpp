@@ -45,14 +45,19 @@ template <class T> class GatherKernel final : public Kernel {
       const Interval picks = share(along_.extent, !shares_lines_ && !adjoint_);
       const Interval rows = share(rows_.size(), !shares_lines_ && adjoint_);
       for (Index line = lines.begin; line < lines.end; ++line) {
-        for (Index pick = picks.begin; pick < picks.end; ++pick) {
+        // The picks go in batches, which share the arithmetic of the offsets.
+        for (Index pick = picks.begin; pick < picks.end; pick += batch) {
           for (Index trip = 0; trip < trip_count(inner_); ++trip) {
             const auto start = [&](int tensor) {
               return offset_at(outer_, tensor, line) + offset_at(inner_, tensor, trip);
             };
-            move(at, start(picked) + pick * along_.strides[picked],
-                 at.operand<double>(1) + start(indices) + pick * along_.strides[indices],
-                 start(table), rows);
+            const Index first = start(picked);
+            const double* index = at.operand<double>(1) + start(indices);
+            const Index corner = start(table);
+            for (Index i = pick; i < std::min(pick + batch, picks.end); ++i) {
+              move(at, first + i * along_.strides[picked], index + i * along_.strides[indices],
+                   corner, rows);
+            }
           }
         }
       }
@@ -63,6 +68,7 @@ template <class T> class GatherKernel final : public Kernel {
   static constexpr int picked = 0;
   static constexpr int indices = 1;
   static constexpr int table = 2;
+  static constexpr Index batch = 32;
 
   /// Initializes the result with zeros, or with the base table unless the update is in place.
   void start_table(const Addresses& at) const {
@@ -83,18 +89,18 @@ template <class T> class GatherKernel final : public Kernel {
     const Index step = steps[table];
     const Index alike = steps[indices] == 0 ? run_.extent : 1;
     for (Index entry = 0; entry < run_.extent; entry += alike) {
-      const double row =
-          std::floor(index[entry * steps[indices]]) - static_cast<double>(rows_.begin);
-      const bool is_here =
-          static_cast<double>(rows.begin) <= row && row < static_cast<double>(rows.end);
-      const Index stored = corner + (is_here ? static_cast<Index>(row) * row_stride_ : 0);
+      const double row = index[entry * steps[indices]];
+      const bool is_here = static_cast<double>(rows_.begin + rows.begin) <= row &&
+                           row < static_cast<double>(rows_.begin + rows.end);
+      const Index stored =
+          corner + (is_here ? (static_cast<Index>(row) - rows_.begin) * row_stride_ : 0);
       const T* const source = at.operand<T>() + (adjoint_ ? first : stored);
       T* const target = at.result<T>() + (adjoint_ ? stored : first);
       if (adjoint_) {
         if (!is_here) continue;
 #pragma omp simd
         for (Index i = entry; i < entry + alike; ++i) target[i * step] += source[i];
-      } else if (is_here && step == 1) {
+      } else if (is_here && step == 1 && alike >= 16) {
         std::copy_n(source + entry, alike, target + entry);
       } else {
         for (Index i = entry; i < entry + alike; ++i) target[i] = is_here ? source[i * step] : 0;

@@ -7,7 +7,7 @@
 namespace tilewise::cpu {
 namespace {
 
-constexpr Interval block_key_limits = {32, 256};
+constexpr Interval block_key_limits = {32, 384};
 
 /// Each task takes one block of an item's keys through all queries, and recomputes its
 /// probabilities. Each thread has a fixed run of tasks, so sums always have the same order.
@@ -186,7 +186,8 @@ class AttentionBackward final : public AttentionBlocks {
                         .a = {1, rows.pitch},
                         .b_row = score_pitch_,
                         .c_row = score_pitch_,
-                        .accumulate = true},
+                        .accumulate = true,
+                        .lead = 0},
                        rows.first, block.entries.first, item.scratch + side.totals);
   }
 

@@ -12,7 +12,7 @@ namespace tilewise::cpu {
 /// of a few queries by a few hundred keys, which stay in cache.
 class AttentionBlocks : public Kernel {
  public:
-  Index workspace_bytes() const override { return threads_ * thread_pitch() * Index{sizeof(float)}; }
+  Index workspace_bytes() const override { return threads_ * own_floats_ * Index{sizeof(float)}; }
 
  protected:
   /// One batch item, on one thread.
@@ -32,7 +32,7 @@ class AttentionBlocks : public Kernel {
     return std::exchange(own_floats_, own_floats_ + round_up(floats, 16) + 16);
   }
   Item item(const Addresses& at, Index number, int thread) const {
-    return {at, number, reinterpret_cast<float*>(at.workspace) + thread * thread_pitch()};
+    return {at, number, reinterpret_cast<float*>(at.workspace) + thread * own_floats_};
   }
 
   Index padded(Index floats) const { return round_up(floats, products_.lanes); }
@@ -80,13 +80,9 @@ class AttentionBlocks : public Kernel {
   Index block_keys_ = 0;
   Index key_blocks_ = 0;
   Index score_pitch_ = 0;
+  Index own_floats_ = 0;
 
  private:
-  Index thread_pitch() const {
-    return own_floats_ + round_up(prefetched_rows * std::max({score_pitch_, depth_, width_}), 16);
-  }
-
-  Index own_floats_ = 0;
   PanelRoutines panels_ = panel_routines();
   /// For each tensor.
   Strides pitches_;

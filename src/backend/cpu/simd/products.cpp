@@ -92,6 +92,7 @@ void multiply_tiles(const Product& product, const Series& series, const float* a
   constexpr Index rows = sizeof...(I);
   const auto [a_row, a_column] = product.a;
   const Index b_row = product.b_row;
+  const Index lead = product.lead * b_row;
   const Index c_row = product.c_row;
   const Index depth = product.depth;
   const auto [a_step, b_step, c_step] = series.steps;
@@ -105,7 +106,7 @@ void multiply_tiles(const Product& product, const Series& series, const float* a
       const float* factors = a + run;
       const auto add_step = [&]() HWY_ATTR __attribute__((always_inline)) {
         const Row<Vectors> row = load_row<Vectors>(terms);
-        hwy::Prefetch(terms + prefetched_rows * b_row);
+        hwy::Prefetch(terms + lead);
         (add_term<Vectors>(std::get<I>(sums), factors[I * a_row], row), ...);
         factors += a_column;
         terms += b_row;

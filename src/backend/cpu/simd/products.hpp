@@ -9,10 +9,6 @@ namespace tilewise::cpu {
 /// A product is made of tiles that fit in registers: up to this many rows, by two vectors.
 inline constexpr Index tile_rows = 6;
 
-/// A product prefetches this many rows of `b` ahead, and so past its end. Another thread's scratch
-/// memory must not lie there, or the two would take cache lines from each other.
-inline constexpr Index prefetched_rows = 24;
-
 /// A matrix product without packing, so its operands should be in cache. Rows of `b` and `c` are
 /// contiguous, and rows of `b` must be readable to the end of their last vector.
 struct Product {
@@ -30,6 +26,9 @@ struct Product {
   /// A batch of `repeats` products, with these strides through `a`, `b` and `c`.
   Index repeats = 1;
   std::array<Index, 3> steps = {};
+  /// The prefetch distance for `b`, in rows. It should be 0 where that would reach far past `b`:
+  /// another thread's lines would be taken from it, and an untouched page costs a walk each time.
+  Index lead = 24;
   PrefetchQueue* later = nullptr;
 };
 
