@@ -49,9 +49,11 @@ set(warnings -Wall -Wextra -Wpedantic -Wshadow -Wno-missing-field-initializers
   $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 include(cmake/cuda.cmake)
 include(cmake/library.cmake)
+include(cmake/format_libraries.cmake)
 
 add_executable(tilewise src/cli/main.cpp)
 target_link_libraries(tilewise PRIVATE tilewise_core)
+add_dependencies(tilewise tilewise_formats)
 if(TILEWISE_PYTHON)
   include(cmake/python.cmake)
 endif()

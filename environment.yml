@@ -29,6 +29,10 @@ dependencies:
   - libcrc32c
   - libjpeg-turbo >=3
   - libpng >=1.6,<2
+  - libtiff >=4.5,<5
+  - pugixml
+  - libnetcdf >=4.9 nompi*
+  - libitk-devel >=5.4,<6
   - python >=3.12
   - numpy >=2
   - protobuf >=5
@@ -49,5 +53,9 @@ dependencies:
   - nibabel
   - zarr >=3
   - pillow
-  # conda-forge's would hold libprotobuf back.
-  - pip: [tensorboard]
+  - tifffile
+  - pydicom
+  - netcdf4
+  - scipy
+  # conda-forge's would hold other libraries back.
+  - pip: [ome-zarr, pynrrd, simpleitk, tensorboard]

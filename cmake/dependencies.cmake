@@ -11,11 +11,12 @@ find_package(fmt 10 CONFIG REQUIRED)
 find_package(nlohmann_json 3.11 CONFIG REQUIRED)
 find_package(CLI11 2.4 CONFIG REQUIRED)
 find_package(Crc32c CONFIG REQUIRED)
+find_package(HDF5 1.14 REQUIRED COMPONENTS C)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(openblas REQUIRED IMPORTED_TARGET openblas)
 pkg_check_modules(libzip REQUIRED IMPORTED_TARGET libzip)
 pkg_check_modules(formats REQUIRED IMPORTED_TARGET
-                  hdf5>=1.14 blosc liblz4 libzstd libturbojpeg>=3 libpng>=1.6)
+                  blosc liblz4 libzstd libturbojpeg>=3 libpng>=1.6)
 
 # Only MPI's C interface is used.
 target_compile_definitions(MPI::MPI_C INTERFACE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)

@@ -2,7 +2,7 @@
 # they all lie inside the Python package.
 include(CMakePackageConfigHelpers)
 
-set(binaries tilewise tilewise_core)
+set(binaries tilewise tilewise_core tilewise_formats)
 if(TARGET tilewise_cuda)
   list(APPEND binaries tilewise_cuda)
 endif()

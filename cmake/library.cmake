@@ -7,8 +7,8 @@ target_compile_definitions(tilewise_settings INTERFACE TILEWISE_VERSION="${PROJE
 target_compile_options(tilewise_settings INTERFACE ${warnings})
 target_link_libraries(tilewise_settings INTERFACE fmt::fmt nlohmann_json::nlohmann_json)
 set(private_libraries DNNL::dnnl hwy::hwy PkgConfig::openblas OpenMP::OpenMP_CXX MPI::MPI_C
-    ZLIB::ZLIB BZip2::BZip2 PkgConfig::libzip PkgConfig::formats Crc32c::crc32c absl::strings
-    CLI11::CLI11 Threads::Threads ${CMAKE_DL_LIBS})
+    ZLIB::ZLIB BZip2::BZip2 HDF5::HDF5 PkgConfig::libzip PkgConfig::formats Crc32c::crc32c
+    absl::strings CLI11::CLI11 Threads::Threads ${CMAKE_DL_LIBS})
 
 include(cmake/embed.cmake)
 embed(backend/gpu/prelude.inc tilewise::gpu prelude)
@@ -24,7 +24,7 @@ if(TARGET tilewise_cuda)
 endif()
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} src/*.cpp)
-list(FILTER sources EXCLUDE REGEX "(_test\\.cpp$|^src/cli/|^src/cuda/)")
+list(FILTER sources EXCLUDE REGEX "(_test\\.cpp$|^src/cli/|^src/cuda/|^src/io/libraries/)")
 list(TRANSFORM sources REPLACE "^src/(.*)/[^/]*$" "\\1" OUTPUT_VARIABLE folders)
 list(REMOVE_DUPLICATES folders)
 

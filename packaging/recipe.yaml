@@ -43,6 +43,10 @@ requirements:
     - libcrc32c
     - libjpeg-turbo >=3
     - libpng >=1.6,<2
+    - libtiff >=4.5,<5
+    - pugixml
+    - libnetcdf >=4.9 nompi*
+    - libitk-devel >=5.4,<6
     - python 3.13.*
     - nanobind >=2.4,<3
     - protobuf >=5
@@ -51,6 +55,7 @@ requirements:
     - numpy >=2
     - protobuf >=5
     - tqdm
+    - libitk 5.4.*
     - onednn * omp*
     - libopenblas * openmp*
 

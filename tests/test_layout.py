@@ -23,15 +23,16 @@ BUILDS_ON = {
     "io": ["comm", "scalar"],
     "schema": ["base"],
     "data": ["io", "schema"],
+    "inference": ["engine", "data"],
     "train": ["engine", "data"],
     "lbann": ["train"],
-    "commands": ["lbann"],
+    "commands": ["lbann", "inference"],
     "api": ["commands"],
     "cli": ["commands"],
 }
 # Concrete back ends and communicators, and the libraries behind them.
 PRIVATE = {
-    "backend/cpu/": ("backend/cpu/", "engine/", "cli/"),
+    "backend/cpu/": ("backend/cpu/", "engine/", "cli/", "inference/blender.cpp"),
     "backend/gpu/": ("backend/gpu/", "engine/"),
     "cu": ("cuda/",),
     "nccl.h": ("cuda/",),
@@ -44,6 +45,9 @@ PRIVATE = {
     "oneapi/": ("backend/cpu/bfloat16.cpp",),
     "omp.h": ("backend/cpu/",),
     "hdf5.h": ("io/formats/hdf5.cpp",),
+    **dict.fromkeys(
+        ("tiffio.h", "gdcm", "NrrdIO.h", "metaImage.h", "netcdf.h"), ("io/libraries/",)
+    ),
     "google/": ("schema/",),
     "CLI/": ("commands/options.cpp",),
 }

@@ -10,6 +10,8 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include "io/volume.hpp"
+
 namespace tilewise {
 
 namespace nb = nanobind;
@@ -23,12 +25,30 @@ inline void check_signals() {
   if (PyErr_CheckSignals() != 0) throw nb::python_error();
 }
 
+inline std::byte* memory_at(std::uintptr_t pointer) {
+  return reinterpret_cast<std::byte*>(pointer);  // NOLINT(performance-no-int-to-ptr)
+}
+
+/// A box of a volume, with axes of extent 1 dropped or added.
+struct VolumeView {
+  Volume source;
+  Shape shape;
+  std::string identity;
+
+  void read(const Box& box, std::byte* target) const {
+    if (volume(box) > 0)
+      read_reshaped(source, shape, box, std::span(reinterpret_cast<float*>(target), volume(box)));
+  }
+};
+
 /// Experiments: `Session` and its requests.
 void bind_sessions(nb::module_& module);
 /// The builders, `GraphRecorder` and `Function`.
 void bind_graphs(nb::module_& module);
-/// The functions and plans of compiled PyTorch modules, and the files that they read by box.
+/// The functions and plans of compiled PyTorch modules.
 void bind_modules(nb::module_& module);
+void bind_volumes(nb::module_& module);
+void bind_inference(nb::module_& module);
 void bind_host_calls(nb::module_& module);
 void bind_watchers(nb::module_& module);
 

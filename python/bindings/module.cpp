@@ -56,7 +56,9 @@ void bind(nb::module_& module) {
       });
   bind_sessions(module);
   bind_graphs(module);
+  bind_volumes(module);
   bind_modules(module);
+  bind_inference(module);
   bind_host_calls(module);
   bind_watchers(module);
   bind_world(module);

@@ -12,16 +12,12 @@
 #include "engine/host.hpp"
 #include "engine/module_function.hpp"
 #include "engine/world.hpp"
-#include "io/formats/volume_file.hpp"
+#include "inference/tile_store.hpp"
 
 namespace tilewise {
 namespace {
 
 using Pointers = std::vector<std::uintptr_t>;
-
-std::byte* memory_at(std::uintptr_t pointer) {
-  return reinterpret_cast<std::byte*>(pointer);  // NOLINT(performance-no-int-to-ptr)
-}
 
 ModuleFunction::Addresses addresses_of(const Pointers& pointers) {
   ModuleFunction::Addresses addresses(pointers.size());
@@ -39,43 +35,6 @@ PerMeshAxis sizes_of_mesh(const Mesh& mesh) {
   PerMeshAxis sizes{};
   for (int axis = 0; axis < mesh_rank; ++axis) sizes[axis] = mesh[axis];
   return sizes;
-}
-
-/// A box of a file's volume, with axes of extent 1 dropped or added.
-struct VolumeView {
-  Volume source;
-  Shape shape;
-  std::string identity;
-
-  void read(const Box& box, std::byte* target) const {
-    if (volume(box) > 0)
-      read_reshaped(source, shape, box, std::span(reinterpret_cast<float*>(target), volume(box)));
-  }
-};
-
-void bind_volumes(nb::module_& module) {
-  nb::class_<Volume>(module, "Volume")
-      .def(
-          "__init__",
-          [](Volume* self, const std::string& path, const std::string& key) {
-            new (self) Volume(open_volume(path, key, "key="));
-          },
-          Unlocked())
-      .def_ro("shape", &Volume::shape)
-      .def("view", [](const Volume& self, const std::vector<std::pair<Index, Index>>& ranges,
-                      const Shape& shape) {
-        Box box;
-        for (const auto& [begin, end] : ranges) box.push_back({begin, end});
-        return VolumeView{framed(self, box, 0), shape,
-                          fmt::format("{} {} {}", self.name, corner_of(box), shape_of(box))};
-      });
-  nb::class_<VolumeView>(module, "VolumeView")
-      .def(
-          "read_into",
-          [](const VolumeView& self, std::uintptr_t target) {
-            self.read(whole_box(self.shape), memory_at(target));
-          },
-          Unlocked());
 }
 
 nb::dict dict_of(const GraphReport& report) {
@@ -97,6 +56,8 @@ nb::dict dict_of(const GraphReport& report) {
   all["bytes"] = report.bytes;
   all["frame_bytes"] = report.frame_bytes;
   all["variable_bytes"] = report.variable_bytes;
+  all["scratch_bytes"] = report.scratch_bytes;
+  all["moved_bytes"] = report.moved_bytes;
   all["seconds"] = report.time.total();
   all["communicating"] = report.time.communicating;
   all["origins"] = origins;
@@ -120,10 +81,12 @@ void bind_planning(nb::module_& module) {
   nb::class_<ModuleStrategy>(module, "ModuleStrategy")
       .def(
           "__init__",
-          [](ModuleStrategy* self, const PerMeshAxis& mesh, std::optional<Index> budget) {
-            new (self) ModuleStrategy{mesh_of_sizes(mesh), budget};
+          [](ModuleStrategy* self, const PerMeshAxis& mesh, std::optional<Index> budget,
+             std::optional<Index> arena) {
+            new (self) ModuleStrategy{mesh_of_sizes(mesh), budget, arena};
           },
-          nb::arg(), nb::arg().none() = nb::none())
+          nb::arg(), nb::arg().none() = nb::none(), nb::arg().none() = nb::none())
+      .def_ro("out_of_core_bytes", &ModuleStrategy::out_of_core_bytes)
       .def_ro("budget", &ModuleStrategy::budget)
       .def_prop_ro("mesh", [](const ModuleStrategy& self) { return sizes_of_mesh(self.mesh); });
   nb::class_<ModulePlanner>(module, "ModulePlanner")
@@ -142,6 +105,20 @@ void bind_planning(nb::module_& module) {
             return self.choose(mesh ? std::optional(mesh_of_sizes(*mesh)) : std::nullopt, room);
           },
           nb::arg().none(), nb::arg().none(), Unlocked())
+      .def(
+          "has_step_above",
+          [](const ModulePlanner& self, Index room) {
+            const ThreadLoan loan;
+            return self.has_step_above(room);
+          },
+          Unlocked())
+      .def(
+          "choose_tiles",
+          [](const ModulePlanner& self, Index room) {
+            const ThreadLoan loan;
+            return self.choose_tiles(room);
+          },
+          Unlocked())
       .def("report", [](const ModulePlanner& self, const ModuleStrategy& strategy) {
         return dict_of([&] {
           const nb::gil_scoped_release unlocked;
@@ -162,7 +139,6 @@ void bind_planning(nb::module_& module) {
 }  // namespace
 
 void bind_modules(nb::module_& module) {
-  bind_volumes(module);
   bind_planning(module);
   nb::class_<ModuleEngine>(module, "ModuleEngine")
       .def(
@@ -170,24 +146,33 @@ void bind_modules(nb::module_& module) {
           [](ModuleEngine* self, const ModuleOptions& options) {
             new (self) ModuleEngine(options, check_signals);
           },
-          Unlocked());
+          Unlocked())
+      .def_rw("on_progress", &ModuleEngine::on_progress, nb::for_setter(nb::arg().none()));
   nb::class_<ModuleFrame>(module, "ModuleFrame");  // NOLINT(bugprone-unused-raii)
   nb::class_<ModuleFunction>(module, "ModuleFunction")
       .def(nb::init<std::shared_ptr<ModuleEngine>, ModuleGraph, ModuleStrategy>(), Unlocked())
       .def(
           "forward",
           [](ModuleFunction& self, const Pointers& variables, const Pointers& inputs,
-             const std::map<int, const VolumeView*>& files, const Pointers& outputs) {
+             const std::map<int, const VolumeView*>& files, const Pointers& outputs,
+             TileStore* store) {
             std::map<int, ModuleFunction::LazyInput> lazy;
             for (const auto& [number, view] : files) {
               lazy[number] = {
                   [view](const Layout& box, std::byte* target) { view->read(box.box, target); },
                   view->identity};
             }
+            std::map<int, OutputSink> sinks;
+            if (store != nullptr) {
+              sinks[0] = [store](const Layout& tile, const std::byte* entries) {
+                store->put(tile.box,
+                           std::span(reinterpret_cast<const float*>(entries), volume(tile.box)));
+              };
+            }
             return self.forward(addresses_of(variables), addresses_of(inputs), lazy,
-                                addresses_of(outputs));
+                                addresses_of(outputs), sinks);
           },
-          Unlocked())
+          nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none() = nb::none(), Unlocked())
       .def(
           "backward",
           [](ModuleFunction& self, ModuleFrame& frame, bool keeps_frame, const Pointers& variables,

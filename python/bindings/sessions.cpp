@@ -77,6 +77,7 @@ void bind_requests(nb::module_& module) {
       .def_rw("line", &Listener::line)
       .def_rw("notice", &Listener::notice)
       .def_rw("progress", &Listener::progress)
+      .def_rw("fraction", &Listener::fraction)
       .def_rw("end_of_pass", &Listener::pass);
 
   nb::class_<Request>(module, "Request")

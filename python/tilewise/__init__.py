@@ -14,6 +14,7 @@ from tilewise.job import end_the_job_with_this_rank, rank, ranks
 from tilewise.lazy_array import LazyArray, open
 from tilewise.model import Model
 from tilewise.optimizers import SGD, Adagrad, Adam, AdamW, Frozen, RMSprop
+from tilewise.prediction import predict
 from tilewise.results import History, Plan
 
 __version__ = _engine.version
@@ -45,6 +46,7 @@ __all__ = [
     "open",
     "ops",
     "plan",
+    "predict",
     "rank",
     "ranks",
     "readers",

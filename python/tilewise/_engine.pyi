@@ -39,6 +39,7 @@ class Listener:
     notice: Callable[[str], None]
     progress: Callable[[Progress], None]
     end_of_pass: Callable[[str], None]
+    fraction: Callable[[str, float], None]
 
 class Request:
     def __init__(
@@ -69,11 +70,115 @@ class GraphRecorder:
     def type(self, tensor: int, /) -> tuple[str, list[int]]: ...
     def dump(self) -> str: ...
 
+type _Box = Sequence[tuple[int, int]]
+
+class Geometry:
+    axes: list[int]
+    spacing: list[float]
+    is_oriented: bool
+    steps: list[list[float]]
+    origin: list[float]
+
 class Volume:
-    def __init__(self, path: str, key: str, /) -> None: ...
-    @property
-    def shape(self) -> list[int]: ...
-    def view(self, box: Sequence[tuple[int, int]], shape: Sequence[int], /) -> VolumeView: ...
+    name: str
+    shape: list[int]
+    @staticmethod
+    def of_function(
+        name: str, shape: Sequence[int], read: Callable[[_Box], NDArray[Any]], /
+    ) -> Volume: ...
+    def rearranged(self, axes: Sequence[int], /) -> Volume: ...
+    def framed(self, box: _Box, /) -> Volume: ...
+    def resized(self, shape: Sequence[int], orders: Sequence[int], /) -> Volume: ...
+    def staged(self) -> Volume: ...
+    def without_nan(self, replacement: float | None, /) -> Volume: ...
+    def view(self, box: _Box, shape: Sequence[int], /) -> VolumeView: ...
+
+def open_scan(path: str, key: str, /) -> tuple[Volume, Geometry | None]: ...
+
+class TileStore:
+    @staticmethod
+    def make(name: str, shape: Sequence[int], holds_bytes: bool, /) -> TileStore: ...
+    def put(self, box: _Box, address: int, /) -> None: ...
+    def put_volume(self, source: Volume, index: int, /) -> None: ...
+    def volume(self) -> Volume: ...
+
+class PredictionTask:
+    inputs: list[str]
+    output: str
+    def __init__(self, inputs: Sequence[str], output: str, preview: str, /) -> None: ...
+
+class PredictionFile:
+    stack: Volume
+    path: str
+    geometry: Geometry | None
+    has_x_first: bool
+    is_read_in_sequence: bool
+    def __init__(
+        self, path: str, key: str, space: int, channels: int, orientation: str, /
+    ) -> None: ...
+    def shape_at_spacing(self, spacing: Sequence[float], /) -> list[int]: ...
+
+class PredictionJob:
+    def __init__(self, joins_job: bool, overwrites: bool, /) -> None: ...
+    def list_tasks(
+        self, inputs: Sequence[str], output: str, preview: str, /
+    ) -> list[PredictionTask]: ...
+    def run(
+        self,
+        tasks: Sequence[PredictionTask],
+        recipe: str,
+        say: Callable[[str], None],
+        predict: Callable[[PredictionTask], None],
+        /,
+    ) -> None: ...
+    def write(
+        self, scan: PredictionFile, task: PredictionTask, prediction: Volume, largest_class: int, /
+    ) -> tuple[list[int], list[str]]: ...
+    def commit(self, path: str, write: Callable[[str], None], /) -> None: ...
+
+class WindowGrid:
+    size: list[int]
+    starts: list[list[int]]
+    def __init__(
+        self, size: Sequence[int], starts: Sequence[Sequence[int]], weights: Sequence[float], /
+    ) -> None: ...
+
+class Interpolation:
+    def __init__(self, inputs: int, outputs: int, order: int, /) -> None: ...
+
+class Readout:
+    def __init__(
+        self,
+        axes: Sequence[Interpolation],
+        head: Sequence[float],
+        head_biases: Sequence[float],
+        picks_classes: bool,
+        region_labels: Sequence[float],
+        /,
+    ) -> None: ...
+
+class Blender:
+    def __init__(
+        self,
+        windows: WindowGrid,
+        readout: Readout,
+        channels: int,
+        passes: int,
+        memory_bytes: int,
+        store: TileStore,
+        sample: int,
+        threads: int,
+        /,
+    ) -> None: ...
+    def add(self, address: int, flips: Sequence[int], /) -> None: ...
+
+usual_blending_bytes: int
+
+def sliding_windows(
+    space: Sequence[int], size: Sequence[int], overlap: Sequence[float], blend: str, /
+) -> WindowGrid: ...
+def mirrorings(axes: Sequence[int], space: int, /) -> list[list[int]]: ...
+def predict_files(flags: Sequence[str], listener: Listener, /) -> None: ...
 
 class VolumeView:
     def read_into(self, address: int, /) -> None: ...
@@ -100,14 +205,24 @@ class ModuleGraph:
 class ModuleStrategy:
     mesh: list[int]
     budget: int | None
-    def __init__(self, mesh: Sequence[int], budget: int | None = None, /) -> None: ...
+    out_of_core_bytes: int | None
+    def __init__(
+        self,
+        mesh: Sequence[int],
+        budget: int | None = None,
+        out_of_core_bytes: int | None = None,
+        /,
+    ) -> None: ...
 
 class ModulePlanner:
     def __init__(self, graph: ModuleGraph, options: ModuleOptions, /) -> None: ...
     def choose(self, mesh: Sequence[int] | None, room: int | None, /) -> ModuleStrategy | int: ...
+    def has_step_above(self, room: int, /) -> bool: ...
+    def choose_tiles(self, room: int, /) -> ModuleStrategy | None: ...
     def report(self, strategy: ModuleStrategy, /) -> dict[str, Any]: ...
 
 class ModuleEngine:
+    on_progress: Callable[[float], None] | None
     def __init__(self, options: ModuleOptions, /) -> None: ...
 
 class ModuleFrame: ...
@@ -122,6 +237,7 @@ class ModuleFunction:
         inputs: Sequence[int],
         files: Mapping[int, VolumeView],
         outputs: Sequence[int],
+        store: TileStore | None = None,
         /,
     ) -> ModuleFrame: ...
     def backward(

@@ -9,7 +9,7 @@ from tilewise.options import Options
 from tilewise.results import Plan
 
 
-def _require_module(module: Any, caller: str) -> None:
+def require_module(module: Any, caller: str) -> None:
     if importlib.util.find_spec("torch") is None:
         raise ModuleNotFoundError(
             f"{caller} needs PyTorch 2.13 or later. Install it.", name="torch"
@@ -27,7 +27,7 @@ def compile[Module](module: Module, **options: Unpack[ModuleOptions]) -> Module:
     PyTorch, and a `Notice` says what and why. The options are `split`, `threads`, `memory_limit`,
     `precision` and `exact_convolution`. With no launcher, a split's ranks are threads.
     """
-    _require_module(module, "compile")
+    require_module(module, "compile")
     settings = settings_of(options, "compile")
     from tilewise.pytorch.compiling import compile_module
 
@@ -43,7 +43,7 @@ def plan(
     It reads only shapes and types, so the module and the inputs may be on the meta device. The
     options are those of `compile`. With `ranks` and no `split`, it chooses one.
     """
-    _require_module(module, "plan")
+    require_module(module, "plan")
     settings = settings_of(options, "plan")
     from tilewise.pytorch.planning import plan_module
 
@@ -65,7 +65,7 @@ def from_torch(
     the usual shape of a sample and the default batch size. If the module returns several things,
     `output` picks one by its place or key; the default is the first tensor.
     """
-    _require_module(module, "from_torch")
+    require_module(module, "from_torch")
     from tilewise.pytorch.importing import import_module
 
     return import_module(module, example_input, output, seed, options)

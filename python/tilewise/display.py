@@ -7,7 +7,7 @@ import sys
 import time
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +34,8 @@ def _without_line_numbers(text: str) -> str:
 
 
 class Display:
-    def __init__(self) -> None:
+    def __init__(self, shows_lines: bool = True, shows_fractions: bool = True) -> None:
+        self.shows_lines, self.shows_fractions = shows_lines, shows_fractions
         self.in_notebook = "ipykernel" in sys.modules
         self.has_bars = self.in_notebook or _engine.output_is_terminal()
         self.bar: Any = None
@@ -42,34 +43,41 @@ class Display:
 
     def line(self, text: str) -> None:
         self.close()
-        print(text, flush=True)
+        if self.shows_lines:
+            print(text, flush=True)
 
     def progress(self, at: _engine.Progress) -> None:
         title = f"epoch {at.epoch}/{at.epochs}"
         status = f"loss {at.loss:.4g}, {at.samples_per_second:.4g} samples/s"
         if not self.has_bars:
-            if time.monotonic() - self.logged > LOG_SECONDS:
-                self.logged = time.monotonic()
-                self.line(f"{title}, step {at.step}/{at.steps}: {status}")
+            self._log(f"{title}, step {at.step}/{at.steps}: {status}")
             return
+        self._open_bar(desc=title, total=at.steps, initial=at.step, unit="step", postfix=status)
+        self.bar.set_postfix_str(status, refresh=False)
+        self.bar.update(at.step - self.bar.n)
+
+    def fraction(self, title: str, done: float) -> None:
+        if not self.shows_fractions:
+            return
+        if not self.has_bars:
+            self._log(f"{title} {done:.0%}")
+            return
+        self._open_bar(desc=title, total=1, bar_format="{l_bar}{bar}| {elapsed}<{remaining}")
+        self.bar.update(done - self.bar.n)
+
+    def _log(self, text: str) -> None:
+        if time.monotonic() - self.logged > LOG_SECONDS:
+            self.logged = time.monotonic()
+            self.line(text)
+
+    def _open_bar(self, **settings: Any) -> None:
         if self.bar is None:
             from tqdm.auto import tqdm  # Imported late: in a notebook, finding widgets is slow.
 
             # The terminal that an MPI launcher provides reports no size.
             columns, rows = shutil.get_terminal_size()
             size: dict[str, Any] = {} if self.in_notebook else {"ncols": columns, "nrows": rows}
-            self.bar = tqdm(
-                desc=title,
-                total=at.steps,
-                initial=at.step,
-                unit="step",
-                postfix=status,
-                leave=False,
-                file=sys.stdout,
-                **size,
-            )
-        self.bar.set_postfix_str(status, refresh=False)
-        self.bar.update(at.step - self.bar.n)
+            self.bar = tqdm(leave=False, file=sys.stdout, **settings, **size)
 
     def end_of_pass(self, text: str) -> None:
         found = json.loads(text)
@@ -80,6 +88,12 @@ class Display:
         if self.bar is not None:
             self.bar.close()
             self.bar = None
+
+
+def showing_progress(is_shown: bool, shows_fractions: bool = True) -> closing[Display]:
+    """Under a launcher, only rank 0 shows anything."""
+    is_shown = is_shown and not (_engine.has_launcher() and _engine.rank() > 0)
+    return closing(Display(is_shown, is_shown and shows_fractions))
 
 
 @contextmanager

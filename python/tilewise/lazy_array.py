@@ -20,18 +20,33 @@ class _Axis(NamedTuple):
     end: int
 
 
+def affine_of(geometry: _engine.Geometry) -> NDArray[np.float64]:
+    return np.vstack([np.transpose([*geometry.steps, geometry.origin]), [0, 0, 0, 1]])
+
+
 class LazyArray:
     """Float32 entries, which `numpy.asarray` reads. Integers, slices and None give views."""
 
     dtype = np.dtype(np.float32)
 
     def __init__(self, path: str, key: str, indices: tuple[Any, ...] = ()) -> None:
-        self._path, self._key, self._indices = path, key, ()
-        self._volume = _engine.Volume(path, key)
-        self._box = [(0, extent) for extent in self._volume.shape]
-        self._axes = [_Axis(number, *span) for number, span in enumerate(self._box)]
+        self._path, self._key = path, key
+        self._take(*_engine.open_scan(path, key))
         for index in indices:
             vars(self).update(vars(self[index]))
+
+    def _take(self, volume: _engine.Volume, geometry: _engine.Geometry | None) -> None:
+        self._volume, self._geometry, self._indices = volume, geometry, ()
+        self._box = [(0, extent) for extent in volume.shape]
+        self._axes = [_Axis(number, *span) for number, span in enumerate(self._box)]
+
+    @classmethod
+    def of(cls, volume: _engine.Volume) -> "LazyArray":
+        """For Tilewise's own use. It cannot be pickled."""
+        array = object.__new__(cls)
+        array._path = volume.name
+        array._take(volume, None)
+        return array
 
     def __reduce__(self) -> Any:
         return LazyArray, (self._path, self._key, self._indices)
@@ -43,6 +58,27 @@ class LazyArray:
     @property
     def ndim(self) -> int:
         return len(self._axes)
+
+    @property
+    def spacing(self) -> tuple[float | None, ...]:
+        """The size of a voxel along each axis, in the file's unit, or None where it gives none."""
+        geometry = self._geometry
+        known: Any = dict(zip(geometry.axes, geometry.spacing, strict=False)) if geometry else {}
+        return tuple(known.get(axis.number) or None for axis in self._axes)
+
+    @property
+    def affine(self) -> NDArray[np.float64] | None:
+        """From the indices along the axes of space to x, y and z, or None if the file has none.
+
+        In a medical scan these grow to the right, anterior and superior, as in nibabel. The columns
+        of the axes that a view has dropped come after the others.
+        """
+        if self._geometry is None or not any(self._geometry.spacing):
+            return None
+        affine, axes = affine_of(self._geometry), self._geometry.axes
+        affine[:, 3] += affine[:, : len(axes)] @ [self._box[axis][0] for axis in axes]
+        kept = [axes.index(axis.number) for axis in self._axes if axis.number in axes]
+        return affine[:, kept + [i for i in range(4) if i not in kept]]
 
     def __len__(self) -> int:
         return self.shape[0]

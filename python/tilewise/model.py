@@ -101,6 +101,10 @@ class Model:
     def output_shape(self) -> Shape:
         return self._network.output_shape
 
+    @property
+    def output_layer(self) -> str:
+        return self._network.output
+
     def __repr__(self) -> str:
         entries = sum(int(np.prod(shape)) for shape in self._network.weights.values())
         shapes = f"{self.input_shape} -> {self.output_shape}"

@@ -37,22 +37,23 @@ class Reader:
 
 
 def volumes(
-    images: Path,
-    labels: Path | None = None,
+    images: Path | Sequence[Path],
+    labels: Path | Sequence[Path] | None = None,
     classes: int | None = None,
     transforms: Sequence[Transform] | None = None,
     **settings: Any,
 ) -> Reader:
-    """One sample per NIfTI, HDF5, Zarr or NumPy file that matches a pattern such as "ct/*.nii.gz".
+    """One sample per file that matches a pattern such as "ct/*.nii.gz", or that is in a list.
 
     Each rank reads only its own part of a file. `settings` are those of `volumes { }`. Outside
     training, `transforms` default to those of the training reader.
     """
+    patterns = {}
+    for field, files in {"data": images, "label": labels}.items():
+        if isinstance(files, str | os.PathLike):
+            patterns[f"{field}_filename"] = os.fspath(files)
+        elif files is not None:
+            settings[f"{field}_files"] = list(map(os.fspath, files))
     return Reader(
-        "volumes",
-        data_filename=os.fspath(images),
-        label_filename=labels,
-        num_labels=classes,
-        transforms=transforms,
-        volumes=settings,
+        "volumes", **patterns, num_labels=classes, transforms=transforms, volumes=settings
     )

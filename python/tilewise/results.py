@@ -53,6 +53,11 @@ class Plan:
         return int(self.report["planned_bytes"])
 
     @property
+    def scratch_bytes(self) -> int:
+        """The disk space that running out of core takes, or 0."""
+        return int(self.report["scratch_bytes"])
+
+    @property
     def seconds_per_step(self) -> float:
         """The step time that the cost model predicts."""
         return float(self.report["predicted_seconds"])

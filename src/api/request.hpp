@@ -69,6 +69,8 @@ struct Listener {
   std::function<void(const std::string&)> pass;
   /// On every rank: between mini-batches, up to twenty times a second.
   std::function<void()> poll;
+  /// On rank 0: the scan that `predict_files` is working on, and the fraction of it that is done.
+  std::function<void(const std::string&, double)> fraction;
 };
 
 struct Request {

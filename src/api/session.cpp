@@ -178,6 +178,23 @@ std::string Session::outline(const Request& request, const std::string& layer) {
   return found.dump();
 }
 
+void predict_files(const std::vector<std::string>& flags, const Listener& listener) {
+  World& world = World::get();
+  world.call("predicting files", details_of({.flags = flags}, world), [&] {
+    run_command(joined(Names{"predict"}, flags), world.ranks(), world.neighbours, world.place,
+                [&](Console& console) {
+                  console.on_line = [&](const std::string& line) {
+                    if (listener.line) listener.line(line);
+                  };
+                  console.on_notice = listener.notice;
+                  console.on_fraction = [&](const std::string& scan, double done) {
+                    if (listener.poll) listener.poll();
+                    if (listener.fraction) listener.fraction(scan, done);
+                  };
+                });
+  });
+}
+
 int world_rank() {
   World::get().require_connected();
   return World::get().ranks().rank();

@@ -58,6 +58,9 @@ class Session {
   std::unique_ptr<State> state_;
 };
 
+/// Does what `tilewise predict` does with these flags. Under a launcher all ranks call it.
+void predict_files(const std::vector<std::string>& flags, const Listener& listener = {});
+
 /// This process's rank, and the world size. They start MPI, unless the program has or runs alone.
 int world_rank();
 int world_size();

@@ -36,26 +36,8 @@ bool is_device_or_pipe(const std::string& path) {
   return fs::is_other(path, missing);
 }
 
-/// A fingerprint that changes when a file or a folder's contents change.
-std::string stamp_of_contents(const fs::path& contents) {
-  Index files = 0;
-  std::uintmax_t bytes = 0;
-  fs::file_time_type latest = fs::file_time_type::min();
-  const auto add = [&](const fs::path& file) {
-    ++files;
-    if (!fs::is_regular_file(file)) return;
-    bytes += fs::file_size(file);
-    latest = std::max(latest, fs::last_write_time(file));
-  };
-  add(contents);
-  if (fs::is_directory(contents)) {
-    for (const fs::directory_entry& member : fs::recursive_directory_iterator(contents))
-      add(member);
-  }
-  return fmt::format("{} {} {} ", files, bytes, latest.time_since_epoch().count());
-}
-
-/// A fingerprint that also changes when the contents are moved or copied away from `target`.
+/// A fingerprint that changes with the contents, and when the contents are moved or copied away
+/// from `target`.
 std::string stamp_of(const fs::path& contents, const fs::path& target) {
   struct stat folder = {};
   stat(target.parent_path().c_str(), &folder);
@@ -84,6 +66,29 @@ bool begins_with(const std::string& path, std::string_view text) {
 }
 
 }  // namespace
+
+std::string stamp_of_contents(const std::string& contents) {
+  Index files = 0;
+  std::uintmax_t bytes = 0;
+  fs::file_time_type latest = fs::file_time_type::min();
+  const auto add = [&](const fs::path& file) {
+    ++files;
+    if (!fs::is_regular_file(file)) return;
+    bytes += fs::file_size(file);
+    latest = std::max(latest, fs::last_write_time(file));
+  };
+  add(contents);
+  if (fs::is_directory(contents)) {
+    for (const fs::directory_entry& member : fs::recursive_directory_iterator(contents))
+      add(member);
+  }
+  return fmt::format("{} {} {} ", files, bytes, latest.time_since_epoch().count());
+}
+
+bool was_made_by(const std::string& path, const std::string& recipe) {
+  const std::string target = resolved(path);
+  return fs::exists(target) && stored_stamp(target) == stamp_of(target, target) + '/' + recipe;
+}
 
 void require_writable(const std::string& path) {
   if (is_device_or_pipe(path)) return;
@@ -114,7 +119,8 @@ void OutputFiles::require_replaceable(const std::string& path) const {
     reject("{} would replace '{}', which is an input. Choose another path.", use, path);
   if (overwrites_ || fs::is_empty(target)) return;
   const std::optional<std::string> stamp = stored_stamp(target);
-  if (stamp == stamp_of(target, target)) return;
+  // A recipe follows the file's name, after a slash.
+  if (stamp && stamp->substr(0, stamp->find('/')) == stamp_of(target, target)) return;
   const bool is_edited = stamp && !stamp->starts_with(stamp_of_contents(target));
   if (!is_edited && !signature.empty() && begins_with(target, signature)) return;
   reject(
@@ -158,10 +164,10 @@ void OutputFiles::write(const std::string& path,
   commit(draft);
 }
 
-void OutputFiles::commit(const Draft& draft) const {
+void OutputFiles::commit(const Draft& draft, const std::string& recipe) const {
   require_replaceable(draft.target());
   const fs::path target = resolved(draft.target());
-  const std::string stamp = stamp_of(draft.path(), target);
+  const std::string stamp = stamp_of(draft.path(), target) + (recipe.empty() ? "" : '/' + recipe);
   if (setxattr(draft.path().c_str(), stamp_attribute, stamp.data(), stamp.size(), 0) != 0)
     write_file(stamp_file(target), stamp);
   draft.commit();

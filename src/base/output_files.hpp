@@ -28,8 +28,9 @@ class OutputFiles {
   /// Devices and pipes are written directly.
   void write(const std::string& path, std::string_view contents) const;
   void write(const std::string& path, const std::function<void(std::ostream&)>& produce) const;
-  /// For a draft that the caller has written and synced.
-  void commit(const Draft& draft) const;
+  /// For a draft that the caller has written and synced. `recipe` is a line of text that stands for
+  /// all that the contents depend on.
+  void commit(const Draft& draft, const std::string& recipe = "") const;
 
  private:
   struct Reservation {
@@ -47,6 +48,12 @@ class OutputFiles {
   mutable std::vector<std::string> inputs_;
   std::map<std::string, Reservation> reserved_;
 };
+
+/// True if `path` is as it was committed there, with this recipe.
+bool was_made_by(const std::string& path, const std::string& recipe);
+
+/// A fingerprint that changes when a file or a folder's contents change.
+std::string stamp_of_contents(const std::string& contents);
 
 /// Throws if no file can be created beside `path`. Leaves no file behind.
 void require_writable(const std::string& path);

@@ -167,15 +167,17 @@ std::string plan(const Invocation& call, Job& job) {
 }
 
 void run_command(const std::vector<std::string>& arguments, Communicator& communicator,
-                 const std::vector<std::vector<int>>& neighbours, int place) {
+                 const std::vector<std::vector<int>>& neighbours, int place,
+                 const std::function<void(Console&)>& attach) {
   Notices notices;
   const Options options = parse_options(arguments, notices);
   if (const int ranks =
           options.command.empty() ? 1 : rank_threads_for(options, communicator.size());
       ranks > 1) {
     require_connected(communicator.size());
-    return ThreadWorlds(ranks).run(
-        [&](World& own) { run_command(arguments, own.ranks(), own.neighbours, own.place); });
+    return ThreadWorlds(ranks).run([&](World& own) {
+      run_command(arguments, own.ranks(), own.neighbours, own.place, attach);
+    });
   }
   const bool trains = options.command == "train";
   TrainerGroup population(
@@ -184,6 +186,7 @@ void run_command(const std::vector<std::string>& arguments, Communicator& commun
       output_is_terminal() && population.size() == 1 ? ProgressStyle::bar : ProgressStyle::lines);
   Console console(population.own().rank() == 0 ? &std::cout : nullptr,
                   population.index() == 0 ? style : ProgressStyle::none);
+  if (attach && communicator.rank() == 0) attach(console);
   if (options.command.empty()) {
     console.line(options.text);
     return;

@@ -13,8 +13,9 @@ std::string train(const Invocation& call, Job& job, Shards variables = {});
 std::string plan(const Invocation& call, Job& job);
 
 /// Does what the command line says, as one rank. `neighbours` has the processors of each rank on
-/// this host, and this rank is at `place`.
+/// this host, and this rank is at `place`. Rank 0 passes its console to `attach` first.
 void run_command(const std::vector<std::string>& arguments, Communicator& communicator,
-                 const std::vector<std::vector<int>>& neighbours, int place);
+                 const std::vector<std::vector<int>>& neighbours, int place,
+                 const std::function<void(Console&)>& attach = {});
 
 }  // namespace tilewise

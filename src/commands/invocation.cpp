@@ -93,10 +93,12 @@ ExecutionStrategy Invocation::agree_on_strategy(const Model& model,
       reject("rank 0 has the data {}, but rank {} has {}. Give all ranks the same.", first,
              communicator.rank(), outline);
   });
-  for (const auto& [name, shape] : data.fields)
-    require_room_for_a_sample(shape, communicator.size());
   const auto most_threads = static_cast<int>(greatest(engine->options().threads));
   PlannerOptions planning = planner_options(options, model, data, most_threads, notices);
+  for (const auto& [name, shape] : data.fields) {
+    if (!planning.memory_limit || !planning.allows_out_of_core || communicator.size() > 1)
+      require_room_for_a_sample(shape, communicator.size());
+  }
   planning.overhead = greatest(planning.overhead);
   CostEstimator estimator(model, engine->runtime().backends, workload, {most_threads});
   count_prefetch(options, data, estimator);
@@ -104,7 +106,8 @@ ExecutionStrategy Invocation::agree_on_strategy(const Model& model,
       "{}{}{} {} {} {}", model.cache_key(), key_of(ExecutionStrategy{model.placement()}),
       planning.chooses_split, most_threads, estimator.prefetched, estimator.is_scattered);
   if (planning.memory_limit)
-    key += fmt::format(" {} {}", *planning.memory_limit, planning.overhead);
+    key += fmt::format(" {} {} {}", *planning.memory_limit, planning.overhead,
+                       planning.allows_out_of_core);
   for (const GraphRequest& request : workload) key += key_of(request);
   return engine->strategy(key, [&] {
     return choose_strategy(estimator, planning, [&](const ExecutionStrategy& some) {

@@ -225,14 +225,15 @@ void add_checkpoints(CLI::App& app, JobSettings& job) {
 
 void add_predicting(CLI::App& app, PredictOptions& predict) {
   app.option_defaults()->group("For predict");
-  app.add_option("--checkpoint", predict.checkpoint,
-                 "A checkpoint, or a folder of them for the latest")
+  app.add_option("--checkpoint", predict.checkpoints,
+                 "A checkpoint, or a folder of them for the latest. Repeat it for an ensemble")
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
       ->type_name("DIR");
-  app.add_option("--input", predict.inputs, "Files, or patterns with *")
+  app.add_option("--input", predict.inputs, "Files, patterns with *, or folders of scans")
       ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
       ->type_name("FILE");
   app.add_option("--output", predict.output,
-                 ".npy, .h5, .zarr, .nii or .nii.gz. A * stands for each input's name")
+                 "A file such as mask.nii.gz, or a folder. A * stands for each input's name")
       ->type_name("FILE");
   app.add_option("--input-key", predict.key, "The array in an input that holds several")
       ->type_name("NAME");
@@ -240,6 +241,35 @@ void add_predicting(CLI::App& app, PredictOptions& predict) {
                  "Default: the one that the objective compares with the labels")
       ->type_name("NAME");
   app.add_flag("--classes", predict.picks_classes, "Write the number of the greatest channel");
+  const auto add_list = [&](const char* flag, auto& numbers, const char* help) {
+    return app.add_option(flag, numbers, help)->delimiter(',')->type_name("LIST");
+  };
+  auto* window = add_list("--window", predict.window,
+                          "Predict by sliding windows of this size, as in 96,96,96");
+  add_list("--overlap", predict.overlap,
+           "The share of a window that the next one covers. Default: 0.25")
+      ->needs(window);
+  app.add_option("--blend", predict.blend, "The weights of overlapping windows. Default: constant")
+      ->check(CLI::IsMember({"constant", "gaussian"}))
+      ->needs(window);
+  const auto set_mirror = [&](const std::string& list) {
+    Axes& axes = predict.mirror.emplace();
+    for (const std::string& word : list.empty() ? Names() : CLI::detail::split(list, ',')) {
+      const Index axis = parse_integer(word).value_or(-1);
+      if (axis < 0 || axis > 2)
+        reject("cannot read --mirror={}. Write axes of space, as in 0,2.", list);
+      axes.push_back(static_cast<int>(axis));
+    }
+  };
+  app.add_option_function<std::string>("--mirror", set_mirror,
+                                       "Average over flips along all axes of space, or these")
+      ->expected(0, 1)
+      ->type_name("LIST");
+  add_list("--spacing", predict.spacing,
+           "Resample to voxels of this size, and the prediction back");
+  app.add_option("--preview", predict.preview,
+                 "Write a PNG of three slices, with the mask over the scan")
+      ->type_name("FILE");
 }
 
 void add_output(CLI::App& app, Options& options) {
@@ -381,8 +411,12 @@ Options parse(std::vector<std::string> arguments, bool needs_files, Notices& not
   }
   if (const PredictOptions& predict = options.predict; options.command == "predict") {
     if (needs_files &&
-        (predict.checkpoint.empty() || predict.inputs.empty() || predict.output.empty()))
+        (predict.checkpoints.empty() || predict.inputs.empty() || predict.output.empty()))
       reject("predict needs --checkpoint=DIR, --input=FILE and --output=FILE.");
+    if (predict.blends() && options.overrides.mini_batch_size)
+      reject(
+          "--mini_batch_size has no effect on windows, mirroring, spacing or ensembles. Leave it "
+          "out.");
     options.split = options.split.value_or("auto");
   } else if (needs_files && options.files.empty()) {
     reject("there is no experiment. Pass --prototext=FILE.");

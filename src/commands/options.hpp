@@ -34,13 +34,26 @@ struct Overrides {
 };
 
 struct PredictOptions {
-  std::string checkpoint;
-  /// Files or patterns.
+  /// Several are an ensemble.
+  Names checkpoints;
+  /// Files, patterns or folders.
   std::vector<std::string> inputs;
   std::string output;
   std::string key;
   std::string layer;
   bool picks_classes = false;
+  std::string preview;
+  /// Empty for the whole sample.
+  Shape window;
+  std::vector<double> overlap = {0.25};
+  std::string blend = "constant";
+  /// Empty for all axes of space.
+  std::optional<Axes> mirror;
+  std::vector<double> spacing;
+
+  bool blends() const {
+    return !window.empty() || mirror || !spacing.empty() || checkpoints.size() > 1;
+  }
 };
 
 /// The command line.

@@ -51,7 +51,7 @@ std::string layer_table(const PlanReport& plan) {
     rows.push_back(
         {{row.name, is_computed ? format_shape(row.shape) : "-", is_computed ? row.split : "-",
           is_computed ? format_shape(row.tile) : "-", format_bytes(row.bytes_sent())},
-         details_of(row, plan.strategy.placement.ranks)});
+         details_of(row, plan.strategy.graph_placement().ranks)});
   }
   std::array<std::size_t, 4> widths{};
   for (const auto& [cells, details] : rows) {
@@ -78,6 +78,8 @@ std::string format_plan(const PlanReport& plan, const Model& model, Index overhe
     text += fmt::format("  rank {}: {}\n", rank, format_bytes(bytes));
   text += fmt::format("  Each takes up to {} more for the program and its data.\n",
                       format_bytes(overhead));
+  if (plan.strategy.out_of_core)
+    text += fmt::format("Scratch space on disk: {}\n", format_bytes(plan.scratch_bytes));
   return text + fmt::format("Predicted step: {:.3g} s, of which {:.3g} s is communication",
                             plan.step.total(), plan.step.communicating);
 }
@@ -109,6 +111,7 @@ std::string plan_as_json(const PlanReport& plan, const Model& model, Index overh
   const OrderedJson report = {{"ranks", plan.strategy.placement.ranks},
                               {"planned_bytes", plan.peak()},
                               {"overhead_bytes", overhead},
+                              {"scratch_bytes", plan.scratch_bytes},
                               {"bytes_by_rank", peaks},
                               {"arrangement", summarize(plan.strategy, model)},
                               {"predicted_seconds", plan.step.total()},

@@ -54,11 +54,16 @@ Index PlanReport::peak() const { return std::ranges::max(std::views::values(peak
 PlanReport report_plan(const Model& model, const CostEstimator& estimator,
                        const ExecutionStrategy& strategy) {
   const SplitGraph split = estimator.heaviest(strategy);
-  PlanReport result{strategy,
-                    estimator.main_request().batch,
-                    {},
-                    estimator.peaks(strategy),
-                    estimator.estimate(strategy).time};
+  PlanReport result{strategy, estimator.main_request().batch};
+  if (strategy.out_of_core) {
+    const OutOfCoreReport tiled = estimator.report(*strategy.out_of_core);
+    result.peaks[0] = tiled.bytes;
+    result.step = tiled.time;
+    result.scratch_bytes = tiled.scratch_bytes;
+  } else {
+    result.peaks = estimator.peaks(strategy);
+    result.step = estimator.estimate(strategy).time;
+  }
   const auto probed = std::views::keys(result.peaks);
   const std::vector<int> ranks(probed.begin(), probed.end());
 
@@ -109,6 +114,8 @@ std::string summarize(const ExecutionStrategy& strategy, const Model& model) {
     parts.push_back(fmt::format("other splits in {} layers", placement.layer_splits.size()));
   if (placement.subgrids > 0) parts.push_back(fmt::format("{} sub-grids", placement.subgrids));
   if (placement.shards_all_weights) parts.emplace_back("sharded weights");
+  if (strategy.out_of_core)
+    parts = {fmt::format("out of core, in tiles of {}", format_mesh(strategy.out_of_core->tiles))};
   if (strategy.options.budget) parts.emplace_back("recomputing");
   if (strategy.micro_batch)
     parts.push_back(fmt::format("micro-batches of {}", *strategy.micro_batch));

@@ -31,6 +31,8 @@ struct PlanReport {
   /// The planned bytes of all ranks, or of the fullest of many.
   std::map<int, Index> peaks;
   Duration step;
+  /// The disk space for running out of core.
+  Index scratch_bytes = 0;
 
   Index peak() const;
 };

@@ -120,7 +120,11 @@ PlannerOptions planner_options(const Options& options, const Model& model, const
   return {.chooses_split =
               options.split ? options.split == "auto" : options.memory_limit && !has_strategies,
           .memory_limit = options.memory_limit,
-          .overhead = model.uses(Device::gpu) ? gpu_library_bytes : on_host};
+          .overhead = model.uses(Device::gpu) ? gpu_library_bytes : on_host,
+          // The first two show the steps of one rank. Samples from code exist whole.
+          .allows_out_of_core = !options.trace && !options.profile && !data.is_scattered() &&
+                                !options.job.data.loads_on_all_ranks && !model.uses(Device::gpu) &&
+                                !model.algorithm().ltfb && model.placement().subgrids == 0};
 }
 
 void count_prefetch(const Options& options, const Data& data, CostEstimator& estimator) {

@@ -1,165 +1,135 @@
 #include "commands/predict.hpp"
 
-#include <filesystem>
-#include <numeric>
-#include "commands/overrides.hpp"
-#include "commands/prediction_input.hpp"
-#include "commands/predictor.hpp"
-#include "engine/host.hpp"
+#include "commands/predict_windows.hpp"
 #include "io/checkpoint_folder.hpp"
-#include "io/volume_writer.hpp"
-#include "train/variable_io.hpp"
 
 namespace tilewise {
 
 namespace {
 
-namespace fs = std::filesystem;
+/// All that the predictions depend on, apart from the inputs and from rounding.
+std::string recipe_of(const Options& options, const Ensemble& members) {
+  const PredictOptions& own = options.predict;
+  std::string recipe =
+      fmt::format("{:?} {:?} {} {} {} {} {} {} {} {}", own.key, own.layer, own.picks_classes,
+                  own.window, own.overlap, own.blend, own.mirror.value_or(Axes{-1}), own.spacing,
+                  options.precision.value_or(""), options.overrides.nan_replacement.value_or(NAN));
+  for (const auto& member : members) recipe += member->checkpoint().identity();
+  return recipe;
+}
 
-struct Task {
-  std::string input;
-  std::string output;
-};
-
-/// Each input, and then its output. For rank 0, which also reserves the outputs.
-Names list_paths(const PredictOptions& options, const proto::Reader& reader, OutputFiles& outputs) {
-  Names paths;
-  for (const std::string& pattern : options.inputs) {
-    const std::vector<Match> files =
-        fs::exists(pattern) ? std::vector(1, Match{pattern}) : find_matches("", pattern);
-    for (const Match& file : files) {
-      std::string output = options.output;
-      if (const std::size_t star = output.find('*'); star != std::string::npos)
-        output.replace(star, 1, stem_of(file.path));
-      paths.insert(paths.end(), {file.path, output});
-      outputs.protect(file.path);
+/// Opens the input on all ranks. With `reads_all` they also read it through, each a share, so that
+/// a fault in it is the same error on all.
+PredictionFile open_on_all_ranks(const Invocation& call, const Ensemble& members,
+                                 const std::string& path, bool reads_all) {
+  Communicator& ranks = call.communicator;
+  const auto open = [&](const TrainedModel& trained) {
+    return open_input(path, call.options.predict.key, trained.reader, trained.fields.at("samples"));
+  };
+  PredictionFile input;
+  ranks.together([&] {
+    input = open(members[0]->trained());
+    for (const auto& member : std::span(members).subspan(1)) {
+      const PredictionFile other = open(member->trained());
+      if (other.stack.shape != input.stack.shape || other.reorientation != input.reorientation)
+        reject(
+            "the models of '{}' and '{}' take '{}' with different axes or orientations, so they "
+            "make no ensemble.",
+            members[0]->checkpoint().path(), member->checkpoint().path(), path);
     }
-  }
-  protect_checkpoints(outputs, options.checkpoint);
-  for (const std::string& pattern : files_of(reader)) outputs.protect(pattern);
-  std::map<fs::path, std::string> inputs_by_output;
-  for (std::size_t i = 0; i < paths.size(); i += 2) {
-    const auto [known, is_new] = inputs_by_output.emplace(fs::path(paths[i + 1]), paths[i]);
-    if (!is_new)
-      reject(
-          "the prediction for '{}' would replace '{}', which is the prediction for '{}'. Put a * "
-          "in --output for each input's name, as in 'out/*.nii.gz'.",
-          paths[i], paths[i + 1], known->second);
-    reserve_volume(outputs, paths[i + 1], fmt::format("the prediction for '{}'", paths[i]));
-  }
-  return paths;
+    const bool reads_in_pieces =
+        call.options.predict.blends() || (call.options.memory_limit && ranks.size() == 1);
+    const TrainedModel& trained = members[0]->trained();
+    if (reads_in_pieces && is_read_in_sequence(input.format) &&
+        trained.model.facts(trained.target.layer).outputs[0].dtype != DType::f64)
+      input.stack = staged(input.stack);
+    const bool allows_nan = trained.reader.has_replace_nan();
+    Index slabs = 0;
+    for_each_slab(reads_all ? whole_box(input.stack.shape) : Box(input.stack.shape.size()),
+                  input.stack.order, Index{1} << 21, [&](const Box& slab) {
+                    if (slabs++ % ranks.size() != ranks.rank()) return;
+                    if (std::ranges::any_of(input.stack.values<float>(slab),
+                                            [](float x) { return std::isnan(x); }) &&
+                        !allows_nan)
+                      reject("{} has a NaN. Mend it, or pass --replace-nan=0.", input.stack.name);
+                  });
+  });
+  return input;
 }
 
-std::vector<Task> tasks_of(const Invocation& call, const proto::Reader& reader) {
-  Names paths;
-  call.communicator.on_first_rank(
-      [&] { paths = list_paths(call.options.predict, reader, call.outputs); });
-  paths = call.communicator.broadcast(paths);
-  std::vector<Task> tasks;
-  for (std::size_t i = 0; i < paths.size(); i += 2) tasks.push_back({paths[i], paths[i + 1]});
-  return tasks;
-}
-
-Data data_of(const PredictionInput& source, Index batch_size) {
-  Data data{.fields = {{"samples", source.dataset->fields.at("samples").shape}},
-            .batch_size = batch_size};
-  std::vector<Index> samples(source.dataset->size);
-  std::iota(samples.begin(), samples.end(), 0);
-  data.samplers.emplace(Mode::test, Sampler(source.dataset, samples, std::nullopt, true));
-  return data;
-}
-
-Encoding encoding_for(const TrainedModel& trained) {
+/// Returns the shape that is written.
+Shape predict_whole(const Invocation& call, ScanPredictor& model, const PredictionFile& input,
+                    const PredictionTask& task) {
+  const TrainedModel& trained = model.trained();
+  const PredictionInput source(trained, input, call.notices);
+  Predictor& predictor = model.prepare(source.dataset, model.batch_size());
   const Type& output = trained.model.facts(trained.target.layer).outputs[0];
-  if (!trained.target.picks_classes) return encoding_of(output.dtype);
-  return output.shape[0] <= 256 ? Encoding{'u', 1} : Encoding{'i', 4};
-}
-
-void write_prediction(const Invocation& call, const TrainedModel& trained,
-                      const PredictionInput& source, const Task& task, Predictor& predictor) {
-  const PredictionFile& input = source.input;
-  const bool to_nifti = writes_nifti(task.output);
-  const Axes axes = source.written_axes(trained.target.picks_classes, trained.is_dense,
-                                        to_nifti || input.has_channels_last);
-  const Shape turned = shape_of(source.wanted);
-  const bool has_space = turned.size() == input.stack.shape.size();
-  const Reorientation back = has_space ? input.reorientation.inverse() : Reorientation();
-  const Shape shape = select(back.apply(turned), axes);
-  const bool needs_geometry = to_nifti && is_nifti(format_of(task.input));
-  // A stack of 2-D slices is a volume again.
-  const bool keeps_grid = drop_front(turned, 2) == drop_front(input.stack.shape, 2) &&
-                          (!input.has_sample_axis || turned.size() == 4);
-  if (needs_geometry && !keeps_grid && affine_of(task.input))
-    reject(
-        "the prediction for '{}' has the shape {}, so it does not lie on that file's voxels, and "
-        "NIfTI would show it in the wrong place. Write .npy, .h5 or .zarr.",
-        task.input, format_shape(shape));
-  if (to_nifti && !needs_geometry)
-    call.notices.add(
-        "the input is not NIfTI, so the prediction has voxels of size 1 and no orientation");
+  const bool has_classes = trained.target.picks_classes;
+  PredictionWriter writer(
+      call.communicator, call.outputs, input, task,
+      {shape_of(source.wanted),
+       has_classes ? encoding_of_classes(output.shape[0] - 1) : encoding_of(output.dtype),
+       has_classes},
+      call.notices);
   call.print_notices();
-
-  VolumeWriter writer(call.communicator, call.outputs, task.output, shape, encoding_for(trained),
-                      needs_geometry && keeps_grid ? task.input : "");
+  predictor.runner().runtime.on_progress =
+      [&console = call.console, path = input.path](double done) { console.show(path, done); };
   predictor.run([&](const Volume& tile, const Box& box) {
     const Box part = intersect(box, source.wanted);
-    writer.put(
-        rearranged(back.apply(framed(tile, within(part, box), 0)), axes),
-        volume(part) == 0 ? Box(1) : select(back.apply(within(part, source.wanted), turned), axes));
+    writer.put(framed(tile, within(part, box), 0), within(part, source.wanted));
   });
   writer.finish();
-  call.console.line(fmt::format("{} -> {}: layer '{}', {}", task.input, task.output,
-                                trained.target.layer, format_shape(shape)));
+  return writer.shape();
+}
+
+Shape predict_blended(const Invocation& call, Ensemble& members, const PredictionFile& input,
+                      const PredictionTask& task) {
+  const auto [type, prediction] = predict_windows(call, members, input);
+  PredictionWriter writer(call.communicator, call.outputs, input, task, type, call.notices);
+  call.print_notices();
+  writer.put_all(prediction);
+  writer.finish();
+  return writer.shape();
 }
 
 }  // namespace
 
 void predict(const Invocation& call, const Placement& placement) {
   const PredictOptions& options = call.options.predict;
-  const auto checkpoint = Checkpoint::find(call.communicator, options.checkpoint,
-                                           Checkpoint::Damaged::leave, call.notices);
-  if (!checkpoint)
-    reject(
-        "there is no checkpoint in '{}'. Name the --checkpoint_dir of a run, or one of its steps.",
-        options.checkpoint);
-  Experiment experiment;
-  load_experiment(*checkpoint, experiment);
-  experiment.root.mutable_data_reader()->clear_reader();
-  *experiment.root.mutable_data_reader()->add_reader() = training_reader(*checkpoint);
-  apply_overrides(call.options, experiment);
-  if (placement.subgrids == 0) {
-    for (proto::Layer& layer : *experiment.root.mutable_model()->mutable_layer())
-      layer.clear_grid_tag();
+  std::optional<Index> share = call.options.memory_limit;
+  // As much again as the sums take is left for a window's output and the slabs that are written.
+  if (share && options.blends())
+    share = (*share - 2 * blending_bytes(call.options)) / std::ssize(options.checkpoints);
+  Ensemble members;
+  for (const std::string& path : options.checkpoints) {
+    const ScanPredictor& member =
+        *members.emplace_back(std::make_unique<ScanPredictor>(call, path, placement, share));
+    protect_checkpoints(call.outputs, path);
+    for (const std::string& pattern : files_of(member.trained().reader))
+      call.outputs.protect(pattern);
   }
-  const Index batch_size = experiment.root.trainer().mini_batch_size();
-  if (batch_size < 1) reject("--mini_batch_size is {}. Use 1 or more.", batch_size);
-  const TrainedModel trained(*checkpoint, experiment, placement, options.layer,
-                             options.picks_classes, call.notices);
-  const std::vector<Task> tasks = tasks_of(call, trained.reader);
-  call.communicator.together([&] {
-    for (const Task& task : tasks)
-      open_input(task.input, options.key, trained.reader, trained.fields.at("samples"));
-  });
-
-  const int threads = set_up_threads(call.neighbours, call.place, call.options.threads,
-                                     trained.model.uses(Device::gpu));
-  call.open_engine(trained.model, threads);
-  call.console.line(fmt::format("Tilewise {}  Checkpoint: {}  Ranks: {}  Threads per rank: {}{}",
-                                TILEWISE_VERSION, checkpoint->path(), call.communicator.size(),
-                                threads, call.device_summary()));
-  std::optional<Predictor> predictor;
-  for (const Task& task : tasks) {
-    const PredictionInput source(trained, task.input, options.key, call.notices);
-    Data data = data_of(source, batch_size);
-    if (!predictor || !predictor->take(data)) {
-      Model model(experiment, trained.fields_for(data.fields.at("samples")), placement,
-                  call.notices, trained.target);
-      StepRunner& runner = predictor.emplace(call, std::move(model), std::move(data)).runner();
-      for (const auto& [name, weights] : trained.model.weights().all())
-        load_variable(runner.runtime.variables, name, checkpoint->open(name));
-    }
-    write_prediction(call, trained, source, task, *predictor);
-  }
+  const std::vector<PredictionTask> tasks =
+      list_tasks(call.communicator, options.inputs, options.output, options.preview);
+  bool has_started = false;
+  const auto say = [&](const std::string& line) { call.console.line(line); };
+  run_tasks(call.communicator, call.outputs, tasks, recipe_of(call.options, members),
+            call.options.overwrites, say, [&](const PredictionTask& task) {
+              const PredictionFile input = open_on_all_ranks(
+                  call, members, task.inputs[0], tasks.size() > 1 && call.communicator.size() > 1);
+              if (!std::exchange(has_started, true)) {
+                for (const auto& member : members) say(member->start());
+              }
+              try {
+                const Shape shape = options.blends()
+                                        ? predict_blended(call, members, input, task)
+                                        : predict_whole(call, *members[0], input, task);
+                say(fmt::format("{} -> {}: layer '{}', {}", input.path, task.output,
+                                members[0]->trained().target.layer, format_shape(shape)));
+              } catch (const InputError&) {
+                for (const auto& member : members) member->reset();
+                throw;
+              }
+            });
 }
 
 }  // namespace tilewise

@@ -36,24 +36,6 @@ proto::Reader padding_to(proto::Reader reader, const Shape& space) {
   return reader;
 }
 
-/// The least size from `space` up at which a dense model gives an output for each voxel.
-Shape size_that_fits(const TrainedModel& trained, const Shape& space) {
-  const Shape& usual = trained.fields.at("samples");
-  std::optional<std::string> first_fault;
-  for (int halvings = 0; halvings <= max_halvings; ++halvings) {
-    Shape padded = space;
-    for (Index& extent : padded) extent = round_up(extent, Index{1} << halvings);
-    try {
-      if (drop_front(trained.output_for(joined({usual[0]}, padded))) == padded) return padded;
-    } catch (const InputError& error) {
-      first_fault = first_fault.value_or(error.what());
-    }
-  }
-  reject("the model was trained on {}, and cannot take {} even with padding: {}",
-         format_shape(drop_front(usual)), format_shape(space),
-         first_fault.value_or("its output has another size."));
-}
-
 }  // namespace
 
 TrainedModel::TrainedModel(const Checkpoint& stored, const Experiment& definition,
@@ -68,11 +50,27 @@ TrainedModel::TrainedModel(const Checkpoint& stored, const Experiment& definitio
       model(experiment, fields, placement, notices, target) {
   const Shape output = output_of(model, target);
   is_dense = output.size() > 1 && drop_front(output) == drop_front(fields.at("samples"));
-  if (picks_classes && output[0] == 1)
-    reject(
-        "--classes picks the greatest channel, but layer '{}' has one. Leave the flag out, and "
-        "apply a threshold.",
-        target.layer);
+}
+
+Shape TrainedModel::size_that_fits(const Shape& space) const {
+  const Shape& usual = fields.at("samples");
+  std::optional<std::string> first_fault;
+  for (int halvings = 0; halvings <= max_halvings; ++halvings) {
+    Shape padded = space;
+    for (Index& extent : padded) extent = round_up(extent, Index{1} << halvings);
+    try {
+      if (drop_front(output_for(joined({usual[0]}, padded))) == padded) return padded;
+    } catch (const InputError& error) {
+      first_fault = first_fault.value_or(error.what());
+    }
+  }
+  reject("the model was trained on {}, and cannot take {} even with padding: {}",
+         format_shape(drop_front(usual)), format_shape(space),
+         first_fault.value_or("its output has another size."));
+}
+
+Dataset TrainedModel::uncropped(const PredictionFile& input, Notices& notices) const {
+  return dataset_of(input, padding_to(reader, drop_front(input.stack.shape, 2)), notices);
 }
 
 FieldShapes TrainedModel::fields_for(const Shape& sample) const {
@@ -95,9 +93,8 @@ Shape TrainedModel::output_for(const Shape& sample) const {
   return output_of(resized, target);
 }
 
-PredictionInput::PredictionInput(const TrainedModel& trained, const std::string& path,
-                                 const std::string& key, Notices& notices)
-    : input(open_input(path, key, trained.reader, trained.fields.at("samples"))) {
+PredictionInput::PredictionInput(const TrainedModel& trained, const PredictionFile& input,
+                                 Notices& notices) {
   const auto open = [&](const proto::Reader& reader) {
     dataset = std::make_shared<const Dataset>(dataset_of(input, reader, notices));
     return dataset->fields.at("samples").shape;
@@ -111,7 +108,7 @@ PredictionInput::PredictionInput(const TrainedModel& trained, const std::string&
   in_context(input.stack.name, [&] {
     if (trained.is_dense) {
       std::ranges::transform(padded, space, padded.begin(), std::ranges::max);
-      padded = size_that_fits(trained, padded);
+      padded = trained.size_that_fits(padded);
       open(padding_to(trained.reader, padded));
     }
     wanted =
@@ -123,16 +120,6 @@ PredictionInput::PredictionInput(const TrainedModel& trained, const std::string&
               format_shape(space), format_shape(padded));
   for (int axis = 0; axis < count_of(space); ++axis)
     wanted[2 + axis] = centred_frame(padded[axis], space[axis]);
-}
-
-Axes PredictionInput::written_axes(bool picks_classes, bool is_dense,
-                                   bool has_channels_last) const {
-  Axes axes = axis_range(2, count_of(wanted));
-  const bool drops_channels =
-      wanted[1].size() == 1 && (picks_classes || (is_dense && !input.has_channel_axis));
-  if (!drops_channels) axes.insert(has_channels_last ? axes.end() : axes.begin(), 1);
-  if (input.has_sample_axis || axes.empty()) axes.insert(axes.begin(), 0);
-  return axes;
 }
 
 }  // namespace tilewise

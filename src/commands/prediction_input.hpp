@@ -16,6 +16,10 @@ struct TrainedModel {
   /// The output's shape for samples of another. It rejects one that the layers or weights refuse.
   Shape output_for(const Shape& sample) const;
   FieldShapes fields_for(const Shape& sample) const;
+  /// The least size from `space` up at which a dense model gives an output for each voxel.
+  Shape size_that_fits(const Shape& space) const;
+  /// The samples after the reader's transforms, at their own size.
+  Dataset uncropped(const PredictionFile& input, Notices& notices) const;
 
   const Checkpoint& checkpoint;
   const Experiment& experiment;
@@ -31,15 +35,11 @@ struct TrainedModel {
 
 /// One input, at a size that the model takes.
 struct PredictionInput {
-  PredictionInput(const TrainedModel& trained, const std::string& path, const std::string& key,
-                  Notices& notices);
+  PredictionInput(const TrainedModel& trained, const PredictionFile& input, Notices& notices);
 
-  PredictionFile input;
   std::shared_ptr<const Dataset> dataset;
   /// The output region, for all samples, that is left once the padding is cropped.
   Box wanted;
-  /// The axes of that region which the file gets, in the file's order.
-  Axes written_axes(bool picks_classes, bool is_dense, bool has_channels_last) const;
 };
 
 }  // namespace tilewise

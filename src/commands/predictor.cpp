@@ -32,13 +32,17 @@ bool Predictor::take(Data& data) {
   return true;
 }
 
-void Predictor::run(const std::function<void(const Volume&, const Box&)>& take_tile) {
+void Predictor::run(const TileSink& take_tile) {
   const Index batches = data_.batches(Mode::test);
-  for (Index index = 0; index < batches; ++index) {
-    const auto next =
-        index + 1 < batches ? std::optional(data_.batch(Mode::test, 0, index + 1)) : std::nullopt;
-    runner_.predict(data_.batch(Mode::test, 0, index), next, take_tile);
-  }
+  for (Index index = 0; index < batches; ++index) run_batch(index, take_tile);
+}
+
+void Predictor::run_batch(Index index, const TileSink& take_tile) {
+  const auto next = index + 1 < data_.batches(Mode::test)
+                        ? std::optional(data_.batch(Mode::test, 0, index + 1))
+                        : std::nullopt;
+  runner_.predict(data_.batch(Mode::test, 0, index), next, take_tile);
+  if (next) return;
   runner_.release_samples();
   data_.samplers.clear();
 }

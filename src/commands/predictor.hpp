@@ -15,7 +15,9 @@ class Predictor {
   bool take(Data& data);
   /// Passes on this rank's tile of each mini-batch, with its box among all samples. It then
   /// releases the samples.
-  void run(const std::function<void(const Volume&, const Box&)>& take_tile);
+  void run(const TileSink& take_tile);
+  /// The same for one mini-batch. The samples are released after the last.
+  void run_batch(Index index, const TileSink& take_tile);
 
   StepRunner& runner() { return runner_; }
 

@@ -21,18 +21,6 @@ void optimize(Graph& graph) {
   for (const auto pass : {simplify, trace_features, fuse, sink_views}) pass(graph);
 }
 
-Program steps_of(const SplitGraph& split, const Backends& backends, int rank) {
-  Program program = schedule(split.graph, split.partition, split.formats, rank);
-  gather_expansions(program);
-  if (backends.gpu != nullptr) feed_gpu_first(program);
-  reuse_buffers(program);
-  if (backends.gpu != nullptr) batch_updates(program, *backends.gpu);
-  form_chains(program, backends, split.chaining);
-  overlap_halos(program);
-  if (backends.gpu != nullptr) batch_small_kernels(program, *backends.gpu);
-  return program;
-}
-
 void build_kernels(Program& program, const Backends& backends) {
   for (Index i = 0; i < std::ssize(program.steps); ++i) {
     auto* compute = std::get_if<steps::Compute>(&program.steps[i].action);
@@ -70,14 +58,26 @@ SplitGraph prepare(Graph graph, const Backends& backends, const CompileOptions& 
   return {std::move(graph), std::move(tilings), std::move(formats), options.chaining};
 }
 
+Program schedule_steps(const SplitGraph& split, const Backends& backends, int rank) {
+  Program program = schedule(split.graph, split.partition, split.formats, rank);
+  gather_expansions(program);
+  if (backends.gpu != nullptr) feed_gpu_first(program);
+  reuse_buffers(program);
+  if (backends.gpu != nullptr) batch_updates(program, *backends.gpu);
+  form_chains(program, backends, split.chaining);
+  overlap_halos(program);
+  if (backends.gpu != nullptr) batch_small_kernels(program, *backends.gpu);
+  return program;
+}
+
 Program compile(const SplitGraph& split, const Backends& backends, int rank) {
-  Program program = steps_of(split, backends, rank);
+  Program program = schedule_steps(split, backends, rank);
   add_kernels(program, backends);
   return program;
 }
 
 Program compile_without_kernels(const SplitGraph& split, const Backends& backends, int rank) {
-  Program program = steps_of(split, backends, rank);
+  Program program = schedule_steps(split, backends, rank);
   plan_arena(program);
   return program;
 }

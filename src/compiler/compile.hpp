@@ -38,7 +38,9 @@ Program compile(const SplitGraph& split, const Backends& backends, int rank);
 
 /// The same without kernels or their workspaces, which is much quicker.
 Program compile_without_kernels(const SplitGraph& split, const Backends& backends, int rank);
-/// Completes such a program into the one that `compile` gives.
+/// Just the steps and their buffers, which have no places yet.
+Program schedule_steps(const SplitGraph& split, const Backends& backends, int rank);
+/// Completes either into the one that `compile` gives.
 void add_kernels(Program& program, const Backends& backends);
 
 /// The memory of several programs of one rank: the largest arenas with one frame, and each

@@ -8,6 +8,7 @@
 #include "base/text.hpp"
 #include "geometry/box_copy.hpp"
 #include "ops/parameter.hpp"
+#include "runtime/out_of_core_executor.hpp"
 #include "transforms/backward_pass.hpp"
 
 namespace tilewise {
@@ -47,15 +48,18 @@ Feeder feeder_for(const Tensors& views) {
       };
 }
 
-void copy_output(const Frame& frame, int index, const TensorView& target) {
-  frame.lend_output(index, [&](const Layout& layout, const std::byte* data) {
+/// `target` must outlive it.
+OutputSink sink_for(const TensorView& target) {
+  return [&target](const Layout& layout, const std::byte* data) {
     auto* tensor = static_cast<std::byte*>(target.data);
-    if (layout.shape() == target.shape) {
+    if (target.write) {
+      target.write(layout, data);
+    } else if (layout.shape() == target.shape) {
       std::copy_n(data, layout.bytes(), tensor);
     } else {
       copy_to_box(tensor, target.shape, layout.box, size_of(layout.dtype), data);
     }
-  });
+  };
 }
 
 }  // namespace
@@ -63,17 +67,20 @@ void copy_output(const Frame& frame, int index, const TensorView& target) {
 struct Frame::Pool {
   Runtime& runtime;
   Program program;
-  std::vector<std::unique_ptr<Executor>> idle;
+  std::optional<OutOfCoreProgram> tiled;
+  std::vector<std::unique_ptr<Execution>> idle;
 };
 
 Frame::Frame(const std::shared_ptr<Pool>& pool) : executor_(nullptr, {pool}) {
+  if (pool->idle.empty() && pool->tiled)
+    pool->idle.push_back(std::make_unique<OutOfCoreExecutor>(pool->runtime, *pool->tiled));
   if (pool->idle.empty())
     pool->idle.push_back(std::make_unique<Executor>(pool->runtime, pool->program));
   executor_.reset(pool->idle.back().release());
   pool->idle.pop_back();
 }
 
-void Frame::Recycle::operator()(Executor* executor) const { pool->idle.emplace_back(executor); }
+void Frame::Recycle::operator()(Execution* executor) const { pool->idle.emplace_back(executor); }
 
 Array Frame::output(int index) const {
   Array array;
@@ -83,8 +90,7 @@ Array Frame::output(int index) const {
   return array;
 }
 
-void Frame::lend_output(int index,
-                        const std::function<void(const Layout&, const std::byte*)>& use) const {
+void Frame::lend_output(int index, const OutputSink& use) const {
   executor_->lend_output(index, use);
 }
 
@@ -93,12 +99,16 @@ Function::Function(Runtime& runtime, Graph&& graph, const FunctionOptions& optio
       differentiable_(options.differentiable),
       writes_in_place_(options.writes_in_place) {
   const int ranks = runtime.communicator.size();
-  if (graph.ranks() != ranks)
+  const bool is_tiled = options.out_of_core_bytes.has_value();
+  if (is_tiled && (ranks > 1 || runtime.gpu != nullptr || !options.shardings.empty() ||
+                   !options.output_shardings.empty()))
+    reject("a function runs out of core only on one rank, on the CPU, and with no shardings.");
+  if (!is_tiled && graph.ranks() != ranks)
     reject("the graph's mesh has {} rank(s), but the job has {}.", graph.ranks(), ranks);
   if (runtime.backends.gpu == nullptr &&
       std::ranges::count(graph.origins, Device::gpu, &Origin::device) > 0)
     reject("the graph has nodes on a GPU, but the runtime has none.");
-  const Split replicated{graph.origins[0].mesh.flat()};
+  const Split replicated{is_tiled ? Mesh() : graph.origins[0].mesh.flat()};
 
   for (Node& node : graph.nodes) {
     const auto* parameter = op_as<Parameter>(node);
@@ -115,6 +125,7 @@ Function::Function(Runtime& runtime, Graph&& graph, const FunctionOptions& optio
   }
 
   CompileOptions compiling = options.compile;
+  if (is_tiled) compiling.variable_shardings = VariableShardings();
   VariableShardings shardings =
       compiling.variable_shardings ? *compiling.variable_shardings : variable_shardings_for(graph);
   for (const auto& [name, split] : options.shardings) shardings[name] = split;
@@ -150,6 +161,16 @@ Function::Function(Runtime& runtime, Graph&& graph, const FunctionOptions& optio
   if (!differentiable_.empty()) add_backward_pass(graph, differentiable_);
 
   const Backends& backends = runtime.backends;
+  if (options.out_of_core_bytes) {
+    OutOfCoreProgram tiled = compile_out_of_core({std::move(graph), backends, compiling}, backends,
+                                                 *options.out_of_core_bytes);
+    Program memory{.arenas = {tiled.paging.memory_bytes, 0}};
+    for (const auto& [name, variable] : variables_)
+      memory.buffers.push_back(
+          {variable.bytes(0), Device::cpu, std::make_shared<Declaration>(variable)});
+    pool_ = std::make_shared<Frame::Pool>(runtime, std::move(memory), std::move(tiled));
+    return;
+  }
   pool_ =
       std::make_shared<Frame::Pool>(runtime, compile(prepare(std::move(graph), backends, compiling),
                                                      backends, runtime.communicator.rank()));
@@ -180,7 +201,8 @@ void Function::check(const TensorView& view, const Declaration& tensor,
   if (view.dtype != tensor.type.dtype || view.shape != shape)
     reject("{} is {} of shape {}, but rank {} needs {} of shape {}.", role, name_of(view.dtype),
            view.shape, rank, name_of(tensor.type.dtype), shape);
-  if (view.data == nullptr && !view.read && entries(shape) > 0) reject("{} has no memory.", role);
+  if (view.data == nullptr && !view.read && !view.write && entries(shape) > 0)
+    reject("{} has no memory.", role);
 }
 
 void Function::check_outputs(std::span<const TensorView> views, bool are_gradients) const {
@@ -206,9 +228,11 @@ void Function::adopt(const std::string& variable, const Type& box, Memory memory
 
 void Function::allocate() { tilewise::allocate(runtime_, program()); }
 
-Frame Function::run(const Feeder& feed, Index ticket) {
+Frame Function::run(const Feeder& feed, Index ticket, const OutputSink& first_output) {
   Frame frame(pool_);
+  const bool lends = first_output && !frame.executor_->stream_output(0, first_output);
   frame.executor_->run(Stage::forward, feed, ticket);
+  if (lends) frame.lend_output(0, first_output);
   return frame;
 }
 
@@ -249,9 +273,10 @@ Frame Function::forward(const Tensors& inputs, std::span<const TensorView> outpu
 
 void Function::run_into(const Frame& frame, Stage stage, const Tensors& inputs,
                         const std::map<int, const TensorView*>& targets) const {
-  Executor& executor = *frame.executor_;
+  Execution& executor = *frame.executor_;
   Axes copied;
   for (const auto [index, target] : targets) {
+    if (executor.stream_output(index, sink_for(*target))) continue;
     // Ranks that share the caller's memory each have all of a scalar.
     const bool is_whole =
         !target->shape.empty() && program().outputs[index].layout.shape() == target->shape;
@@ -263,7 +288,7 @@ void Function::run_into(const Frame& frame, Stage stage, const Tensors& inputs,
     for (const int index : std::views::keys(targets)) executor.redirect_output(index, nullptr);
   };
   executor.run(stage, feeder_for(inputs));
-  for (const int index : copied) copy_output(frame, index, *targets.at(index));
+  for (const int index : copied) frame.lend_output(index, sink_for(*targets.at(index)));
 }
 
 void Function::backward(Frame&& frame, std::span<const TensorView> output_gradients,

@@ -15,6 +15,8 @@ struct TensorView {
   Shape shape;
   /// Instead of `data`, for an input: writes a box of the whole tensor, dense and row-major.
   std::function<void(const Layout&, std::byte*)> read;
+  /// Instead of `data`, for an output: takes each box of it that this rank has.
+  OutputSink write;
 };
 
 /// By the name of an input or a variable.
@@ -32,6 +34,9 @@ struct FunctionOptions {
   /// Kernels write outputs and gradients straight into the caller's tensors where they can. Those
   /// must then overlap no other tensor, and the frame does not hold them.
   bool writes_in_place = false;
+  /// If set, the graph's ranks are tiles, which the job's one rank runs in turn in an arena of this
+  /// size, with the rest on disk. No tensor may have a sharding.
+  std::optional<Index> out_of_core_bytes;
 };
 
 /// One run of a function. It owns the values that the backward pass needs, so several forward
@@ -41,8 +46,7 @@ class Frame {
   /// All of an output that is not sharded. Outputs last until any function of the runtime runs.
   Array output(int index) const;
   /// Passes this rank's entries of an output to `use`, on the host.
-  void lend_output(int index,
-                   const std::function<void(const Layout&, const std::byte*)>& use) const;
+  void lend_output(int index, const OutputSink& use) const;
 
  private:
   friend class Function;
@@ -50,12 +54,12 @@ class Frame {
   struct Pool;
   struct Recycle {
     std::shared_ptr<Pool> pool;
-    void operator()(Executor* executor) const;
+    void operator()(Execution* executor) const;
   };
 
   explicit Frame(const std::shared_ptr<Pool>& pool);
 
-  std::unique_ptr<Executor, Recycle> executor_;
+  std::unique_ptr<Execution, Recycle> executor_;
 };
 
 /// A graph, compiled once for this rank. The forward and backward passes are one program with a
@@ -96,12 +100,14 @@ class Function {
   /// Frees the memory of the frames that are not in use.
   void release_frames();
 
-  /// A forward pass that asks `feed` for its inputs, and leaves its outputs in the frame.
-  Frame run(const Feeder& feed, Index ticket = 0);
+  /// A forward pass that asks `feed` for its inputs, and leaves its outputs in the frame. If there
+  /// is a sink for the first output, it gets each box of that instead.
+  Frame run(const Feeder& feed, Index ticket = 0, const OutputSink& first_output = {});
   /// Starts copying the inputs of a later `run` to the GPU, and returns the ticket for that run.
   Index prefetch(const Feeder& feed);
 
   int output_count() const { return count_of(outputs_); }
+  /// Out of core, it has only the variables and the size of the arena.
   const Program& program() const;
 
  private:

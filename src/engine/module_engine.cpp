@@ -50,10 +50,17 @@ ModuleEngine::ModuleEngine(const ModuleOptions& options, std::function<void()> p
     reject("threads is {}. Use 1 to {}.", options.threads, max_threads);
   const DeviceOptions devices{.threads = options.threads,
                               .exact_convolution = options.exact_convolution};
+  using Clock = std::chrono::steady_clock;
   const ThreadLoan loan;
   if (options.joins_job || options.ranks == 1) {
     World& world = options.joins_job ? World::get() : World::alone();
     engines_.push_back(std::make_unique<Engine>(world.ranks(), devices));
+    runtime(0).on_progress = [this, polled = Clock::now()](double done) mutable {
+      if (Clock::now() - polled < std::chrono::milliseconds(50)) return;
+      if (poll_) poll_();
+      if (on_progress) on_progress(done);
+      polled = Clock::now();
+    };
     return;
   }
   if (options.ranks > max_threads / options.threads)

@@ -32,6 +32,9 @@ class ModuleEngine {
   int local_ranks() const { return count_of(engines_); }
   Runtime& runtime(int local_rank) { return engines_[local_rank]->runtime(); }
 
+  /// Gets the fraction of a run out of core that is done, a few times a second.
+  std::function<void(double)> on_progress;
+
   /// Runs `body` on each of this process's ranks, after `prepare` on the calling thread.
   void run(const Body& body, const std::function<void()>& prepare = {});
 

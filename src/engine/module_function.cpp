@@ -78,8 +78,17 @@ std::variant<ModuleStrategy, Index> ModulePlanner::choose(const std::optional<Me
   return ModuleStrategy{strategy->placement.default_mesh(), strategy->options.budget};
 }
 
+std::optional<ModuleStrategy> ModulePlanner::choose_tiles(Index room) const {
+  const std::optional<OutOfCore> chosen = planner_.choose_tiles(room);
+  if (!chosen) return std::nullopt;
+  return ModuleStrategy{chosen->tiles, std::nullopt, chosen->arena_bytes};
+}
+
 GraphReport ModulePlanner::report(const ModuleStrategy& strategy) const {
-  return planner_.report({{.ranks = ranks_, .split = strategy.mesh}, compile_options(strategy)});
+  if (strategy.out_of_core_bytes)
+    return planner_.report(OutOfCore{strategy.mesh, *strategy.out_of_core_bytes});
+  return planner_.report(
+      ExecutionStrategy{{.ranks = ranks_, .split = strategy.mesh}, compile_options(strategy)});
 }
 
 ModuleFrame::ModuleFrame(std::shared_ptr<ModuleEngine> engine)
@@ -106,11 +115,12 @@ ModuleFunction::ModuleFunction(std::shared_ptr<ModuleEngine> engine, ModuleGraph
         updated_.push_back(static_cast<int>(std::ranges::find(module_.variables, variable->name) -
                                             module_.variables.begin()));
     }
-    (*functions_)[rank] =
-        std::make_unique<Function>(runtime, std::move(graph),
-                                   FunctionOptions{.differentiable = module_.differentiable,
-                                                   .compile = compile_options(strategy),
-                                                   .writes_in_place = true});
+    (*functions_)[rank] = std::make_unique<Function>(
+        runtime, std::move(graph),
+        FunctionOptions{.differentiable = module_.differentiable,
+                        .compile = compile_options(strategy),
+                        .writes_in_place = true,
+                        .out_of_core_bytes = strategy.out_of_core_bytes});
   });
   module_.stored = {};
 }
@@ -128,11 +138,13 @@ ModuleFunction::~ModuleFunction() {
 std::unique_ptr<ModuleFrame> ModuleFunction::forward(const Addresses& variables,
                                                      const Addresses& inputs,
                                                      const std::map<int, LazyInput>& lazy_inputs,
-                                                     const Addresses& outputs) {
+                                                     const Addresses& outputs,
+                                                     const std::map<int, OutputSink>& sinks) {
   Tensors given = views(module_.inputs, inputs);
   for (const auto& [number, input] : lazy_inputs)
     given[module_.inputs.at(number)].read = input.read;
-  const std::vector<TensorView> results = output_views(outputs);
+  std::vector<TensorView> results = output_views(outputs);
+  for (const auto& [number, sink] : sinks) results.at(number).write = sink;
   const auto digests = [&]() -> std::vector<ModuleEngine::Digest> {
     std::size_t of_inputs = digest_of_tensors(std::views::values(given));
     for (const auto& [number, input] : lazy_inputs)

@@ -21,6 +21,8 @@ struct ModuleStrategy {
   Mesh mesh;
   /// For activation checkpointing.
   std::optional<Index> budget;
+  /// If set, the mesh has the tiles that one rank runs in turn, in an arena of this size.
+  std::optional<Index> out_of_core_bytes;
 };
 
 /// Plans a module's graph for ranks that need not exist.
@@ -34,6 +36,9 @@ class ModulePlanner {
   /// As `GraphPlanner::choose`.
   std::variant<ModuleStrategy, Index> choose(const std::optional<Mesh>& mesh,
                                              std::optional<Index> room) const;
+  /// For one rank, as `TileSearch` has them.
+  bool has_step_above(Index room) const { return planner_.tile_search().has_step_above(room); }
+  std::optional<ModuleStrategy> choose_tiles(Index room) const;
   GraphReport report(const ModuleStrategy& strategy) const;
 
  private:
@@ -79,10 +84,12 @@ class ModuleFunction {
   ModuleFunction& operator=(const ModuleFunction&) = delete;
   ~ModuleFunction();
 
-  /// `lazy_inputs` replace those of `inputs` with their numbers.
+  /// `lazy_inputs` replace those of `inputs` with their numbers, and `sinks` those of `outputs`.
+  /// Rank threads call a sink at the same time.
   std::unique_ptr<ModuleFrame> forward(const Addresses& variables, const Addresses& inputs,
                                        const std::map<int, LazyInput>& lazy_inputs,
-                                       const Addresses& outputs);
+                                       const Addresses& outputs,
+                                       const std::map<int, OutputSink>& sinks = {});
   void backward(ModuleFrame& frame, bool keeps_frame, const Addresses& variables,
                 const Addresses& output_gradients, const Addresses& gradients);
   void release_frames();

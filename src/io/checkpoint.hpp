@@ -61,6 +61,10 @@ class Checkpoint {
   Index step() const { return manifest_.at("step"); }
   const Json& state() const { return manifest_.at("state"); }
   std::string experiment_path() const;
+  /// A text that differs between checkpoints with other contents: the checksums of its files.
+  std::string identity() const {
+    return manifest_.dump(-1, ' ', false, Json::error_handler_t::replace);
+  }
 
   std::vector<std::string> names() const;
   bool has(const std::string& name) const;

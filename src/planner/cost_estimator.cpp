@@ -56,7 +56,7 @@ std::vector<int> fullest_ranks(const SplitGraph& split) {
 
 SplitGraph CostEstimator::split_graph(const ExecutionStrategy& strategy,
                                       const GraphRequest& request) const {
-  return prepare(model.build(request, strategy.placement), backends, strategy.options);
+  return prepare(model.build(request, strategy.graph_placement()), backends, strategy.options);
 }
 
 SplitGraph CostEstimator::heaviest(const ExecutionStrategy& strategy) const {
@@ -122,6 +122,17 @@ std::map<int, Index> CostEstimator::peaks(const ExecutionStrategy& strategy) con
 Index CostEstimator::peak_bytes(const ExecutionStrategy& strategy) const {
   const std::map<int, Index> all = peaks(strategy);
   return std::ranges::max(std::views::values(all));
+}
+
+TileSearch CostEstimator::tile_search() const {
+  return {[this](const Mesh& mesh) {
+            return model.build(main_request(), model.placement().in_tiles(mesh));
+          },
+          backends};
+}
+
+OutOfCoreReport CostEstimator::report(const OutOfCore& plan) const {
+  return tile_search().report(plan, machine_);
 }
 
 bool CostEstimator::samples_are_independent() const {

@@ -2,6 +2,7 @@
 
 #include "planner/cost_model.hpp"
 #include "planner/execution_strategy.hpp"
+#include "planner/tile_search.hpp"
 
 namespace tilewise {
 
@@ -40,6 +41,10 @@ class CostEstimator {
   /// The same for the fullest ranks. It is exact up to `most_exact_bytes`.
   std::map<int, Index> peaks(const ExecutionStrategy& strategy) const;
   Index peak_bytes(const ExecutionStrategy& strategy) const;
+
+  /// For the first request, on one rank. The search refers to the estimator.
+  TileSearch tile_search() const;
+  OutOfCoreReport report(const OutOfCore& plan) const;
 
   SplitGraph split_graph(const ExecutionStrategy& strategy, const GraphRequest& request) const;
   /// The first graph of the heaviest mini-batch.

@@ -20,7 +20,7 @@ std::string key_of(const GraphRequest& request) {
 }
 
 std::string key_of(const ExecutionStrategy& strategy) {
-  const auto& [placement, options, micro_batch] = strategy;
+  const auto& [placement, options, micro_batch, out_of_core] = strategy;
   const auto& [ranks, split, layer_splits, subgrids, shards_all_weights, device, default_device,
                storage] = placement;
   const auto& [variable_shardings, budget, chaining] = options;
@@ -31,6 +31,8 @@ std::string key_of(const ExecutionStrategy& strategy) {
   for (const auto& [layer, mesh] : layer_splits) key += fmt::format(" {}:{}", layer, key_of(mesh));
   for (const auto& [name, sharding] : variable_shardings.value_or(VariableShardings()))
     key += fmt::format(" {:?}:{}{}", name, key_of(sharding.mesh), sharding.axes);
+  if (out_of_core)
+    key += fmt::format(" {} {}", key_of(out_of_core->tiles), out_of_core->arena_bytes);
   return key + ";";
 }
 

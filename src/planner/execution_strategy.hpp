@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/compile.hpp"
+#include "compiler/out_of_core.hpp"
 #include "planner/graph_source.hpp"
 
 namespace tilewise {
@@ -11,6 +11,12 @@ struct ExecutionStrategy {
   CompileOptions options;
   /// Gradient accumulation: larger mini-batches run in micro-batches of this many samples.
   std::optional<Index> micro_batch;
+  std::optional<OutOfCore> out_of_core;
+
+  /// What graphs are built for: out of core, a rank for each tile.
+  Placement graph_placement() const {
+    return out_of_core ? placement.in_tiles(out_of_core->tiles) : placement;
+  }
 };
 
 /// For cache keys: each is equal for two arguments only if they are.

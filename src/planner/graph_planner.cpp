@@ -129,6 +129,24 @@ std::variant<ExecutionStrategy, Index> GraphPlanner::choose(const std::optional<
   return best.bytes;
 }
 
+TileSearch GraphPlanner::tile_search() const {
+  return {[this](const Mesh& mesh) { return build({}, plain_strategy(mesh).placement); },
+          estimator_.backends};
+}
+
+std::optional<OutOfCore> GraphPlanner::choose_tiles(Index room) const {
+  return tile_search().choose(room, shape_of_input(graph_, input_));
+}
+
+GraphReport GraphPlanner::report(const OutOfCore& plan) const {
+  const OutOfCoreReport tiled = tile_search().report(plan, machine_);
+  return {.bytes = tiled.bytes,
+          .variable_bytes = tiled.variable_bytes,
+          .scratch_bytes = tiled.scratch_bytes,
+          .moved_bytes = tiled.moved_bytes,
+          .time = tiled.time};
+}
+
 GraphReport GraphPlanner::report(const ExecutionStrategy& strategy) const {
   const SplitGraph split = estimator_.heaviest(strategy);
   const Backends& backends = estimator_.backends;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "planner/cost_estimator.hpp"
+#include "planner/tile_search.hpp"
 
 namespace tilewise {
 
@@ -19,6 +20,9 @@ struct GraphReport {
   Index bytes = 0;
   Index frame_bytes = 0;
   Index variable_bytes = 0;
+  /// On disk, and moved to and from it.
+  Index scratch_bytes = 0;
+  Index moved_bytes = 0;
   Duration time;
   std::vector<OriginCost> origins;
   /// The bytes are those of the rank that sends the most.
@@ -36,6 +40,11 @@ class GraphPlanner final : private GraphSource {
   std::variant<ExecutionStrategy, Index> choose(const std::optional<Mesh>& mesh, int ranks,
                                                 std::optional<Index> room) const;
   GraphReport report(const ExecutionStrategy& strategy) const;
+
+  /// For running out of core on one rank. The search refers to the planner.
+  TileSearch tile_search() const;
+  std::optional<OutOfCore> choose_tiles(Index room) const;
+  GraphReport report(const OutOfCore& plan) const;
 
   /// Makes `graph` run on `mesh`, with cuts that follow the input of that name.
   static void place(Graph& graph, const Mesh& mesh, const std::string& input);

@@ -29,6 +29,14 @@ struct Placement {
   std::optional<DType> storage;
 
   Mesh default_mesh() const { return split.value_or(Mesh{.sample = ranks}); }
+  /// The same devices and types, with a rank for each tile.
+  Placement in_tiles(const Mesh& tiles) const {
+    return {.ranks = tiles.ranks(),
+            .split = tiles,
+            .device = device,
+            .default_device = default_device,
+            .storage = storage};
+  }
 };
 
 }  // namespace tilewise

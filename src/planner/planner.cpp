@@ -85,11 +85,22 @@ ExecutionStrategy choose_strategy(const CostEstimator& estimator, const PlannerO
     return search.refine(search.fastest()).strategy;
   }
   const Index room = *planning.memory_limit - planning.overhead;
+  const auto in_tiles = [&]() -> std::optional<ExecutionStrategy> {
+    const std::optional<OutOfCore> tiles = estimator.tile_search().choose(room);
+    if (!tiles) return std::nullopt;
+    return ExecutionStrategy{placement, {VariableShardings()}, std::nullopt, tiles};
+  };
+  const bool may_tile = planning.allows_out_of_core && placement.ranks == 1 && room > 0;
+  // Micro-batches may make a step smaller.
+  const bool must_tile = may_tile && estimator.main_request().batch == 1 &&
+                         estimator.tile_search().has_step_above(room);
+  if (const auto tiled = must_tile ? in_tiles() : std::nullopt) return *tiled;
   const Fit fit = planning.chooses_split
                       ? search_within(room, placement, estimator, peak_bytes)
                       : fit_into(room, estimator.strategy_for(placement), estimator, peak_bytes);
-  if (!fit.fits) reject_limit(*planning.memory_limit, fit, estimator, planning);
-  return fit.strategy;
+  if (fit.fits) return fit.strategy;
+  if (const auto tiled = may_tile && !must_tile ? in_tiles() : std::nullopt) return *tiled;
+  reject_limit(*planning.memory_limit, fit, estimator, planning);
 }
 
 }  // namespace tilewise

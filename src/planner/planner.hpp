@@ -11,6 +11,8 @@ struct PlannerOptions {
   std::optional<Index> memory_limit;
   /// What a rank takes besides its plan: the program, its libraries and the data.
   Index overhead = 0;
+  /// A job of one rank may run in tiles, if nothing else stays within the limit.
+  bool allows_out_of_core = false;
 };
 
 /// Chooses a strategy for the estimator's model, starting from its present placement. If nothing

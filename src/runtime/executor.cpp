@@ -288,7 +288,8 @@ void Executor::poison_at_boundary(Index step) const {
   }
 }
 
-void Executor::copy_frame(const Executor& other) {
+void Executor::copy_frame(const Execution& source) {
+  const auto& other = dynamic_cast<const Executor&>(source);
   std::copy_n(other.frame_.cpu.get(), program_.frame.cpu, frame_.cpu.get());
   if (program_.frame.gpu > 0) {
     runtime_.gpu->driver.copy(gpu::Stream::compute, frame_.gpu.get(), other.frame_.gpu.get(),
@@ -296,8 +297,7 @@ void Executor::copy_frame(const Executor& other) {
   }
 }
 
-void Executor::lend_output(int index,
-                           const std::function<void(const Layout&, const std::byte*)>& use) const {
+void Executor::lend_output(int index, const OutputSink& use) const {
   const Tile& tile = program_.outputs[index];
   if (program_.device(tile) == Device::cpu || tile.layout.bytes() == 0)
     return use(tile.layout, address(tile));

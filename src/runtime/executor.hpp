@@ -2,17 +2,10 @@
 
 #include <functional>
 
+#include "runtime/execution.hpp"
 #include "runtime/runtime.hpp"
 
 namespace tilewise {
-
-/// Writes a box of the named input, densely and in row-major order. `shape` is the input's own or a
-/// reshaping of it.
-using Feeder = std::function<void(const std::string& name, const Shape& shape, const Layout& box,
-                                  std::byte* target)>;
-
-/// The part of a run before its yield, or after it. A program with no yield has just the first.
-enum class Stage : std::uint8_t { forward, backward };
 
 /// Allocates the memory that all runs of a program share: its variables, arenas and input staging.
 void allocate(Runtime& runtime, const Program& program);
@@ -20,29 +13,16 @@ void allocate(Runtime& runtime, const Program& program);
 /// Starts copying the GPU's inputs for a later run, and returns the ticket for that run.
 Index send_inputs(Runtime& runtime, const Program& program, Stage stage, const Feeder& feed);
 
-/// A program bound to addresses. It owns the frame: the memory that a run keeps across the yield.
-/// All ranks must run the same stages of the same programs in the same order.
-class Executor {
+/// A program bound to addresses.
+class Executor final : public Execution {
  public:
   /// It keeps references to both.
   Executor(Runtime& runtime, const Program& program);
 
-  /// A GPU may still be running when this returns. With a ticket that is still valid, the GPU's
-  /// inputs are not read again.
-  void run(Stage stage, const Feeder& feed, Index ticket = 0);
-
-  /// Makes runs compute an output in `memory`, which overlaps no other tensor, or in the arena
-  /// again if that is null. Returns false if it stays in the arena: because it is sent, say, or
-  /// because both stages use it. A new binding of the addresses also brings it back.
-  bool redirect_output(int index, std::byte* memory);
-
-  /// Takes the contents of the frame of another executor of the same program.
-  void copy_frame(const Executor& other);
-
-  /// Passes this rank's entries of an output to `use`, on the host. They last until any program of
-  /// the runtime runs or allocates.
-  void lend_output(int index,
-                   const std::function<void(const Layout&, const std::byte*)>& use) const;
+  void run(Stage stage, const Feeder& feed, Index ticket = 0) override;
+  bool redirect_output(int index, std::byte* memory) override;
+  void lend_output(int index, const OutputSink& use) const override;
+  void copy_frame(const Execution& source) override;
 
  private:
   /// A step with its addresses resolved.

@@ -48,6 +48,9 @@ class Runtime {
   /// If set, it gets every step that runs, and each step waits for the GPU.
   Trace* trace = nullptr;
   Profile* profile = nullptr;
+  /// If set, a run out of core passes it the fraction that is done, after each kernel. It may
+  /// throw.
+  std::function<void(double)> on_progress;
 
  private:
   PerDevice<Memory> arenas_;

@@ -15,10 +15,13 @@ std::string format_duration(double seconds) {
   return fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
 }
 
+std::string format_bar(double done) {
+  constexpr int width = 14;
+  return fmt::format("[{:<{}}]", std::string(static_cast<int>(width * done + 1e-9), '='), width);
+}
+
 std::string format_progress(const Progress& at, bool with_bar) {
-  constexpr Index width = 14;
-  const std::string bar =
-      fmt::format("[{:<{}}]", std::string(width * at.step / at.steps, '='), width);
+  const std::string bar = format_bar(static_cast<double>(at.step) / static_cast<double>(at.steps));
   return fmt::format("epoch {}/{} {} {}/{}  loss {:.4g}  {:.{}f} samples/s  {} left", at.epoch,
                      at.epochs, with_bar ? bar : "step", at.step, at.steps, at.loss,
                      at.samples_per_second, at.samples_per_second < 100 ? 2 : 0,
@@ -43,21 +46,39 @@ void Console::notice(const std::string& text) const {
   std::cerr << "notice: " + text + "\n";
 }
 
-void Console::show(const Progress& progress) {
+bool Console::is_due(bool is_last) {
   using namespace std::chrono_literals;
-  if ((stream_ == nullptr && !on_progress) || style_ == ProgressStyle::none) return;
-  const bool is_bar = style_ == ProgressStyle::bar;
-  const bool is_last = progress.step == progress.steps;
   const auto now = std::chrono::steady_clock::now();
-  if (!is_last && now - shown_ < (is_bar ? 100ms : 10s)) return;
+  if (style_ == ProgressStyle::none ||
+      (!is_last && now - shown_ < (style_ == ProgressStyle::bar ? 100ms : 10s)))
+    return false;
   shown_ = now;
+  return true;
+}
+
+void Console::show(const Progress& progress) {
+  const bool is_last = progress.step == progress.steps;
+  if ((stream_ == nullptr && !on_progress) || !is_due(is_last)) return;
   if (on_progress) return on_progress(progress);
-  if (is_last || !is_bar) {
-    line(format_progress(progress, is_bar));
-    return;
-  }
+  draw(format_progress(progress, style_ == ProgressStyle::bar), is_last);
+}
+
+void Console::show(const std::string& title, double done) {
+  if (on_fraction) return on_fraction(title, done);
+  const auto now = std::chrono::steady_clock::now();
+  if (work_.first != title) work_ = {title, now};
+  if (stream_ == nullptr || done <= 0 || !is_due(false)) return;
+  const double seconds = std::chrono::duration<double>(now - work_.second).count();
+  draw(fmt::format("{} {}{:.0f}%  {} left", title,
+                   style_ == ProgressStyle::bar ? format_bar(done) + " " : "", 100 * done,
+                   format_duration(seconds * (1 - done) / done)),
+       false);
+}
+
+void Console::draw(const std::string& text, bool stays) {
+  if (stays || style_ != ProgressStyle::bar) return line(text);
   // Wrapping is off while the bar is drawn, so a narrow terminal truncates it.
-  *stream_ << "\r\033[?7l" << format_progress(progress, true) << "\033[K\033[?7h" << std::flush;
+  *stream_ << "\r\033[?7l" << text << "\033[K\033[?7h" << std::flush;
   has_bar_ = true;
 }
 

@@ -77,9 +77,11 @@ Index StepRunner::prefetch_bytes() const {
 
 const StepRunner::Compiled& StepRunner::compiled(const GraphRequest& request) {
   if (const auto known = in_use_.find(request); known != in_use_.end()) return known->second;
+  FunctionOptions options{.compile = strategy_.options};
+  if (strategy_.out_of_core) options.out_of_core_bytes = strategy_.out_of_core->arena_bytes;
   const std::shared_ptr<Function> function = engine_.function(
-      key_ + key_of(request), [&] { return model.build_to_run(request, strategy_.placement); },
-      {.compile = strategy_.options});
+      key_ + key_of(request),
+      [&] { return model.build_to_run(request, strategy_.graph_placement()); }, options);
   function->allocate();
   return in_use_[request] = {function, std::make_shared<std::vector<Need>>(
                                            needs_of(function->program(), data.fields))};
@@ -116,13 +118,22 @@ Feeder StepRunner::feeder_for(const MicroBatch& batch) {
   };
 }
 
-Frame StepRunner::run_one(Function& function, const MicroBatch& batch) {
-  return function.run(feeder_for(batch), std::exchange(prefetched_, {}) == batch ? ticket_ : 0);
+Frame StepRunner::run_one(Function& function, const MicroBatch& batch, const TileSink& take) {
+  const OutputSink pass_on = [&](const Layout& layout, const std::byte* entries) {
+    Box box = layout.box;
+    box[0] = {batch.samples.places.begin + box[0].begin, batch.samples.places.begin + box[0].end};
+    take(volume_in_memory("", layout.shape(), encoding_of(layout.dtype),
+                          {nullptr, {entries, static_cast<std::size_t>(layout.bytes())}}),
+         box);
+  };
+  return function.run(feeder_for(batch), std::exchange(prefetched_, {}) == batch ? ticket_ : 0,
+                      take ? pass_on : OutputSink());
 }
 
 void StepRunner::run_each(
     Purpose purpose, const MiniBatch& batch, const std::optional<MiniBatch>& next,
-    const std::function<bool(const Function&, const Frame&, const MicroBatch&)>& after) {
+    const std::function<bool(const Function&, const Frame&, const MicroBatch&)>& after,
+    const TileSink& take) {
   Schedule schedule;
   append_runs(schedule, {purpose, batch.mode == Mode::train, batch.places.size()}, batch,
               state.step);
@@ -135,12 +146,12 @@ void StepRunner::run_each(
   const auto& [functions, batches] = schedule;
   for (int i = 0; i < own; ++i) {
     feeder_.prefetch(std::span(batches).subspan(i));
-    const Frame frame = run_one(*functions[i], batches[i]);
+    const Frame frame = run_one(*functions[i], batches[i], take);
     if (runtime.gpu != nullptr && i + 1 < count_of(batches)) {
       ticket_ = functions[i + 1]->prefetch(feeder_for(batches[i + 1]));
       prefetched_ = batches[i + 1];
     }
-    if (!after(*functions[i], frame, batches[i])) return;
+    if (after && !after(*functions[i], frame, batches[i])) return;
   }
 }
 
@@ -187,18 +198,8 @@ std::vector<Array> StepRunner::probe(const Names& layers, LayerProbe kind, const
 }
 
 void StepRunner::predict(const MiniBatch& batch, const std::optional<MiniBatch>& next,
-                         const std::function<void(const Volume&, const Box&)>& take) {
-  const auto pass_on = [&](const Function&, const Frame& frame, const MicroBatch& part) {
-    frame.lend_output(0, [&](const Layout& layout, const std::byte* entries) {
-      Box box = layout.box;
-      box[0] = {part.samples.places.begin + box[0].begin, part.samples.places.begin + box[0].end};
-      take(volume_in_memory("", layout.shape(), encoding_of(layout.dtype),
-                            {nullptr, {entries, static_cast<std::size_t>(layout.bytes())}}),
-           box);
-    });
-    return true;
-  };
-  run_each(Purpose::evaluate, batch, next, pass_on);
+                         const TileSink& take) {
+  run_each(Purpose::evaluate, batch, next, {}, take);
 }
 
 }  // namespace tilewise

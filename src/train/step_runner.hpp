@@ -11,6 +11,9 @@ inline Purpose purpose_of(Mode mode) {
   return mode == Mode::train ? Purpose::train : Purpose::evaluate;
 }
 
+/// Takes a tile of a prediction, and its box.
+using TileSink = std::function<void(const Volume&, const Box&)>;
+
 /// Runs mini-batches of a model on one rank, with gradient accumulation where the strategy asks for
 /// it.
 class StepRunner {
@@ -41,11 +44,11 @@ class StepRunner {
 
   /// For a model with a target: passes this rank's tiles of it to `take`, with their boxes among
   /// the samples of the whole pass.
-  void predict(const MiniBatch& batch, const std::optional<MiniBatch>& next,
-               const std::function<void(const Volume&, const Box&)>& take);
+  void predict(const MiniBatch& batch, const std::optional<MiniBatch>& next, const TileSink& take);
 
   /// Drops all references to samples, so that `data` may be replaced.
   void release_samples();
+  const ExecutionStrategy& strategy() const { return strategy_; }
   /// The memory for prefetched samples.
   Index prefetch_bytes() const;
   /// The time spent on getting samples since the last call.
@@ -76,8 +79,9 @@ class StepRunner {
   void append_runs(Schedule& schedule, GraphRequest request, const MiniBatch& batch, Index at_step);
   /// Runs each micro-batch of `batch` and calls `after`, until that returns false.
   void run_each(Purpose purpose, const MiniBatch& batch, const std::optional<MiniBatch>& next,
-                const std::function<bool(const Function&, const Frame&, const MicroBatch&)>& after);
-  Frame run_one(Function& function, const MicroBatch& batch);
+                const std::function<bool(const Function&, const Frame&, const MicroBatch&)>& after,
+                const TileSink& take = {});
+  Frame run_one(Function& function, const MicroBatch& batch, const TileSink& take = {});
   Feeder feeder_for(const MicroBatch& batch);
 
   Engine& engine_;

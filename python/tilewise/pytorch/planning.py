@@ -83,6 +83,9 @@ def _report(ranks: _PlannedRanks) -> dict[str, Any]:
         "threads": ranks.threads,
         "split": " and ".join(dict.fromkeys(format_mesh(one.mesh) for one, _ in ranks.stages)),
         "recomputes": any(one.budget is not None for one, _ in ranks.stages),
+        "is_out_of_core": any(one.out_of_core_bytes for one, _ in ranks.stages),
+        "scratch_bytes": sum(report["scratch_bytes"] for report in reports),
+        "scratch_traffic_bytes": sum(report["moved_bytes"] for report in reports),
         "planned_bytes": ranks.planned_bytes,
         "parameter_bytes": sum(report["variable_bytes"] for report in reports),
         "saved_bytes": sum(report["frame_bytes"] for report in reports),
@@ -120,14 +123,19 @@ def _lines(report: dict[str, Any], title: str) -> Iterator[str]:
     total, seconds = report["planned_bytes"], report["predicted_seconds"]
     parameters, saved = report["parameter_bytes"], report["saved_bytes"]
     split = report["split"] + ", with activation checkpointing" * report["recomputes"]
+    split += ", in tiles that run in turn" * report["is_out_of_core"]
     yield f"{title} on {report['ranks']} rank(s) of {report['threads']} thread(s)"
     yield f"Split    {split}"
     yield (
         f"Memory   {format_bytes(total)} per rank: {format_bytes(parameters)} of parameters, "
         f"{format_bytes(saved)} saved, {format_bytes(total - parameters - saved)} of scratch"
     )
+    if report["is_out_of_core"]:
+        scratch, moved = (format_bytes(report[f"scratch{x}_bytes"]) for x in ("", "_traffic"))
+        yield f"Disk     {scratch} of scratch space, with {moved} written and read"
     share = report["communicating_seconds"] / (seconds or math.inf)
-    yield f"Time     {seconds:.3g} s predicted, {share:.0%} of it for messages"
+    waits = "the disk" if report["is_out_of_core"] else "messages"
+    yield f"Time     {seconds:.3g} s predicted, {share:.0%} of it for {waits}"
     kinds = [f"{kind} {format_bytes(size)}" for kind, size in report["bytes_sent"].items()]
     yield f"Traffic  {', '.join(kinds) or 'none'}"
     if report["left_to_pytorch"]:

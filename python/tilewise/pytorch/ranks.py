@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -33,6 +33,12 @@ def take_from_first_rank(tensors: Iterable[Any]) -> None:
             x.data.copy_(copy)
 
 
+def _answer(planner: _engine.ModulePlanner, chosen: _engine.ModuleStrategy | int) -> Any:
+    if isinstance(chosen, int):
+        return chosen
+    return chosen.mesh, chosen.budget, chosen.out_of_core_bytes, planner.report(chosen)
+
+
 class Ranks:
     """Ranks that need not exist. `count` is by default that of a call made now."""
 
@@ -44,13 +50,11 @@ class Ranks:
         threads = torch.get_num_threads()
         share = min(threads, _engine.threads_in_job()) if self.joins_job else threads // self.count
         self.threads = settings.threads or max(share, 1)
-        self.options = _engine.ModuleOptions(
-            self.count,
-            self.joins_job,
-            self.threads,
-            STORAGE[settings.precision],
-            settings.exact_convolution,
-        )
+        self.total_threads = self.threads * (1 if self.joins_job else self.count)
+        kinds = STORAGE[settings.precision], settings.exact_convolution
+        self.options = _engine.ModuleOptions(self.count, self.joins_job, self.threads, *kinds)
+        # Out of core, one rank has the threads and the memory of all.
+        self.tiled_options = _engine.ModuleOptions(1, False, self.total_threads, *kinds)
         # The functions of an engine share one table of variables, and take their names from this.
         self.numbers = itertools.count()
         self.begin_call()
@@ -71,27 +75,40 @@ class Ranks:
             answer = self._search(graph, limit and max(limit - reserved, 0))
             if isinstance(answer, int):
                 raise self._refusal(answer + reserved)
-            mesh, budget, report = answer
+            *strategy, report = answer
             kept = report["frame_bytes"] + report["variable_bytes"]
             if limit is None or self.planned_bytes + kept <= limit:
                 break
         self._kept_bytes += kept
         self._arena_bytes = max(self._arena_bytes, report["bytes"] - kept)
-        return _engine.ModuleStrategy(mesh, budget), report
+        return _engine.ModuleStrategy(*strategy), report
 
     def _search(self, graph: _engine.ModuleGraph, room: int | None) -> Any:
-        """The mesh, the budget and the report, or else the least bytes that any plan needs."""
+        """The strategy's fields and the report, or else the least bytes that any plan needs."""
         planner = _engine.ModulePlanner(graph, self.options)
-        chosen = planner.choose(self.settings.mesh, room)
-        if isinstance(chosen, int):
-            return chosen
-        return chosen.mesh, chosen.budget, planner.report(chosen)
+        if room is None or self.joins_job:
+            return _answer(planner, planner.choose(self.settings.mesh, room))
+        tiler = planner if self.count == 1 else _engine.ModulePlanner(graph, self.tiled_options)
+        room_of_all = room * self.count
+        must_tile = tiler.has_step_above(room_of_all)
+        if not (tiles := must_tile and tiler.choose_tiles(room_of_all)):
+            chosen = planner.choose(self.settings.mesh, room)
+            may_tile = isinstance(chosen, int) and not must_tile
+            if not (tiles := may_tile and tiler.choose_tiles(room_of_all)):
+                return _answer(planner, chosen)
+        *fields, report = _answer(tiler, tiles)
+        return *fields, report | {
+            key: report[key] // self.count for key in ("bytes", "variable_bytes")
+        }
 
     def _refusal(self, needed: int) -> MemoryLimitError:
         limit = _engine.format_bytes(self.settings.memory_limit or 0)
+        tiles = (
+            "A job's processes do not run out of core" if self.joins_job else "No tiles fit either"
+        )
         return MemoryLimitError(
             f"the module needs {_engine.format_bytes(needed)} per rank on {self.count} rank(s), "
-            f"even with activation checkpointing, but memory_limit is {limit}. Use "
+            f"even with activation checkpointing, but memory_limit is {limit}. {tiles}. Use "
             f"memory_limit='{-(-needed >> 20)}MiB', or a split over more ranks."
         )
 
@@ -115,6 +132,13 @@ class RunningRanks(Ranks):
                 "torch.distributed first, so that each process splits on its own."
             )
         self._engine = _engine.ModuleEngine(self.options)
+        self._tiled_engine = self._engine
+        if self.count > 1 and not self.joins_job and settings.memory_limit:
+            self._tiled_engine = _engine.ModuleEngine(self.tiled_options)
+
+    def show_progress(self, show: Callable[[float], None] | None) -> None:
+        """It gets the fraction of each run out of core that is done."""
+        self._tiled_engine.on_progress = show
 
     def _search(self, graph: _engine.ModuleGraph, room: int | None) -> Any:
         options = self.count, self.joins_job, self.threads, repr(self.settings), room
@@ -127,4 +151,5 @@ class RunningRanks(Ranks):
             strategy = _engine.ModuleStrategy(mesh)
         else:
             strategy = self.choose(graph)[0]
-        return _engine.ModuleFunction(self._engine, graph, strategy)
+        engine = self._tiled_engine if strategy.out_of_core_bytes else self._engine
+        return _engine.ModuleFunction(engine, graph, strategy)

@@ -164,9 +164,24 @@ class Stage:
         for ref in self._converted:
             tensors[ref] = from_engine(tensors[ref], ref.dtype)
 
-    def forward(self, inputs: list[Any], variables: list[Any]) -> tuple[list[Any], "_Pass"]:
+    def run_into(self, tensors: dict[Ref, Any], target: Any) -> Any:
+        """For one output and no gradients. `target` is a `TileStore`, or a tensor to reuse if it fits."""
+        inputs = [to_engine(tensors[ref]) for ref in self.inputs]
+        variables = self._in_parts(self._variables)
+        if isinstance(target, _engine.TileStore):
+            return self.forward(inputs, variables, [_NO_ENTRIES], target)
+        fits = target is not None and list(target.shape) == self._output_types[0][0]
+        return self.forward(inputs, variables, [target] if fits else None)[0][0]
+
+    def forward(
+        self,
+        inputs: list[Any],
+        variables: list[Any],
+        results: list[Any] | None = None,
+        store: _engine.TileStore | None = None,
+    ) -> tuple[list[Any], "_Pass"]:
         seed = [torch.randint(1 << 48, (), device="cpu")] if self._streams else []
-        results = self._results.tensors()
+        results = results or self._results.tensors()
         faults = (
             [torch.empty(len(self._errors), dtype=torch.bool, device="cpu")] if self._errors else []
         )
@@ -183,6 +198,7 @@ class Stage:
             list(map(_address, dense)),
             files,
             list(map(_address, results + faults)),
+            store,
         )
         if faults and faults[0].any():
             error = self._errors[faults[0].tolist().index(True)]

@@ -21,15 +21,21 @@ Pixels pixels_of(const proto::Reader& reader) {
   return reader.name() == "cifar10" ? Pixels::rgb : Pixels::none;
 }
 
-Volume open_as_reader_would(const std::string& path, std::string key, const proto::Reader& reader,
-                            Index channels) {
+Scan open_for_reader(const std::string& path, std::string key, const proto::Reader& reader,
+                     std::string_view key_setting) {
+  const Format format = format_of(path);
+  const bool is_zarr = format == Format::zarr || format == Format::zarr_zip;
+  if (key.empty() && (format == Format::npz || format == Format::hdf5 || format == Format::netcdf ||
+                      (is_zarr && !has_array_at_root(path))))
+    key = key_of(reader);
+  return open_scan(path, key, key_setting).with_channels_last();
+}
+
+/// The values as the reader would give them.
+Volume as_reader_would(Volume found, const std::string& path, const std::string& key,
+                       const proto::Reader& reader, Index channels) {
   const Format format = format_of(path);
   const bool is_archive = format == Format::npz;
-  const bool is_zarr = format == Format::zarr || format == Format::zarr_zip;
-  if (key.empty() &&
-      (is_archive || format == Format::hdf5 || (is_zarr && !has_array_at_root(path))))
-    key = key_of(reader);
-  Volume found = open_volume(path, key, "--input-key");
   if (format == Format::image && pixels_of(reader) != Pixels::none) found = open_photo(path);
   if (format == Format::image && reader.name() == "imagenet") return flipped(found, 0);
   if (format == Format::image && channels == 3) found = in_three_planes(found);
@@ -38,7 +44,9 @@ Volume open_as_reader_would(const std::string& path, std::string key, const prot
   if (!is_archive && format != Format::npy)
     reject("the model's reader scales int16, so its input must be .npy or .npz, and not '{}'.",
            path);
-  const Encoding encoding = (is_archive ? load_npz(path, key, "") : open_npy(path)).encoding();
+  const Encoding encoding =
+      (is_archive ? load_npz(path, or_default(key, key_of(reader)), "") : open_npy(path))
+          .encoding();
   return encoding.kind == 'i' && encoding.size == 2
              ? changed(found, [=](double x) { return x * factor; })
              : found;
@@ -56,25 +64,27 @@ Axes kept_axes(const Shape& shape, int rank, Index channels, bool is_nifti_file,
 }
 
 /// `space` lists the file's axes that are the sample's spatial axes.
-Reorientation reorientation_for(const std::string& path, const Axes& space,
-                                const proto::Reader& reader) {
-  const std::string stored = orientation_of_file(path);
+Reorientation reorientation_for(const Scan& scan, const Axes& space, const proto::Reader& reader) {
+  const std::optional<VoxelAffine> affine = scan.affine();
+  const std::string stored = affine ? orientation_of(*affine) : "";
   if (stored.empty() || space.empty() || space.back() >= 3) return {};
   std::string letters;
   for (const int axis : space) letters += stored[axis];
   return Reorientation::between(letters, reader.volumes().orientation());
 }
 
-}  // namespace
-
-PredictionFile open_input(const std::string& path, const std::string& key,
-                          const proto::Reader& reader, const Shape& trained) {
+PredictionFile input_of(const Scan& scan, const std::string& path, const std::string& key,
+                        const proto::Reader& reader, const Shape& trained) {
   const Format format = format_of(path);
   const int rank = count_of(trained);
   const Index channels = pixels_of(reader) == Pixels::none ? trained[0] : 3;
-  PredictionFile input{.has_channels_last = is_nifti(format) || (format != Format::image &&
-                                                                 reader.volumes().channels_last())};
-  const Volume stored = open_as_reader_would(path, key, reader, channels);
+  const bool names_axes = is_nifti(format) || scan.channel_axis;
+  PredictionFile input{.has_channels_last = names_axes || (format != Format::image &&
+                                                           reader.volumes().channels_last()),
+                       .path = path,
+                       .format = format,
+                       .names_axes = names_axes};
+  const Volume stored = as_reader_would(scan.volume, path, key, reader, channels);
   const Axes kept =
       kept_axes(stored.shape, rank, channels, is_nifti(format), input.has_channels_last);
   const Volume found = rearranged(stored, kept);
@@ -83,7 +93,7 @@ PredictionFile open_input(const std::string& path, const std::string& key,
       rank > 1 && channels == 1 && format != Format::image &&
       (spare < 0 || (spare == 0 && !is_nifti(format) &&
                      found.shape[input.has_channels_last ? rank - 1 : 0] != 1));
-  input.has_channel_axis = !lacks_channels;
+  input.has_channel_axis = !lacks_channels && (!scan.channel_axis || channels > 1);
   const int sample_axes = spare + (lacks_channels ? 1 : 0);
   input.has_sample_axis = sample_axes == 1;
 
@@ -102,9 +112,55 @@ PredictionFile open_input(const std::string& path, const std::string& key,
         found.name, format_shape(found.shape), format_shape(trained));
   }
   input.reorientation =
-      reorientation_for(path, select(kept, Axes(axes.begin() + 2, axes.end())), reader);
+      reorientation_for(scan, select(kept, Axes(axes.begin() + 2, axes.end())), reader);
   input.stack = input.reorientation.apply(input.stack);
+  if (scan.geometry) input.geometry = scan.geometry->rearranged(kept).rearranged(axes);
   return input;
+}
+
+}  // namespace
+
+std::optional<Geometry> PredictionFile::turned_geometry() const {
+  if (!geometry) return std::nullopt;
+  return geometry->turned(reorientation, reorientation.inverse().apply(stack.shape));
+}
+
+PredictionFile open_input(const std::string& path, const std::string& key,
+                          const proto::Reader& reader, const Shape& trained) {
+  return input_of(open_for_reader(path, key, reader, "--input-key"), path, key, reader, trained);
+}
+
+PredictionFile open_input(const std::string& path, const std::string& key, int space,
+                          Index channels, const std::string& orientation) {
+  if (!orientation.empty() && !is_orientation(orientation))
+    reject("orientation is \"{}\". Use one letter from each of RL, AP and SI, as in \"RAS\".",
+           orientation);
+  proto::Reader reader;
+  reader.mutable_volumes()->set_orientation(orientation);
+  const Scan scan = open_for_reader(path, key, reader, "key=");
+  if (!orientation.empty() && !scan.affine())
+    reject("{} has no orientation, so it cannot be turned to {}.", scan.volume.name, orientation);
+  const Shape& shape = scan.volume.shape;
+  if (space == 0)
+    space = scan.geometry
+                ? count_of(scan.geometry->axes)
+                : std::min(count_of(shape) - (format_of(path) == Format::image ? 1 : 0), 3);
+  if (count_of(shape) < space)
+    reject("{} has the shape {}, but the network needs {} axes of space.", scan.volume.name,
+           format_shape(shape), space);
+  const bool is_nifti_file = is_nifti(format_of(path));
+  const bool has_channels_last = is_nifti_file || scan.channel_axis;
+  // A network of one channel takes a leading axis for its samples.
+  const bool has_channels =
+      count_of(shape) > (is_nifti_file && shape.size() == 3 && channels != shape[2] ? 3 : space);
+  const Index own =
+      !has_channels ? 1 : (has_channels_last ? shape.back() : shape[shape.size() - space - 1]);
+  const bool follows_guess =
+      (channels == 1 && !has_channels_last && count_of(shape) == space + 1) ||
+      (channels == 3 && format_of(path) == Format::image);
+  return input_of(
+      scan, path, key, reader,
+      joined({follows_guess ? channels : own}, drop_front(shape, count_of(shape) - space)));
 }
 
 Dataset dataset_of(const PredictionFile& input, const proto::Reader& reader, Notices& notices) {

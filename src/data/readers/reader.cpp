@@ -111,6 +111,11 @@ Names files_of(const proto::Reader& reader) {
                                   reader.label_filename(), reader.volumes().response_filename()}) {
     if (!name.empty()) paths.push_back(folder / name);
   }
+  const proto::VolumesReader& volumes = reader.volumes();
+  for (const auto* listed :
+       {&volumes.data_files(), &volumes.label_files(), &volumes.response_files()}) {
+    for (const std::string& name : *listed) paths.push_back(folder / name);
+  }
   if (reader.name() == "imagenet") paths.push_back(reader.data_filename());
   if (reader.name() == "cifar10") paths.push_back(folder / "*_batch*.bin");
   if (reader.has_python())

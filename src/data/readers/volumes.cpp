@@ -1,6 +1,7 @@
 #include "data/readers/volumes.hpp"
 
 #include <cmath>
+#include <filesystem>
 #include "base/labels.hpp"
 #include "base/open_file.hpp"
 #include "io/formats/hdf5.hpp"
@@ -10,14 +11,30 @@ namespace tilewise {
 
 namespace {
 
+constexpr Index most_stacked_samples = Index{1} << 26;
+
 /// The files of one field.
 struct Series {
   std::string field;
   std::string pattern;
   std::string key;
   std::string key_setting;
+  /// Instead of the pattern.
+  Names listed;
   std::vector<Match> files;
 };
+
+/// Where a sample is: in which file of each series, and maybe at which index of its first axis.
+struct SamplePlace {
+  Index file;
+  std::optional<Index> item;
+};
+
+Scan open_file_of(const Series& series, Index file) {
+  return open_scan(series.files[file].path, series.key, series.key_setting,
+                   series.field == "labels" ? Content::labels : Content::values)
+      .with_channels_last();
+}
 
 /// With "*.nii" and "*_mask.nii" in one folder, the masks are not samples too.
 void leave_files_to_the_longer_pattern(std::vector<Series>& all) {
@@ -38,6 +55,12 @@ void leave_files_to_the_longer_pattern(std::vector<Series>& all) {
 
 /// Reorders the files of `other` to match the sample files.
 void pair_with(const Series& samples, Series& other, Notices& notices) {
+  if (!samples.listed.empty() || !other.listed.empty()) {
+    if (other.files.size() != samples.files.size())
+      reject("it has {} file(s) of samples, but {} of {}. List them in pairs.",
+             samples.files.size(), other.files.size(), other.field);
+    return;
+  }
   std::map<Names, Match> unpaired;
   for (const Match& file : other.files) unpaired[file.wildcards] = file;
   other.files.clear();
@@ -59,16 +82,27 @@ void pair_with(const Series& samples, Series& other, Notices& notices) {
 /// The sample files come first. The other series are not yet paired with them.
 std::vector<Series> find_series(const proto::Reader& reader) {
   const proto::VolumesReader& config = reader.volumes();
-  const std::string pattern = required(reader.data_filename(), "data_filename");
-  std::vector<Series> all = {
-      {"samples", pattern, config.data_key(), "volumes { data_key }"},
-      {"labels", reader.label_filename(), config.label_key(), "volumes { label_key }"},
-      {"responses", config.response_filename(), config.response_key(), "volumes { response_key }"}};
-  std::erase_if(all,
-                [](const Series& series) { return series.pattern.empty() && series.key.empty(); });
+  const auto list = [](const auto& names) { return Names(names.begin(), names.end()); };
+  std::vector<Series> all = {{"samples", reader.data_filename(), config.data_key(),
+                              "volumes { data_key }", list(config.data_files())},
+                             {"labels", reader.label_filename(), config.label_key(),
+                              "volumes { label_key }", list(config.label_files())},
+                             {"responses", config.response_filename(), config.response_key(),
+                              "volumes { response_key }", list(config.response_files())}};
+  if (all[0].listed.empty()) required(all[0].pattern, "data_filename");
+  std::erase_if(all, [](const Series& series) {
+    return series.pattern.empty() && series.key.empty() && series.listed.empty();
+  });
   for (Series& series : all) {
-    series.pattern = or_default(series.pattern, pattern);
-    series.files = find_matches(reader.data_filedir(), series.pattern);
+    if (series.pattern.empty() && series.listed.empty())
+      std::tie(series.pattern, series.listed) = std::pair(all[0].pattern, all[0].listed);
+    if (series.listed.empty() != all[0].listed.empty() ||
+        (!series.listed.empty() && !series.pattern.empty()))
+      reject(
+          "it has both a pattern and a list of files. Give all of its files in one of these ways.");
+    if (series.listed.empty()) series.files = find_matches(reader.data_filedir(), series.pattern);
+    for (const std::string& name : series.listed)
+      series.files.push_back({std::filesystem::path(reader.data_filedir()) / name});
   }
   leave_files_to_the_longer_pattern(all);
   return all;
@@ -85,9 +119,13 @@ std::string orientation_for(const std::string& setting, const Series& scans) {
           setting);
     return setting;
   }
-  for (const Match& file : scans.files) {
-    const OpenFile for_its_messages(file.path);
-    if (std::string found = orientation_of_file(file.path); !found.empty()) return found;
+  for (Index file = 0; file < std::ssize(scans.files); ++file) {
+    const std::string& path = scans.files[file].path;
+    const OpenFile for_its_messages(path);
+    const Format format = format_of(path);
+    if (!has_x_first(format) && format != Format::dicom && format != Format::metaimage) continue;
+    if (const std::optional<VoxelAffine> affine = open_file_of(scans, file).affine())
+      return orientation_of(*affine);
   }
   return "";
 }
@@ -115,22 +153,43 @@ struct Part {
   bool is_vector = false;
 };
 
-Part open_part(const Series& series, Index sample, int space, bool has_channels_last) {
-  const std::string& path = series.files[sample].path;
-  const Volume found = open_volume(path, series.key, series.key_setting,
-                                   series.field == "labels" ? Content::labels : Content::values);
+Part open_part(const Series& series, SamplePlace place, int space, bool has_channels_last) {
+  const Scan scan = open_file_of(series, place.file);
+  const Volume found = place.item ? item_of(scan.volume, *place.item) : scan.volume;
   if (series.field == "responses" && count_of(found.shape) < space) return {found, {}, true};
-  const Format format = format_of(path);
+  const Format format = format_of(series.files[place.file].path);
   if (format == Format::image) {
     if (space != 2) reject("{} is an image. Set volumes {{ num_dims: 2 }}.", found.name);
     return {found};
   }
-  const Axes axes = channels_first(found, space, has_channels_last || is_nifti(format));
+  const Axes axes =
+      channels_first(found, space, has_channels_last || is_nifti(format) || scan.channel_axis);
   Part part{rearranged(found, axes)};
-  const Axes of_space(axes.begin() + 1, axes.end());
-  if (const std::optional<VoxelAffine> affine = affine_of(path); affine && of_space.back() < 3)
+  Axes of_space(axes.begin() + 1, axes.end());
+  for (int& axis : of_space) axis += place.item ? 1 : 0;
+  if (const std::optional<VoxelAffine> affine = scan.affine(); affine && of_space.back() < 3)
     part.grid = {*affine, of_space, drop_front(part.volume.shape), found.name};
   return part;
+}
+
+std::vector<SamplePlace> places_of_samples(const std::vector<Series>& all, bool has_sample_axis) {
+  std::vector<SamplePlace> places;
+  for (Index file = 0; file < std::ssize(all[0].files); ++file) {
+    if (!has_sample_axis) {
+      places.push_back({file});
+      continue;
+    }
+    const Volume first = open_file_of(all[0], file).volume;
+    for (const Series& series : std::span(all).subspan(1)) {
+      if (const Volume other = open_file_of(series, file).volume; other.shape[0] != first.shape[0])
+        reject("{} has {} samples along its first axis, but {} has {} {}. Make them agree.",
+               first.name, first.shape[0], other.name, other.shape[0], series.field);
+    }
+    if (std::ssize(places) + first.shape[0] > most_stacked_samples)
+      reject("{} brings the samples past the limit of 2^26.", first.name);
+    for (Index item = 0; item < first.shape[0]; ++item) places.push_back({file, item});
+  }
+  return places;
 }
 
 Reorientation reorientation_of(const Part& scan, const std::string& orientation) {
@@ -195,18 +254,22 @@ Dataset readers::volumes(const proto::Reader& reader, const ReaderContext& conte
         "binary_labels: true }}.");
   for (Series& series : std::span(all).subspan(1)) pair_with(all[0], series, context.notices);
 
-  const Index size = std::ssize(all[0].files);
+  const auto places = std::make_shared<const std::vector<SamplePlace>>(
+      places_of_samples(all, config.sample_axis()));
+  const Index size = std::ssize(*places);
   const std::string orientation =
       orientation_for(or_default(config.orientation(), context.orientation), all[0]);
   const auto reorientation = [=, scans = all[0]](Index sample) {
-    return reorientation_of(open_part(scans, sample, space, config.channels_last()), orientation);
+    return reorientation_of(open_part(scans, (*places)[sample], space, config.channels_last()),
+                            orientation);
   };
   const auto open = [=, classes = context.classes](Draw draw) {
-    const Part scan = open_part(all[0], draw.sample, space, config.channels_last());
+    const Part scan = open_part(all[0], (*places)[draw.sample], space, config.channels_last());
     const Reorientation turn = reorientation_of(scan, orientation);
     Sample sample = {{"samples", turn.apply(scan.volume)}};
     for (const Series& series : std::span(all).subspan(1)) {
-      auto [found, grid, is_vector] = open_part(series, draw.sample, space, config.channels_last());
+      auto [found, grid, is_vector] =
+          open_part(series, (*places)[draw.sample], space, config.channels_last());
       const bool holds_labels = series.field == "labels";
       if (grid && scan.grid) found = alignment(*grid, *scan.grid, !holds_labels).apply(found);
       if (holds_labels) {
@@ -221,8 +284,9 @@ Dataset readers::volumes(const proto::Reader& reader, const ReaderContext& conte
   return {.size = size,
           .open = open,
           .classes = context.classes,
-          .opens_quickly = true,
-          .held_bytes = size * std::ssize(all) * 512,
+          .opens_quickly = !config.sample_axis(),
+          .held_bytes =
+              std::ssize(all[0].files) * std::ssize(all) * 512 + size * Index{sizeof(SamplePlace)},
           .orientation = orientation,
           .reorientation = reorientation};
 }

@@ -1,7 +1,7 @@
 #include <cmath>
 #include <mutex>
 #include "base/text.hpp"
-#include "data/transforms/transform.hpp"
+#include "data/transforms/foreground.hpp"
 
 namespace tilewise {
 
@@ -122,13 +122,17 @@ void move_together(Sample& sample, const std::function<Volume(Volume, bool is_sa
   }
 }
 
-Transform crop_or_pad(const Spec::CropOrPad& config) {
+Transform crop_or_pad(const Spec::CropOrPad& config, bool is_stable) {
   const Shape size(config.size().begin(), config.size().end());
   if (size.empty() || std::ranges::min(size) < 1)
     reject("size is [{}]. Give a positive extent for each axis of space.", fmt::join(size, ", "));
   require_sane_shape(size, "size");
-  return [size, is_random = config.random(), value = config.value()](Sample& sample, Draw,
-                                                                     Dice& dice) {
+  const double share = config.foreground();
+  if (!(share >= 0 && share <= 1) || (share > 0 && !config.random()))
+    reject("foreground is {}. Use a share from 0 to 1, and set random.", share);
+  return [size, share, is_random = config.random(), value = config.value(),
+          foreground = std::make_shared<Foreground>(is_stable)](Sample& sample, Draw draw,
+                                                                Dice& dice) {
     const Shape shape = sample.at("samples").shape;
     const int first = count_of(shape) - count_of(size);
     if (first < (shape.size() > 1 ? 1 : 0))
@@ -143,6 +147,15 @@ Transform crop_or_pad(const Spec::CropOrPad& config) {
       const Index begin = dice.offset(std::abs(room)) * (room < 0 ? -1 : 1);
       frame.push_back(is_random ? Interval{begin, begin + wanted}
                                 : centred_frame(shape[axis], wanted));
+    }
+    if (share > 0 && dice.happens(share)) {
+      const Position centre = foreground->pick(sample, draw.sample, dice);
+      for (int axis = first; axis < count_of(centre); ++axis) {
+        const Index wanted = size[axis - first];
+        if (wanted > shape[axis]) continue;
+        const Index begin = std::clamp<Index>(centre[axis] - wanted / 2, 0, shape[axis] - wanted);
+        frame[axis - first] = {begin, begin + wanted};
+      }
     }
     move_together(sample, [&](Volume part, bool is_sample) {
       Box whole = whole_box(part.shape);
@@ -179,7 +192,7 @@ Transform volume_transform(const proto::Transform& spec, bool is_stable) {
     case Spec::kNormalizeToLbannLayout: return normalize(spec.normalize_to_lbann_layout(), 255);
     case Spec::kSampleNormalize: return sample_normalize(is_stable);
     case Spec::kIntensityWindow: return intensity_window(spec.intensity_window());
-    case Spec::kCropOrPad: return crop_or_pad(spec.crop_or_pad());
+    case Spec::kCropOrPad: return crop_or_pad(spec.crop_or_pad(), is_stable);
     case Spec::kRandomFlip: return random_flip(spec.random_flip());
     default: refuse("this transform");
   }

@@ -133,12 +133,13 @@ std::string zstd_compressed(std::string_view bytes) {
   return packed.substr(0, size);
 }
 
-void gzip_file(const std::string& source, const std::string& target) {
+void gzip_file(const std::string& source, const std::string& target, Index plain_bytes) {
   constexpr Index piece = Index{1} << 20;
   const OpenFile plain(source);
-  std::unique_ptr<gzFile_s, int (*)(gzFile)> packed(gzopen(target.c_str(), "wb1e"), gzclose);
+  write_durably(target, plain.read(0, plain_bytes));
+  std::unique_ptr<gzFile_s, int (*)(gzFile)> packed(gzopen(target.c_str(), "ab1e"), gzclose);
   bool is_well = packed != nullptr;
-  for (Index done = 0; is_well && done < plain.size(); done += piece) {
+  for (Index done = plain_bytes; is_well && done < plain.size(); done += piece) {
     const std::string bytes = plain.read(done, std::min(piece, plain.size() - done));
     is_well = gzwrite(packed.get(), bytes.data(), static_cast<unsigned>(bytes.size())) > 0;
   }

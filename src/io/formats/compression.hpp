@@ -18,7 +18,7 @@ bool is_byte_codec(const std::string& codec);
 
 std::string zstd_compressed(std::string_view bytes);
 
-/// Writes a gzipped copy of a file.
-void gzip_file(const std::string& source, const std::string& target);
+/// Writes a gzipped copy of a file, of which the first `plain_bytes` stay as they are.
+void gzip_file(const std::string& source, const std::string& target, Index plain_bytes = 0);
 
 }  // namespace tilewise

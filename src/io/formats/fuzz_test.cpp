@@ -103,7 +103,9 @@ TEST_CASE("damaged arrays are read or rejected") {
 
 TEST_CASE("damaged Zarr metadata, chunks and shards are read or rejected") {
   Fuzzer fuzzer;
-  const auto read = [&](const std::string&) { read_corners(open_zarr(fuzzer.folder, "", "")); };
+  const auto read = [&](const std::string&) {
+    read_corners(open_zarr(fuzzer.folder, "", "").volume);
+  };
   write_zarr(fuzzer.folder, volume_of("", {2, 3}, {1, 2, 3, 4, 5, 6}), {}, 0, 1);
   for (const char* name : {".zarray", "0.0"})
     fuzzer.run(name, std::string(map_file(fuzzer.folder / name).text()), read);

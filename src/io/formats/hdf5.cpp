@@ -13,19 +13,18 @@
 
 namespace tilewise {
 
-namespace {
-
-namespace fs = std::filesystem;
-
-constexpr int max_virtual_depth = 8;
-
-/// Serializes calls to HDF5, and turns off its error printing, which is a per-thread setting.
-[[nodiscard]] std::unique_lock<std::recursive_mutex> enter_library() {
+std::unique_lock<std::recursive_mutex> enter_hdf5() {
   static std::recursive_mutex guard;
   std::unique_lock lock(guard);
   H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);
   return lock;
 }
+
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int max_virtual_depth = 8;
 
 /// The file is open with other settings, as in h5py or in a SWMR writer.
 class AccessMismatch : public InputError {
@@ -63,7 +62,7 @@ class Handle {
   Handle(const Handle&) = delete;
   Handle& operator=(const Handle&) = delete;
   ~Handle() {
-    const auto lock = enter_library();
+    const auto lock = enter_hdf5();
     H5Idec_ref(id_);
   }
 
@@ -385,14 +384,8 @@ Encoding encoding_in(hid_t dataset, const std::string& name) {
 Packing packing_of(hid_t dataset, Encoding encoding, const std::string& name) {
   Packing packing = cf_packing(
       [&](const std::string& key) { return number_attribute(dataset, key, name); }, name);
-  // Packed integers use their whole range.
-  const bool has_spare_integer = encoding.kind == 'i' &&
-                                 (encoding.size == 2 || encoding.size == 4) && packing.scale == 1 &&
-                                 !packing.is_unsigned.value_or(false);
-  if (encoding.kind != 'f' && !has_spare_integer) return packing;
-  // NetCDF's default fill value, for unwritten entries of a variable without _FillValue.
-  const double netcdf_fill =
-      has_spare_integer ? 1 - std::ldexp(1.0, 8 * encoding.size - 1) : 9.969209968386869e36;
+  const std::optional<double> netcdf_fill = netcdf_default_fill(encoding, packing);
+  if (!netcdf_fill) return packing;
   double fill = 0;
   H5Pget_fill_value(*Handle(H5Dget_create_plist(dataset), name), H5T_NATIVE_DOUBLE, &fill);
   if (fill == netcdf_fill) packing.missing.push_back(fill);
@@ -401,7 +394,7 @@ Packing packing_of(hid_t dataset, Encoding encoding, const std::string& name) {
 
 template <class T>
 void read_box(hid_t dataset, const std::string& name, const Box& box, T* target) {
-  const auto lock = enter_library();
+  const auto lock = enter_hdf5();
   const Position corner = corner_of(box);
   const Shape shape = shape_of(box);
   const std::vector<hsize_t> start(corner.begin(), corner.end());
@@ -445,7 +438,7 @@ Volume open_hdf5(const std::string& path, const std::string& key, std::string_vi
   const std::string name = name_in_file(key, path);
   if (!is_hdf5(path))
     reject("'{}' is not an HDF5 file. Convert it to HDF5 or NetCDF-4, or copy it again.", path);
-  const auto lock = enter_library();
+  const auto lock = enter_hdf5();
   const std::shared_ptr<const Handle> dataset = open_readable(path, key, remedy);
   const Encoding encoding = encoding_in(**dataset, name);
   const Handle space(H5Dget_space(**dataset), name);
@@ -474,7 +467,7 @@ Volume open_hdf5(const std::string& path, const std::string& key, std::string_vi
 
 Index create_hdf5(const std::string& path, const std::string& key, const Shape& shape,
                   Encoding encoding) {
-  const auto lock = enter_library();
+  const auto lock = enter_hdf5();
   const std::string name = name_in_file("", path);
   const Handle access(unlocked_access(), name);
   const Handle file(H5Fcreate(path.c_str(), H5F_ACC_TRUNC, H5P_DEFAULT, *access), name);

@@ -1,8 +1,14 @@
 #pragma once
 
+#include <mutex>
+
 #include "io/formats/packing.hpp"
 
 namespace tilewise {
+
+/// The library is not thread-safe, so every call into it holds this lock. It also silences the
+/// library.
+[[nodiscard]] std::unique_lock<std::recursive_mutex> enter_hdf5();
 
 /// Opens a numeric dataset and applies its CF attributes. An empty key selects the only dataset
 /// that is not a dimension scale. If none is selected, the error message ends with `remedy`. Throws

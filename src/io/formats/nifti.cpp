@@ -35,6 +35,7 @@ struct Version {
   Slot codes;
   /// The quaternion's b, c and d, the qform's origin, and the three rows of the sform.
   Slot forms;
+  Slot units;
 };
 
 constexpr Encoding i16{'i', 2};
@@ -56,7 +57,8 @@ constexpr Version version_1 = {.bytes = 348,
                                .scaling = {112, f32},
                                .display = {124, f32},
                                .codes = {252, i16},
-                               .forms = {256, f32}};
+                               .forms = {256, f32},
+                               .units = {123, {'u', 1}}};
 constexpr Version version_2 = {.bytes = 540,
                                .magic_offset = 4,
                                .magic = "n+2",
@@ -70,9 +72,13 @@ constexpr Version version_2 = {.bytes = 540,
                                .scaling = {176, f64},
                                .display = {192, f64},
                                .codes = {344, i32},
-                               .forms = {352, f64}};
+                               .forms = {352, f64},
+                               .units = {500, i32}};
 /// After the header of a single file, these say whether extensions follow.
 constexpr Index extension_flag_bytes = 4;
+
+/// By their codes.
+constexpr std::array<std::string_view, 4> nifti_units = {"", "meter", "millimeter", "micrometer"};
 
 using Datatype = std::pair<int, std::string_view>;
 constexpr std::array<Datatype, 14> datatypes = {{{2, "u1"},
@@ -178,6 +184,38 @@ VoxelAffine qform_of(const Header& header) {
   return affine;
 }
 
+std::optional<VoxelAffine> affine_in(const Header& header) {
+  const auto is_set = [&](Index form) {
+    const double code = header.get(header.version.codes, form);
+    return 1 <= code && code <= 5;
+  };
+  if (!is_set(0) && !is_set(1)) return std::nullopt;
+  const VoxelAffine affine = is_set(1) ? sform_of(header) : qform_of(header);
+  const auto size = [](const VoxelAffine::Vector& v) { return std::hypot(v[0], v[1], v[2]); };
+  const double spacings = size(affine.steps[0]) + size(affine.steps[1]) + size(affine.steps[2]);
+  // Some writers set the code and leave the matrix empty.
+  if (spacings == 0 || !std::isfinite(spacings + size(affine.origin))) return std::nullopt;
+  return affine;
+}
+
+void set_geometry(Header& header, const Geometry& geometry) {
+  const Version& version = header.version;
+  const auto& [steps, origin] = geometry.affine;
+  std::vector<double> spacing(8, 1);
+  std::vector<double> forms(6, 0);
+  for (int k = 0; k < 3; ++k) {
+    spacing[1 + k] = std::hypot(steps[k][0], steps[k][1], steps[k][2]);
+    forms.insert(forms.end(), {steps[0][k], steps[1][k], steps[2][k], origin[k]});
+  }
+  header.set(version.pixdim, spacing);
+  const auto unit = std::ranges::find(nifti_units, geometry.unit) - nifti_units.begin();
+  header.set(version.units, {static_cast<double>(unit % std::ssize(nifti_units))});
+  if (!geometry.is_oriented) return;
+  header.set(version.forms, forms);
+  // Just the sform, in the scanner's coordinates. A qform cannot hold a tilted gantry.
+  header.set(version.codes, {0, 1});
+}
+
 }  // namespace
 
 std::string header_of_pair(const std::string& path) { return file_of_pair(path, "hdr"); }
@@ -226,27 +264,34 @@ Volume open_nifti(const std::string& path, Content content) {
   return unpacked(std::move(plain), encoding, {slope, intercept}, content);
 }
 
-std::optional<VoxelAffine> nifti_affine(const std::string& path) {
+Geometry nifti_geometry(const std::string& path) {
   const Header header = read_header(path);
-  const auto is_set = [&](Index form) {
-    const double code = header.get(header.version.codes, form);
-    return 1 <= code && code <= 5;
-  };
-  if (!is_set(0) && !is_set(1)) return std::nullopt;
-  const VoxelAffine affine = is_set(1) ? sform_of(header) : qform_of(header);
-  const auto size = [](const VoxelAffine::Vector& v) { return std::hypot(v[0], v[1], v[2]); };
-  const double spacings = size(affine.steps[0]) + size(affine.steps[1]) + size(affine.steps[2]);
-  // Some writers set the code and leave the matrix empty.
-  if (spacings == 0 || !std::isfinite(spacings + size(affine.origin))) return std::nullopt;
-  return affine;
+  const Version& version = header.version;
+  const int space = static_cast<int>(std::clamp(header.get(version.dim), 1.0, 3.0));
+  const std::optional<VoxelAffine> affine = affine_in(header);
+  Geometry geometry{.axes = axis_range(0, space), .is_oriented = affine.has_value()};
+  if (affine) geometry.affine = *affine;
+  geometry.unit = nifti_units[static_cast<int>(header.get(version.units)) & 3];
+  for (int axis = 0; axis < 3; ++axis) {
+    VoxelAffine::Vector& step = geometry.affine.steps[axis];
+    const double stated = std::abs(header.get(version.pixdim, axis + 1));
+    if (!affine && std::isnormal(stated)) step[axis] = stated;
+    // An affine's lengths have more rounding error than the stated ones.
+    const double length = std::hypot(step[0], step[1], step[2]);
+    geometry.spacing[axis] =
+        std::abs(stated - length) < 1e-3 * length ? stated : (affine ? length : 0);
+  }
+  return geometry;
 }
 
-std::string nifti_header(const Shape& shape, Encoding& encoding, const std::string& like) {
+std::string nifti_header(const Shape& shape, Encoding& encoding, const std::string& like,
+                         const std::optional<Geometry>& geometry) {
   Header header = like.empty() ? Header() : read_header(like);
   const Version& version = header.version;
   if (like.empty()) {
     header.set(header_bytes, {static_cast<double>(version.bytes)});
     header.set(version.pixdim, std::vector<double>(8, 1));
+    if (geometry) set_geometry(header, *geometry);
   }
   header.bytes.replace(version.magic_offset, 3, version.magic);
   if (shape.size() > 7 || (version.dim.encoding == i16 && std::ranges::max(shape) > 32767))

@@ -3,7 +3,6 @@
 #include <cmath>
 #include <numeric>
 #include "base/error.hpp"
-#include "io/formats/volume_file.hpp"
 
 namespace tilewise {
 
@@ -94,11 +93,6 @@ std::string orientation_of(const VoxelAffine& affine) {
   for (int i = 0; i < 3; ++i)
     letters += directions[2 * from_ras.axes[i] + (from_ras.flips[i] ? 1 : 0)];
   return letters;
-}
-
-std::string orientation_of_file(const std::string& path) {
-  const std::optional<VoxelAffine> affine = affine_of(path);
-  return affine ? orientation_of(*affine) : "";
 }
 
 bool is_orientation(std::string_view letters) {

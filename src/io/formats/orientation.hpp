@@ -17,8 +17,6 @@ struct VoxelAffine {
 
 /// The direction of each axis, such as "RAS" or "LPI", as nibabel's `aff2axcodes` returns it.
 std::string orientation_of(const VoxelAffine& affine);
-/// Empty if the file has no affine.
-std::string orientation_of_file(const std::string& path);
 /// True for three letters, one from each of "RL", "AP" and "SI".
 bool is_orientation(std::string_view letters);
 
@@ -35,6 +33,7 @@ struct Reorientation {
 
   Reorientation inverse() const;
   bool is_identity() const;
+  bool operator==(const Reorientation&) const = default;
 
   /// Returns a lazy view.
   Volume apply(Volume source) const;

@@ -33,6 +33,16 @@ Packing cf_packing(const std::function<std::vector<double>(const std::string&)>&
   return packing;
 }
 
+std::optional<double> netcdf_default_fill(Encoding encoding, const Packing& packing) {
+  if (encoding.kind == 'f') return 9.969209968386869e36;
+  // Packed integers use their whole range.
+  const bool has_spare_integer = encoding.kind == 'i' &&
+                                 (encoding.size == 2 || encoding.size == 4) && packing.scale == 1 &&
+                                 !packing.is_unsigned.value_or(false);
+  if (!has_spare_integer) return std::nullopt;
+  return 1 - std::ldexp(1.0, 8 * encoding.size - 1);
+}
+
 Volume unpacked(Volume stored, Encoding encoding, Packing packing, Content content) {
   const bool is_integer = encoding.kind == 'i' || encoding.kind == 'u';
   const bool wraps = is_integer && packing.is_unsigned == (encoding.kind == 'i');

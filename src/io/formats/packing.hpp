@@ -21,6 +21,10 @@ struct Packing {
 Packing cf_packing(const std::function<std::vector<double>(const std::string&)>& attribute,
                    const std::string& name);
 
+/// What NetCDF puts in the unwritten entries of a variable without `_FillValue`, for the types in
+/// which that is no plausible value.
+std::optional<double> netcdf_default_fill(Encoding encoding, const Packing& packing);
+
 /// Applies `packing` to the stored numbers. Missing data becomes NaN.
 Volume unpacked(Volume stored, Encoding encoding, Packing packing, Content content);
 

@@ -13,43 +13,85 @@ constexpr Index slab_bytes = Index{1} << 20;
 /// Deflate's maximum compression ratio.
 constexpr Index max_compression = 1032;
 
-class GzipStream {
+/// A zlib stream, or gzip members one after another, from an offset in a file.
+class InflatedStream {
  public:
-  explicit GzipStream(const std::string& path)
-      : path_(path), file_(gzopen(path.c_str(), "rbe"), gzclose) {
-    if (!file_) reject("cannot open '{}'.", path);
-    gzbuffer(file_.get(), 1 << 17);
+  InflatedStream(std::shared_ptr<const OpenFile> file, Index start)
+      : file_(std::move(file)), start_(start), next_(start) {
+    constexpr int either_header = 32;
+    if (inflateInit2(&stream_, MAX_WBITS + either_header) != Z_OK) throw std::bad_alloc();
   }
+  InflatedStream(const InflatedStream&) = delete;
+  InflatedStream& operator=(const InflatedStream&) = delete;
+  ~InflatedStream() { inflateEnd(&stream_); }
 
   void read(Index offset, std::span<std::byte> target) {
     const std::scoped_lock turn(turns_);
-    gzseek(file_.get(), offset, SEEK_SET);
-    if (read_some(target) < std::ssize(target))
-      reject("'{}' is truncated. Copy or write it again.", path_);
+    if (offset < position_) {
+      inflateReset(&stream_);
+      std::tie(next_, position_, stream_.avail_in, has_ended_) = std::tuple(start_, 0, 0U, false);
+    }
+    skip_to(offset);
+    if (position_ < offset || read_some(target) < std::ssize(target)) reject_stream(true);
   }
 
   void verify() {
     static std::mutex guard;
     static std::set<std::string> sound;
-    if (const std::scoped_lock lock(guard); sound.contains(path_)) return;
+    if (const std::scoped_lock lock(guard); sound.contains(file_->path())) return;
     const std::scoped_lock turn(turns_);
-    std::vector<std::byte> rest(slab_bytes);
-    while (read_some(rest) > 0) {
-    }
+    skip_to(std::numeric_limits<Index>::max());
     const std::scoped_lock lock(guard);
-    sound.insert(path_);
+    sound.insert(file_->path());
   }
 
  private:
+  [[noreturn]] void reject_stream(bool is_truncated) const {
+    reject("'{}' is {}. Copy or download it again.", file_->path(),
+           is_truncated ? "truncated" : "damaged");
+  }
+
+  void skip_to(Index offset) {
+    std::vector<std::byte> skipped(std::min(offset - position_, slab_bytes));
+    while (position_ < offset && !has_ended_)
+      read_some(std::span(skipped).first(std::min(offset - position_, slab_bytes)));
+  }
+
   Index read_some(std::span<std::byte> target) {
-    const int got = gzread(file_.get(), target.data(), static_cast<unsigned>(target.size()));
-    require_sound(file_.get(), path_);
-    return got;
+    stream_.next_out = reinterpret_cast<Bytef*>(target.data());
+    stream_.avail_out = static_cast<uInt>(target.size());
+    while (stream_.avail_out > 0 && !has_ended_) {
+      if (stream_.avail_in == 0) {
+        input_ = file_->read(next_, std::clamp<Index>(file_->size() - next_, 0, 1 << 17));
+        next_ += std::ssize(input_);
+        stream_.next_in = reinterpret_cast<Bytef*>(input_.data());
+        stream_.avail_in = static_cast<uInt>(input_.size());
+      }
+      const int status = inflate(&stream_, Z_NO_FLUSH);
+      if (status == Z_STREAM_END) {
+        const Index after = next_ - stream_.avail_in;
+        has_ended_ = after + 2 > file_->size() || file_->read(after, 2) != "\x1f\x8b";
+        inflateReset(&stream_);
+      } else if (status != Z_OK) {
+        // The next read starts again.
+        position_ = std::numeric_limits<Index>::max();
+        reject_stream(status == Z_BUF_ERROR);
+      }
+    }
+    const Index count = std::ssize(target) - stream_.avail_out;
+    position_ += count;
+    return count;
   }
 
   std::mutex turns_;
-  std::string path_;
-  std::unique_ptr<gzFile_s, int (*)(gzFile)> file_;
+  std::shared_ptr<const OpenFile> file_;
+  Index start_;
+  /// The next offsets in the file and in the inflated bytes.
+  Index next_;
+  Index position_ = 0;
+  bool has_ended_ = false;
+  std::string input_;
+  z_stream stream_ = {};
 };
 
 }  // namespace
@@ -77,9 +119,12 @@ ByteSource source_of(const Bytes& bytes) {
 
 ByteSource unzipped_bytes(const std::string& path) {
   const auto file = std::make_shared<const OpenFile>(path);
-  if (file->read(0, 2) != "\x1f\x8b") return plain_bytes(file);
-  const auto stream = std::make_shared<GzipStream>(path);
-  return {file->size() * max_compression, std::bind_front(&GzipStream::read, stream),
+  return file->read(0, 2) == "\x1f\x8b" ? inflated_bytes(file, 0) : plain_bytes(file);
+}
+
+ByteSource inflated_bytes(const std::shared_ptr<const OpenFile>& file, Index start) {
+  const auto stream = std::make_shared<InflatedStream>(file, start);
+  return {file->size() * max_compression, std::bind_front(&InflatedStream::read, stream),
           [stream] { stream->verify(); }};
 }
 

@@ -23,6 +23,8 @@ ByteSource plain_bytes(const std::shared_ptr<const OpenFile>& file);
 ByteSource source_of(const Bytes& bytes);
 /// A gzip stream is decoded in constant memory. Each backward seek restarts from the beginning.
 ByteSource unzipped_bytes(const std::string& path);
+/// The same for a gzip or zlib stream that begins at `start`.
+ByteSource inflated_bytes(const std::shared_ptr<const OpenFile>& file, Index start);
 
 /// A row-major array starting at `offset`. A read touches only the pages that its box overlaps.
 Volume raw_volume(std::string name, Shape shape, Encoding encoding, ByteSource source,

@@ -5,6 +5,7 @@
 #include <ranges>
 #include "base/open_file.hpp"
 #include "io/formats/compression.hpp"
+#include "io/formats/ome_zarr.hpp"
 #include "io/formats/zarr_metadata.hpp"
 
 namespace tilewise {
@@ -94,6 +95,14 @@ std::string folder_of(const ZarrStore& store, const std::string& path, const std
   std::string folder = fs::path(key).relative_path().lexically_normal();
   if (folder.ends_with('/')) folder.pop_back();
   if (has_zarr_array(store, folder)) return folder;
+  // bioformats2raw puts its first image one folder down.
+  for (const std::string& group : {folder, child_key(folder, "0")}) {
+    const std::vector<OmeLevel> levels = ome_levels(store, group, name_in_file(key, path));
+    const bool has_others =
+        group != folder && !read_zarr_attributes(store, child_key(folder, "1")).is_null();
+    if (!levels.empty() && !has_others && has_zarr_array(store, levels[0].key))
+      return levels[0].key;
+  }
   std::vector<std::string> keys;
   if (!has_zarr_array(store, "")) find_arrays(store, "", 3, keys);
   if (key.empty() && keys.size() == 1) return keys[0];
@@ -118,8 +127,8 @@ bool has_array_at_root(const std::string& path) {
   return has_zarr_array(*open_zarr_store(path), "");
 }
 
-Volume open_zarr(const std::string& path, const std::string& key, std::string_view remedy,
-                 Content content) {
+Scan open_zarr(const std::string& path, const std::string& key, std::string_view remedy,
+               Content content) {
   const std::string name = name_in_file(key, path);
   const std::shared_ptr<const ZarrStore> store = open_zarr_store(path);
   const std::string folder = folder_of(*store, path, key, remedy);
@@ -136,30 +145,41 @@ Volume open_zarr(const std::string& path, const std::string& key, std::string_vi
   const auto read = [=](const Box& box, const Landing& landing) {
     read_chunks(box, landing, array.codecs.chunk, array.fill, open);
   };
-  return unpacked({name, array.shape, read}, array.codecs.encoding, array.packing, content);
+  Scan scan{unpacked({name, array.shape, read}, array.codecs.encoding, array.packing, content)};
+  for (const OmeLevel& level : ome_levels(*store, fs::path(folder).parent_path(), name)) {
+    if (level.key == folder && level.rank == count_of(array.shape)) scan.geometry = level.geometry;
+  }
+  return scan;
 }
 
 void write_zarr(const std::string& folder, const Volume& source, Encoding encoding, int writer,
-                int writers) {
+                int writers, char separator) {
   Shape chunk = source.shape;
   while (entries(chunk) > Index{1} << 20) {
     Index& longest = *std::ranges::max_element(chunk);
     longest = ceil_div(longest, 2);
   }
   const auto put = [&](const std::string& file, std::string_view bytes) {
+    make_folder((fs::path(folder) / file).parent_path());
     write_durably(fs::path(folder) / file, bytes);
   };
   Index number = 0;
   for_each_cell(whole_box(source.shape), chunk, [&](const Position& place, const Box& cell) {
     if (number++ % writers != writer) return;
     const std::vector<double> values = framed(source, cell, 0).values<double>(whole_box(chunk));
-    put(fmt::to_string(fmt::join(place, ".")), zstd_compressed(encode(encoding, values)));
+    put(fmt::to_string(fmt::join(place, std::string(1, separator))),
+        zstd_compressed(encode(encoding, values)));
   });
   if (writer > 0) return;
-  const Json metadata = {{"zarr_format", 2},   {"shape", source.shape},
-                         {"chunks", chunk},    {"dtype", encoding.spelling()},
-                         {"order", "C"},       {"compressor", {{"id", "zstd"}, {"level", 1}}},
-                         {"filters", nullptr}, {"fill_value", 0}};
+  const Json metadata = {{"zarr_format", 2},
+                         {"shape", source.shape},
+                         {"chunks", chunk},
+                         {"dtype", encoding.spelling()},
+                         {"order", "C"},
+                         {"compressor", {{"id", "zstd"}, {"level", 1}}},
+                         {"filters", nullptr},
+                         {"fill_value", 0},
+                         {"dimension_separator", std::string(1, separator)}};
   put(".zarray", metadata.dump(1));
 }
 

@@ -300,6 +300,11 @@ bool has_zarr_array(const ZarrStore& store, const std::string& key) {
   return node.contains("node_type") && node.at("node_type") == "array";
 }
 
+Json read_zarr_attributes(const ZarrStore& store, const std::string& key) {
+  const Json node = read_json(store, key, "zarr.json");
+  return node.contains("attributes") ? node.at("attributes") : read_json(store, key, ".zattrs");
+}
+
 ZarrMetadata read_zarr_metadata(const ZarrStore& store, const std::string& key,
                                 const std::string& name) {
   try {

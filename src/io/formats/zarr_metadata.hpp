@@ -1,5 +1,7 @@
 #pragma once
 
+#include <nlohmann/json.hpp>
+
 #include "io/formats/packing.hpp"
 #include "io/formats/zarr_store.hpp"
 
@@ -37,6 +39,9 @@ struct ZarrMetadata {
 
 /// True if the store has an array of version 2 or 3 in the folder `key`.
 bool has_zarr_array(const ZarrStore& store, const std::string& key);
+
+/// Those of the group or array in the folder `key`, or null.
+nlohmann::json read_zarr_attributes(const ZarrStore& store, const std::string& key);
 
 /// `name` identifies the array in error messages.
 ZarrMetadata read_zarr_metadata(const ZarrStore& store, const std::string& key,

@@ -231,12 +231,13 @@ HWY_INLINE Vec<float> power_of_two(Vec<float> x, double scale) {
 
 // These two replace the generic ones for floats, with a third of the instructions.
 
-/// Within 2e-7. The tail is the Gaussian times a minimax fit up to 6, beyond which it is below 4e-8.
+/// Within 2e-7. The tail is the Gaussian times a minimax fit up to 6, beyond which it is below
+/// 4e-8.
 HWY_INLINE Vec<float> gelu_derivative(Vec<float> x) {
   using V = Vec<float>;
-  const V factor = polynomial(abs(x), 0.5, -0.797880634, 0.249931021, -0.132562591, 0.0612443673,
-                              -0.024410114, 0.00800265535, -0.00200030165, 0.000345985133,
-                              -3.60401534e-05, 1.67823508e-06);
+  const V factor =
+      polynomial(abs(x), 0.5, -0.797880634, 0.249931021, -0.132562591, 0.0612443673, -0.024410114,
+                 0.00800265535, -0.00200030165, 0.000345985133, -3.60401534e-05, 1.67823508e-06);
   const V tail =
       choose(abs(x) > V(6), V(0), factor * power_of_two(x * x, -0.5 * std::numbers::log2e));
   return choose(x < V(0), tail, V(1) - tail);

@@ -1,0 +1,132 @@
+"""Applies modules to sliding windows, and streams their outputs into the engine's blender."""
+
+import dataclasses
+import functools
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from tilewise import _engine
+from tilewise._engine import InputError
+from tilewise.lazy_array import LazyArray
+from tilewise.module_settings import Settings
+from tilewise.pytorch.inference import Inference, first_output
+from tilewise.pytorch.ranks import RunningRanks
+
+
+@dataclasses.dataclass(frozen=True)
+class Readout:
+    """What becomes of the blended outputs: they are resized to `space`, and maybe become classes."""
+
+    space: Sequence[int]
+    # Of the interpolation along each axis.
+    orders: Sequence[int]
+    has_classes: bool
+    region_labels: Sequence[int] = ()
+
+
+class WindowPredictor:
+    """An ensemble, compiled for windows of `shape`, which has the channels first."""
+
+    def __init__(self, modules: Sequence[Any], shape: Sequence[int], settings: Settings) -> None:
+        self.shape = tuple(shape)
+        batch = (1, *shape)
+        settings.require_fit(batch)
+        self._networks = [
+            Inference(functools.partial(first_output, one), [one], batch) for one in modules
+        ]
+        self._head = self._networks[0].split_head() if len(modules) == 1 else None
+        self._blending_bytes = _engine.usual_blending_bytes
+        if settings.memory_limit:
+            self._blending_bytes = settings.memory_limit // 4
+            # A window and its output are outside the plan.
+            held = sum(map(math.prod, (batch, self._networks[0].output_shape or ()))) * 4
+            left = max(settings.memory_limit - self._blending_bytes - held, 1)
+            settings = dataclasses.replace(settings, memory_limit=left)
+        self._ranks = RunningRanks(settings)
+        for network in self._networks:
+            if network.output_shape:
+                self._require_dense(network.output_shape[2:])
+            network.compile(self._ranks, has_channels_last=True)
+
+    def _require_dense(self, space: Sequence[int]) -> None:
+        if tuple(space) != self.shape[1:]:
+            raise InputError(
+                f"for a window of {self.shape[1:]} the module gives {tuple(space)}. Windows need an "
+                "output for each of their voxels."
+            )
+
+    def predict(
+        self,
+        stack: _engine.Volume,
+        grid: _engine.WindowGrid,
+        mirrors: Sequence[Sequence[int]],
+        readout: Readout,
+        show: Callable[[float], None],
+    ) -> tuple[_engine.Volume, int]:
+        """`stack` has samples, channels and space. Also returns the number of the module's outputs."""
+        samples, channels, *space = stack.shape
+        corners = list(itertools.product(*grid.starts))
+        passes = list(itertools.product(mirrors, self._networks))
+        store = blender = y = None
+        width = outputs = 0
+        for done, (sample, corner) in enumerate(itertools.product(range(samples), corners)):
+            box = [(start, start + size) for start, size in zip(corner, grid.size, strict=True)]
+            window = stack.framed([(sample, sample + 1), (0, channels), *box])
+            x = torch.from_numpy(np.asarray(LazyArray.of(window)))
+            for number, (flips, network) in enumerate(passes):
+                show((done + number / len(passes)) / (samples * len(corners)))
+                y = network.run(x.flip([2 + axis for axis in flips]), y)
+                self._require_dense(y.shape[1:-1])
+                if store is None:
+                    width = y.shape[-1]
+                    outputs = len(self._head.biases) if self._head else width
+                    store = self._store(stack, outputs, readout)
+                if y.shape[-1] != width:
+                    raise InputError(f"the modules give {width} and {y.shape[-1]} channels.")
+                if corner == corners[0] and number == 0:
+                    del blender
+                    blender = _engine.Blender(
+                        grid,
+                        self._engine_readout(space, readout),
+                        width,
+                        len(passes),
+                        self._blending_bytes,
+                        store,
+                        sample,
+                        self._ranks.total_threads,
+                    )
+                assert blender is not None
+                blender.add(y.data_ptr(), flips)
+        assert store is not None
+        return store.volume(), outputs
+
+    @staticmethod
+    def _store(stack: _engine.Volume, outputs: int, readout: Readout) -> _engine.TileStore:
+        if readout.has_classes and not readout.region_labels:
+            require_classes(outputs)
+        shape = [stack.shape[0], 1 if readout.has_classes else outputs, *readout.space]
+        largest = max(readout.region_labels, default=outputs - 1)
+        return _engine.TileStore.make(stack.name, shape, readout.has_classes and largest < 256)
+
+    def _engine_readout(self, space: Sequence[int], readout: Readout) -> _engine.Readout:
+        axes = zip(space, readout.space, readout.orders, strict=True)
+        return _engine.Readout(
+            list(itertools.starmap(_engine.Interpolation, axes)),
+            self._head.weights if self._head else [],
+            self._head.biases if self._head else [],
+            readout.has_classes,
+            readout.region_labels,
+        )
+
+
+def require_classes(outputs: int) -> None:
+    if outputs == 1:
+        raise InputError(
+            "classes=True picks the greatest channel, but the module gives one. Leave it out, and "
+            "apply a threshold."
+        )
