@@ -109,8 +109,8 @@ class TestVolumes:
         ("source", "target", "flags", "expected"),
         [
             ("scan.npy", "./scan.npy", [], "which is an input"),
-            ("*.npy", "out.h5", [], "Put a * in --output"),
-            ("scan.npy", "out.png", [], "End the name with"),
+            ("*.npy", "out.h5", [], "Put a * in the output"),
+            ("scan.npy", "out.gif", [], "End the name with"),
             ("scan.npy", "mine.zarr", [], "is not a volume of that format"),
             ("gone.npy", "out.npy", [], "cannot read 'gone.npy'"),
             ("flat.npy", "out.npy", [], "trained on samples of 1x8x8x8"),

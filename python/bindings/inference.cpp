@@ -17,8 +17,8 @@ namespace {
 struct PredictionJob {
   Communicator& ranks;
   bool overwrites;
-  OutputFiles outputs{overwrites};
   Notices notices;
+  OutputFiles outputs{overwrites, &notices};
 };
 
 struct ThreadedBlender {

@@ -75,6 +75,7 @@ class PredictionRequest:
         switches = {
             "classes": self.classes,
             "overwrite": self.overwrite,
+            "backup": not self.overwrite,
             "mirror": self.mirror is None,
         }
         return [

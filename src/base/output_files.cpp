@@ -65,6 +65,16 @@ bool begins_with(const std::string& path, std::string_view text) {
   return OpenFile(path).read(0, std::ssize(text)) == text;
 }
 
+/// Gives a file the first free name of the form NAME.~1~, as `cp --backup=numbered` does.
+fs::path back_up(const fs::path& target) {
+  for (int number = 1;; ++number) {
+    fs::path backup = fmt::format("{}.~{}~", target.string(), number);
+    if (fs::exists(fs::symlink_status(backup))) continue;
+    fs::rename(target, backup);
+    return backup;
+  }
+}
+
 }  // namespace
 
 std::string stamp_of_contents(const std::string& contents) {
@@ -109,20 +119,21 @@ bool OutputFiles::is_input(const std::string& target) const {
   });
 }
 
-void OutputFiles::require_replaceable(const std::string& path) const {
-  if (std::error_code missing; !fs::exists(path, missing)) return;
+bool OutputFiles::needs_backup(const std::string& path) const {
+  if (std::error_code missing; !fs::exists(path, missing)) return false;
   const std::string target = resolved(path);
   const auto reservation = reserved_.find(target);
   const auto [use, signature] =
       reservation == reserved_.end() ? Reservation{"an output"} : reservation->second;
   if (is_input(target))
     reject("{} would replace '{}', which is an input. Choose another path.", use, path);
-  if (overwrites_ || fs::is_empty(target)) return;
+  if (overwrites_ || fs::is_empty(target)) return false;
   const std::optional<std::string> stamp = stored_stamp(target);
   // A recipe follows the file's name, after a slash.
-  if (stamp && stamp->substr(0, stamp->find('/')) == stamp_of(target, target)) return;
+  if (stamp && stamp->substr(0, stamp->find('/')) == stamp_of(target, target)) return false;
   const bool is_edited = stamp && !stamp->starts_with(stamp_of_contents(target));
-  if (!is_edited && !signature.empty() && begins_with(target, signature)) return;
+  if (!is_edited && !signature.empty() && begins_with(target, signature)) return false;
+  if (backups_ != nullptr) return true;
   reject(
       "{} would replace '{}', which {}. Choose another path, or pass --overwrite (in Python, "
       "overwrite=True).",
@@ -142,7 +153,7 @@ void OutputFiles::reserve(const std::string& path, const std::string& use,
   if (!is_new && known->second.use != use)
     reject("{} would replace '{}', which is for {}. Give each its own path.", use, path,
            known->second.use);
-  require_replaceable(path);
+  needs_backup(path);
 }
 
 void OutputFiles::write(const std::string& path, std::string_view contents) const {
@@ -165,8 +176,10 @@ void OutputFiles::write(const std::string& path,
 }
 
 void OutputFiles::commit(const Draft& draft, const std::string& recipe) const {
-  require_replaceable(draft.target());
   const fs::path target = resolved(draft.target());
+  if (needs_backup(draft.target()))
+    backups_->add("'{}' was not as Tilewise wrote it, so it is kept as '{}'", draft.target(),
+                  back_up(target).filename().string());
   const std::string stamp = stamp_of(draft.path(), target) + (recipe.empty() ? "" : '/' + recipe);
   if (setxattr(draft.path().c_str(), stamp_attribute, stamp.data(), stamp.size(), 0) != 0)
     write_file(stamp_file(target), stamp);

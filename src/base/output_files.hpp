@@ -3,6 +3,7 @@
 #include <map>
 #include <vector>
 
+#include "base/context.hpp"
 #include "base/draft.hpp"
 
 namespace tilewise {
@@ -12,8 +13,10 @@ namespace tilewise {
 /// writes a file calls this class for that file.
 class OutputFiles {
  public:
-  /// With `overwrites`, other files are replaced too.
-  explicit OutputFiles(bool overwrites) : overwrites_(overwrites) {}
+  /// With `overwrites`, other files are replaced too. Otherwise, with `backups`, they get a numbered
+  /// name, which a notice there gives.
+  explicit OutputFiles(bool overwrites, Notices* backups = nullptr)
+      : overwrites_(overwrites), backups_(backups) {}
 
   /// Protects an input from being replaced. `*` matches any part of a name. Looks nothing up, since
   /// NFS clients cache a missing name that another rank may be about to create.
@@ -39,9 +42,11 @@ class OutputFiles {
   };
 
   bool is_input(const std::string& target) const;
-  void require_replaceable(const std::string& path) const;
+  /// Throws if the file at `path` must stay there.
+  bool needs_backup(const std::string& path) const;
 
   bool overwrites_;
+  Notices* backups_;
   /// Absolute. The first `is_input` after `protect` moves them to `inputs_`.
   mutable std::vector<std::string> unresolved_inputs_;
   /// Patterns for fnmatch, without symbolic links.

@@ -193,7 +193,7 @@ void run_command(const std::vector<std::string>& arguments, Communicator& commun
   }
   require_connected(communicator.size());
   const Placement placement = placement_of(options, communicator.size());
-  OutputFiles outputs(options.overwrites);
+  OutputFiles outputs(options.overwrites, options.predict.keeps_backups ? &notices : nullptr);
   std::unique_ptr<Engine> engine;
   const Invocation call{options, population.own(), console, notices, neighbours,
                         place,   population,       outputs, engine};

@@ -241,6 +241,8 @@ void add_predicting(CLI::App& app, PredictOptions& predict) {
                  "Default: the one that the objective compares with the labels")
       ->type_name("NAME");
   app.add_flag("--classes", predict.picks_classes, "Write the number of the greatest channel");
+  app.add_flag("--backup", predict.keeps_backups,
+               "Keep a file in the output's place that Tilewise did not write, as NAME.~1~");
   const auto add_list = [&](const char* flag, auto& numbers, const char* help) {
     return app.add_option(flag, numbers, help)->delimiter(',')->type_name("LIST");
   };

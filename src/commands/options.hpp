@@ -42,6 +42,7 @@ struct PredictOptions {
   std::string key;
   std::string layer;
   bool picks_classes = false;
+  bool keeps_backups = false;
   std::string preview;
   /// Empty for the whole sample.
   Shape window;

@@ -39,8 +39,8 @@ PredictionWriter::PredictionWriter(Communicator& ranks, const OutputFiles& outpu
   if (keeps_channels && holds_scans(format)) {
     axes_.insert(has_channels_first ? axes_.begin() : axes_.end(), 1);
   } else if (keeps_channels) {
-    axes_.insert(
-        input.has_channels_last ? axes_.end() : axes_.begin() + (input.has_sample_axis ? 1 : 0), 1);
+    const bool is_last = input.names_axes ? is_nifti(input.format) : input.has_channels_last;
+    axes_.insert(is_last ? axes_.end() : axes_.begin() + (input.has_sample_axis ? 1 : 0), 1);
   }
   if (axes_.empty()) axes_ = {0};
   written_shape_ = select(back_.apply(shape), axes_);

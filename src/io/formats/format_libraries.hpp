@@ -24,8 +24,8 @@ struct FormatLibraries {
   Scan (*open_metaimage)(const ScanRequest&);
   /// The classic formats. NetCDF-4 is HDF5.
   Scan (*open_netcdf)(const ScanRequest&);
-  /// From the coordinate variables of any NetCDF file.
-  std::optional<Geometry> (*netcdf_geometry)(const ScanRequest&);
+  /// Adds what NetCDF knows to an array that HDF5 has opened.
+  Scan (*complete_netcdf4)(const ScanRequest&, const Volume&);
   /// `source` has the axes c, z, y and x, of which `geometry` has the last two or three.
   void (*write_tiff)(const std::string& path, const Volume& source, Encoding encoding,
                      const Geometry& geometry);

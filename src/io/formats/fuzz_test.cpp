@@ -10,6 +10,9 @@
 #include "io/formats/idx.hpp"
 #include "io/formats/nifti.hpp"
 #include "io/formats/numpy.hpp"
+#include "io/formats/ome_zarr.hpp"
+#include "io/formats/text_headers.hpp"
+#include "io/formats/volume_file.hpp"
 #include "io/formats/zarr.hpp"
 
 namespace tilewise {
@@ -119,6 +122,46 @@ TEST_CASE("damaged Zarr metadata, chunks and shards are read or rejected") {
 "codecs":[{"name":"transpose","configuration":{"order":[1,0]}},{"name":"bytes"}]}}]})",
              read);
   fuzzer.run("c.0.0", shard, read);
+}
+
+/// A TIFF file of one page of 2x3 bytes, with enough data behind it for several.
+std::string tiff_with(const std::string& description) {
+  const auto size = static_cast<double>(description.size() + 1);
+  std::string bytes("II*\0\x08\0\0\0\x07\0", 10);
+  for (const std::vector<double>& field : std::vector<std::vector<double>>{
+           {256, 4, 1, 3}, {257, 4, 1, 2}, {258, 3, 1, 8}, {262, 3, 1, 1}, {270, 2, size, 146},
+           {273, 4, 1, 98}, {279, 4, 1, 6}}) {
+    bytes += encode({'u', 2}, std::span(field).first(2)) + encode({'u', 4}, std::span(field).last(2));
+  }
+  return bytes + std::string(4, '\0') + std::string(48, '\1') + description + '\0';
+}
+
+TEST_CASE("damaged scans are read or rejected") {
+  Fuzzer fuzzer;
+  const auto read = [](const std::string& path) {
+    read_corners(open_scan(path, "", "").with_channels_last().volume);
+  };
+  for (const char* description :
+       {"ImageJ=1.11a\nimages=4\nchannels=2\nslices=2\nspacing=2.5\nunit=um\n",
+        R"({"shape": [4, 1, 2, 3], "axes": "ZCYX"})",
+        R"(<OME><Image Name="a"><Pixels DimensionOrder="XYCZT" SizeX="3" SizeY="2" SizeZ="1"
+SizeC="1" SizeT="1" PhysicalSizeX="0.5"><Channel SamplesPerPixel="1"/>
+<TiffData IFD="0" FirstZ="0" PlaneCount="1"/></Pixels></Image></OME>)"})
+    fuzzer.run("a.tif", tiff_with(description), read);
+
+  const Geometry geometry = Geometry::of_grid({0, 1, 2}, {1, 2, 3});
+  write_file(fuzzer.folder / "data", std::string(96, '\1'));
+  gzip_file(fuzzer.folder / "data", fuzzer.folder / "data.gz");
+  const std::string packed(map_file(fuzzer.folder / "data.gz").text());
+  fuzzer.run("a.nrrd", nrrd_header({2, 3, 4}, {}, geometry) + packed, read);
+  fuzzer.run("a.mha", metaimage_header({2, 3, 4}, {}, geometry) + std::string(96, '\1'), read);
+
+  const fs::path group = fuzzer.folder / "a.ome.zarr";
+  fs::create_directories(group / "0");
+  write_zarr(group / "0", volume_of("", {1, 2, 3}, {1, 2, 3, 4, 5, 6}), {}, 0, 1);
+  write_ome_group(group, 3, geometry);
+  fuzzer.run("a.ome.zarr/.zattrs", std::string(map_file(group / ".zattrs").text()),
+             [&](const std::string&) { read(group); });
 }
 
 TEST_CASE("damaged tables and lists are read or rejected") {

@@ -119,9 +119,10 @@ Scan open_scan(const std::string& path, const std::string& key, std::string_view
   const ScanRequest request{path, key, fmt::format("Name the array in {}.", key_setting), content};
   const Format format = format_of(path);
   switch (format) {
-    case Format::hdf5:
-      return {open_hdf5(path, key, request.remedy, content),
-              is_netcdf_name(path) ? format_libraries().netcdf_geometry(request) : std::nullopt};
+    case Format::hdf5: {
+      const Volume stored = open_hdf5(path, key, request.remedy, content);
+      return is_netcdf_name(path) ? format_libraries().complete_netcdf4(request, stored) : Scan{stored};
+    }
     case Format::zarr:
     case Format::zarr_zip: return open_zarr(path, key, request.remedy, content);
     case Format::npz: return {load_npz(path, key, request.remedy).as_volume()};

@@ -16,6 +16,6 @@ Volume loaded_on_demand(std::string name, Shape shape, std::function<Volume()> l
 }
 
 extern "C" const FormatLibraries tilewise_format_libraries = {
-    open_tiff, open_dicom, open_nrrd, open_metaimage, open_netcdf, netcdf_geometry, write_tiff};
+    open_tiff, open_dicom, open_nrrd, open_metaimage, open_netcdf, complete_netcdf4, write_tiff};
 
 }  // namespace tilewise::libraries

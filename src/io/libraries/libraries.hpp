@@ -10,7 +10,7 @@ Scan open_dicom(const ScanRequest& request);
 Scan open_nrrd(const ScanRequest& request);
 Scan open_metaimage(const ScanRequest& request);
 Scan open_netcdf(const ScanRequest& request);
-std::optional<Geometry> netcdf_geometry(const ScanRequest& request);
+Scan complete_netcdf4(const ScanRequest& request, const Volume& stored);
 void write_tiff(const std::string& path, const Volume& source, Encoding encoding,
                 const Geometry& geometry);
 

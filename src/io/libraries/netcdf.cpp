@@ -176,13 +176,8 @@ std::optional<Geometry> geometry_in(const NetcdfFile& file, const NetcdfFile::Va
   return Geometry::of_grid(space, spacing, origin);
 }
 
-}  // namespace
-
-Scan open_netcdf(const ScanRequest& request) {
-  const auto lock = enter_hdf5();
-  const auto file = std::make_shared<const NetcdfFile>(request.path);
-  file->require_whole();
-  const NetcdfFile::Variable variable = file->find(request);
+Scan scan_of_variable(const std::shared_ptr<const NetcdfFile>& file, const NetcdfFile::Variable& variable,
+                      const ScanRequest& request) {
   const std::string name = name_in_file(variable.name, request.path);
   constexpr std::array types = {"?",  "i1", "text", "i2", "i4", "f4",
                                 "f8", "u1", "u2",   "u4", "i8", "u8"};
@@ -205,14 +200,26 @@ Scan open_netcdf(const ScanRequest& request) {
           geometry_in(*file, variable)};
 }
 
-std::optional<Geometry> netcdf_geometry(const ScanRequest& request) {
+}  // namespace
+
+Scan open_netcdf(const ScanRequest& request) {
+  const auto lock = enter_hdf5();
+  const auto file = std::make_shared<const NetcdfFile>(request.path);
+  file->require_whole();
+  return scan_of_variable(file, file->find(request), request);
+}
+
+Scan complete_netcdf4(const ScanRequest& request, const Volume& stored) {
   const auto lock = enter_hdf5();
   try {
-    const NetcdfFile file(request.path);
-    return geometry_in(file, file.find(request));
+    const auto file = std::make_shared<const NetcdfFile>(request.path);
+    const NetcdfFile::Variable variable = file->find(request);
+    // HDF5 lacks the last records of a variable that has fewer than others.
+    if (variable.shape != stored.shape) return scan_of_variable(file, variable, request);
+    return {stored, geometry_in(*file, variable)};
   } catch (const InputError&) {
-    // HDF5 has opened an array that is no variable of the root group, and so has no coordinates.
-    return std::nullopt;
+    // The array is no variable of the root group, and so has no coordinates.
+    return {stored};
   }
 }
 
