@@ -3,6 +3,7 @@
 large.py [whole|train|window|growth|zarr|nnunet...]
 """
 
+import contextlib
 import json
 import os
 import subprocess
@@ -19,9 +20,8 @@ from torch import nn
 
 import tilewise as tw
 from published_networks import example
-from runs import WATCH
 
-SCAN = "/usr/share/mricron/templates/ch2.nii.gz"
+SCAN, ATLAS = (f"/usr/share/mricron/templates/{name}.nii.gz" for name in ("ch2", "aal"))
 LIMIT = "1GiB"
 
 
@@ -66,7 +66,9 @@ def window(way: str) -> Callable[[], Any]:
     module = example("nnunet")[0].eval()
     module.decoder.seg_layers[-1] = nn.Conv3d(32, 104, 1)
     if way == "tilewise":
-        return lambda: tw.predict(module, SCAN, f"{way}.npy", window=96, blend="gaussian", classes=True)
+        return lambda: tw.predict(
+            module, SCAN, f"{way}.npy", window=96, blend="gaussian", classes=True
+        )
 
     def predict() -> None:
         x = torch.tensor(nibabel.load(SCAN).get_fdata(dtype=np.float32))  # type: ignore[attr-defined]
@@ -78,8 +80,7 @@ def window(way: str) -> Callable[[], Any]:
 
 
 def zarr(way: str) -> Callable[[], Any]:
-    options: Any = {"window": 128} if way == "windows" else {"memory_limit": "1536MiB"}
-    return lambda: tw.predict(small_network(), "x.zarr", f"{way}.zarr", classes=True, **options)
+    return lambda: tw.predict(small_network(), "x.zarr", f"{way}.zarr", window=128, classes=True)
 
 
 def measure(job: str, way: str) -> None:
@@ -121,20 +122,42 @@ def large_zarr() -> None:
     Path("x.zarr/.zarray").write_text(json.dumps(facts | plain))
     for index in np.ndindex(8, 8, 8):
         Path("x.zarr", ".".join(map(str, index))).write_bytes(np.random.bytes(128**3))
-    for way in ("windows", "whole"):
-        show("Zarr of 1024^3", "zarr", way)
+    show("Zarr of 1024^3", "zarr", "tilewise")
+
+
+def train_on_atlas(module: Any) -> None:
+    """A few steps on crops of the scan. Random weights would leave near ties in every voxel."""
+    scan, atlas = (
+        torch.from_numpy(np.asarray(tw.open(path))).permute(2, 1, 0) for path in (SCAN, ATLAS)
+    )
+    scan = (scan - scan.mean()) / scan.std()
+    optimizer = torch.optim.Adam(tw.compile(module).parameters(), 3e-3)
+    for _ in range(40):
+        corner = [int(torch.randint(extent - 64, ())) for extent in scan.shape]
+        box = (None, *(slice(first, first + 64) for first in corner))
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(module(scan[box][None])[0], atlas[box].long()).backward()
+        optimizer.step()
+
+
+def session_mebibytes(session: int) -> int:
+    """Shared pages count once."""
+    total = 0
+    for folder in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError, IndexError):
+            if os.getsid(int(folder.name)) == session:
+                total += int((folder / "smaps_rollup").read_text().partition("Pss:")[2].split()[0])
+    return total >> 10
 
 
 def nnunet() -> None:
     """Both programs from their start, on the MRI scan, with the usual network of 3d_fullres."""
-    import nibabel
-
     sys.path.append(str(Path(__file__).parents[1] / "tests/support"))
     from nnunet_models import save_model
 
-    labels = {"background": 0} | {f"organ {i}": i for i in range(1, 25)}
-    network = {"patch_size": [128] * 3, "features": [32, 64, 128, 256, 320, 320]}
-    save_model("model", ["ZScore"], dataset={"labels": labels}, spacing=[1.1] * 3, **network)
+    labels = {"background": 0} | {f"region {i}": i for i in range(1, 117)}
+    own = {"patch_size": [128] * 3, "features": [32, 64, 128, 256, 320, 320], "spacing": [1.1] * 3}
+    save_model("model", ["ZScore"], dataset={"labels": labels}, train=train_on_atlas, **own)
     Path("scans").mkdir()
     Path("scans/a_0000.nii.gz").symlink_to(SCAN)
     programs = {
@@ -143,11 +166,16 @@ def nnunet() -> None:
     }
     for name, program in programs.items():
         flags = f"-i scans -o {name} -m model -f 0 -device cpu --disable_tta --disable_progress_bar"
-        line = [sys.executable, "-c", WATCH, *program, *flags.split()]
-        resident, seconds = map(float, subprocess.check_output(line).split())
-        print(f"| {name} | {seconds:.1f} s | {resident / 2**20:.0f} MiB |", flush=True)
-    masks = [nibabel.load(f"{name}/a.nii.gz").get_fdata() for name in programs]  # type: ignore[attr-defined]
-    print(f"{np.mean(masks[0] == masks[1]):.4%} of the voxels are equal")
+        line, start, peak = [*program, *flags.split()], time.perf_counter(), 0
+        with subprocess.Popen(line, stdout=subprocess.DEVNULL, start_new_session=True) as process:
+            while process.poll() is None:
+                peak = max(peak, session_mebibytes(process.pid))
+                time.sleep(0.5)
+        print(f"| {name} | {time.perf_counter() - start:.1f} s | {peak} MiB |", flush=True)
+    theirs, ours = (np.asarray(tw.open(f"{name}/a.nii.gz")) for name in programs)
+    print(
+        f"{np.mean(ours == theirs):.4%} of the voxels are equal, of {len(np.unique(theirs))} classes"
+    )
 
 
 JOBS: dict[str, Callable[[], None]] = {

@@ -25,7 +25,10 @@ def trained(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(tmp_path_factory.mktemp("trained"))
         for epochs in (1, 2):
-            train(organs(steps=["scale { scale: 0.5 }"], epochs=epochs), f"--checkpoint_dir=run{epochs}")
+            train(
+                organs(steps=["scale { scale: 0.5 }"], epochs=epochs),
+                f"--checkpoint_dir=run{epochs}",
+            )
         return Path.cwd()
 
 
@@ -121,14 +124,18 @@ def test_lists_of_files_pair_up_in_their_order():
     scans, masks = "data_files: ['c*.tif', 'a*.tif', 'b*.tif']", "label_files: ['c.npy', 'a.npy'"
     found = seen(volumes(f"{scans} {masks}, 'b.npy']", "num_labels: 3"), "samples labels")
     np.testing.assert_array_equal(found, [SCANS[:, None], SCANS[:, None] % 3])
-    assert "but 2 of labels" in fault(volumes(f"{scans} {masks}]", "num_labels: 3"), "samples labels")
+    assert "but 2 of labels" in fault(
+        volumes(f"{scans} {masks}]", "num_labels: 3"), "samples labels"
+    )
 
 
 def test_an_arrays_first_axis_as_the_samples():
     np.save("0.npy", SCANS[:2])
     np.save("1.npy", SCANS[2:])
     readers = volumes("sample_axis: true", "data_filename: '*.npy'")
-    np.testing.assert_array_equal(seen(readers, "samples", "--split=depth=2", ranks=2), SCANS[:, None])
+    np.testing.assert_array_equal(
+        seen(readers, "samples", "--split=depth=2", ranks=2), SCANS[:, None]
+    )
 
 
 def test_series_are_turned_like_other_scans():

@@ -13,8 +13,8 @@ namespace tilewise {
 /// writes a file calls this class for that file.
 class OutputFiles {
  public:
-  /// With `overwrites`, other files are replaced too. Otherwise, with `backups`, they get a numbered
-  /// name, which a notice there gives.
+  /// With `overwrites`, other files are replaced too. Otherwise, with `backups`, they get a
+  /// numbered name, which a notice there gives.
   explicit OutputFiles(bool overwrites, Notices* backups = nullptr)
       : overwrites_(overwrites), backups_(backups) {}
 

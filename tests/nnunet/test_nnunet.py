@@ -49,7 +49,10 @@ def theirs(folds="0", step=0.5, mirrors=False, previous=None):
     Path("theirs").mkdir()
     predictor = nnUNetPredictor(step, True, mirrors, False, torch.device("cpu"), allow_tqdm=False)
     predictor.initialize_from_trained_model_folder("model", list(folds))
-    predictor.predict_from_files_sequential("scans", "theirs", True, True, previous)
+    with pytest.MonkeyPatch.context() as patch:
+        # Its sums in half precision would hide small faults, and decide near ties of random weights.
+        patch.setattr(torch, "half", torch.float32)
+        predictor.predict_from_files_sequential("scans", "theirs", True, True, previous)
 
 
 def assert_same_mask(name):
@@ -58,14 +61,12 @@ def assert_same_mask(name):
         np.testing.assert_allclose(getattr(found, fact)(), getattr(expected, fact)(), atol=1e-5)
     masks = list(map(SimpleITK.GetArrayFromImage, (found, expected)))
     assert len(np.unique(masks[1])) > 1
-    # nnU-Net sums in half precision, which decides some near ties of random weights.
-    assert np.mean(masks[0] == masks[1]) > 0.997
+    assert np.mean(masks[0] == masks[1]) > 0.9995
 
 
 def assert_same_probabilities():
     found, expected = (np.load(f"{side}/a.npz")["probabilities"] for side in ("ours", "theirs"))
-    np.testing.assert_allclose(found, expected, atol=0.02)
-    assert np.abs(found - expected).mean() < 5e-4
+    np.testing.assert_allclose(found, expected, atol=2e-4)
 
 
 CASES = {
@@ -129,14 +130,19 @@ def test_tiff_stacks():
     Path("scans/a.json").write_text('{"spacing": [1.2, 0.6, 0.8]}')
     theirs()
     assert ours("--disable_tta") == 0
-    assert np.mean(tifffile.imread("ours/a.tif") == tifffile.imread("theirs/a.tif")) > 0.997
+    assert np.mean(tifffile.imread("ours/a.tif") == tifffile.imread("theirs/a.tif")) > 0.9995
 
 
 def test_colour_images():
-    files = {"plans": {"image_reader_writer": "NaturalImage2DIO"}, "dataset": {"file_ending": ".png"}}
+    files = {
+        "plans": {"image_reader_writer": "NaturalImage2DIO"},
+        "dataset": {"file_ending": ".png"},
+    }
     save_model("model", ["RGBTo01"] * 3, patch_size=[12, 16], spacing=[1, 1], **files)
     Path("scans").mkdir()
-    Image.fromarray(scan()[7:10].transpose(1, 2, 0).clip(0, 255).astype("u1")).save("scans/a_0000.png")
+    Image.fromarray(scan()[7:10].transpose(1, 2, 0).clip(0, 255).astype("u1")).save(
+        "scans/a_0000.png"
+    )
     theirs()
     assert ours("--disable_tta") == 0
     assert_same_mask("a.png")

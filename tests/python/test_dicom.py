@@ -39,7 +39,9 @@ def test_a_series(syntax):
 
 @pytest.mark.parametrize("compressor", ["", "JPEG", "JPEG2000"])
 def test_one_file_of_many_frames(compressor):
-    SimpleITK.WriteImage(itk_image(np.abs(X).astype("u2")), "x.dcm", bool(compressor), -1, compressor=compressor)
+    SimpleITK.WriteImage(
+        itk_image(np.abs(X).astype("u2")), "x.dcm", bool(compressor), -1, compressor=compressor
+    )
     assert_like(tw.open("x.dcm"), SimpleITK.ReadImage("x.dcm"))
 
 

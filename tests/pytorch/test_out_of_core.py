@@ -39,7 +39,9 @@ def test_a_module_with_its_own_loss_and_dropout():
     class Net(nn.Module):
         def __init__(self):
             super().__init__()
-            self.net = nn.Sequential(nn.Conv3d(1, 8, 3, 1, 1), nn.Dropout(), nn.Conv3d(8, 3, 3, 1, 1))
+            self.net = nn.Sequential(
+                nn.Conv3d(1, 8, 3, 1, 1), nn.Dropout(), nn.Conv3d(8, 3, 3, 1, 1)
+            )
 
         def forward(self, x, label):
             return nn.functional.cross_entropy(self.net(x), label)
@@ -106,7 +108,9 @@ def test_a_full_disk_is_an_error_and_the_next_call_works():
     resource.setrlimit(resource.RLIMIT_FSIZE, before)
     torch.testing.assert_close(module(x), expected, rtol=1e-4, atol=1e-4)
     """
-    assert re.search(r"MiB of scratch data in '.*scratch'.*TMPDIR", output_of(python(MODULE + script)))
+    assert re.search(
+        r"MiB of scratch data in '.*scratch'.*TMPDIR", output_of(python(MODULE + script))
+    )
 
 
 def test_a_whole_volume_is_predicted_exactly():

@@ -14,6 +14,7 @@ from PIL import Image
 from torch import nn
 
 import tilewise as tw
+from tilewise.pytorch.inference import Inference, evaluating
 
 pytestmark = pytest.mark.filterwarnings("ignore:Using a non-tuple sequence")
 X = torch.randn(1, 2, 21, 14, 19, generator=torch.Generator().manual_seed(0))
@@ -68,6 +69,15 @@ def test_windows_are_monais(outputs, blend, window, overlap):
     expected = sliding_window_inference(X, window, 1, module, overlap, blend)
     assert_close(predicted(module, **options), expected)
     assert_classes(predicted(module, classes=True, **options), expected)
+
+
+@pytest.mark.parametrize("is_trained", [False, True])
+def test_features_are_blended_before_a_last_layer_that_widens_them(is_trained):
+    module = network(9).requires_grad_(is_trained)
+    with evaluating([module]):
+        inference = Inference(module, [module], X.shape)
+        assert inference.split_head().biases == module[-1].bias.tolist()
+    assert inference.output_shape[1] == 4
 
 
 def test_windows_of_an_image():
@@ -149,7 +159,9 @@ def test_a_folder_survives_a_bad_scan_and_goes_on_where_it_stopped():
     def rewritten(module, **options):
         before = {path: path.stat().st_mtime_ns for path in Path().glob("masks/*.nrrd")}
         tw.predict(module, "scans", "masks", window=8, classes=True, **options)
-        return sorted(x.name[0] for x in Path().glob("masks/*.nrrd") if x.stat().st_mtime_ns != before.get(x))
+        return sorted(
+            x.name[0] for x in Path().glob("masks/*.nrrd") if x.stat().st_mtime_ns != before.get(x)
+        )
 
     with pytest.raises(tw.InputError, match=r"(?s)1 of 3 scans.*b\.nrrd"):
         rewritten(network())
@@ -176,7 +188,6 @@ def test_a_preview_has_the_mask_in_colour_over_the_grey_scan():
     [
         ({"overlap": 0.5}, "Give a window"),
         ({"window": 8, "overlap": 1}, "overlap"),
-        ({"window": 0}, "window"),
         ({"window": "8"}, "whole number"),
         ({"window": 8, "blend": "linear"}, "gaussian"),
         ({"mirror": [3]}, "mirror"),

@@ -1,4 +1,4 @@
-"""Model folders as nnU-Net's training leaves them, with random weights."""
+"""Model folders as nnU-Net's training leaves them."""
 
 import json
 from pathlib import Path
@@ -42,8 +42,11 @@ def architecture(axes, is_residual, features):
     }
 
 
-def save_model(folder, schemes=("CT",), folds=1, plans=None, dataset=None, **own):
-    """`own` changes the configuration, and `plans` and `dataset` the rest of those files."""
+def save_model(folder, schemes=("CT",), folds=1, plans=None, dataset=None, train=None, **own):
+    """`own` changes the configuration, and `plans` and `dataset` the rest of those files.
+
+    The weights are random, unless `train` changes them.
+    """
     is_residual, features = own.pop("is_residual", False), own.pop("features", [4, 8])
     patch = own.setdefault("patch_size", [8, 16, 12])
     usual = {
@@ -53,7 +56,9 @@ def save_model(folder, schemes=("CT",), folds=1, plans=None, dataset=None, **own
         "use_mask_for_norm": [False] * len(schemes),
         "architecture": architecture(len(patch), is_residual, features),
     }
-    own = usual | resampling("data", 3) | resampling("seg", 1) | resampling("probabilities", 1) | own
+    own = (
+        usual | resampling("data", 3) | resampling("seg", 1) | resampling("probabilities", 1) | own
+    )
     intensities = {"mean": 60, "std": 45, "percentile_00_5": -20, "percentile_99_5": 160}
     plans = {
         "dataset_name": "Dataset001_Test",
@@ -62,7 +67,7 @@ def save_model(folder, schemes=("CT",), folds=1, plans=None, dataset=None, **own
         "transpose_forward": [0, 1, 2],
         "label_manager": "LabelManager",
         "configurations": {"base": own, "used": {"inherits_from": "base"}},
-        "foreground_intensity_properties_per_channel": {"0": intensities, "1": intensities},
+        "foreground_intensity_properties_per_channel": dict.fromkeys("012", intensities),
     } | (plans or {})
     plans["transpose_backward"] = np.argsort(plans["transpose_forward"]).tolist()
     names = dict(enumerate(schemes))
@@ -72,6 +77,8 @@ def save_model(folder, schemes=("CT",), folds=1, plans=None, dataset=None, **own
     for fold in range(folds):
         torch.manual_seed(fold)
         network = get_network_from_plans(*own["architecture"].values(), inputs, outputs, True, True)
+        if train:
+            train(network)
         checkpoint = {
             "network_weights": network.state_dict(),
             "trainer_name": "nnUNetTrainer",

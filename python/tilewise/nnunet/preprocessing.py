@@ -155,7 +155,7 @@ class Preprocessed:
         )
 
     def _resampled_mask(self, mask: _engine.Volume) -> Callable[[Any], Values]:
-        """Each voxel gets the greatest label that covers at least half of it."""
+        """Each voxel gets the label that covers most of it. Its nearest neighbour's wins a tie."""
         assert self._plans.masks is not None
         orders = self._plans.masks.orders(self._plans.masks.coarse_axis(self._before, self.spacing))
 
@@ -166,14 +166,18 @@ class Preprocessed:
             label: self._resized(
                 functools.partial(indicator, label), self.cropped, self.shape, orders
             )
-            for label in self._plans.labels[1:]
+            for label in self._plans.labels
         }
+        nearest = self._resized(functools.partial(read, mask), self.cropped, self.shape, [0] * 3)
 
         @functools.lru_cache(1)
         def labels(box: Box) -> Values:
-            found = np.zeros([end - begin for begin, end in box], np.float32)
+            neighbours = nearest(box)
+            found, greatest = np.zeros_like(neighbours), np.zeros_like(neighbours)
             for label, share in shares.items():
-                found[share(box) >= 0.5 - 1e-6] = label
+                own = share(box) + np.float32(1e-6) * (neighbours == label)
+                found[own > greatest] = label
+                greatest = np.maximum(greatest, own)
             return found
 
         return labels

@@ -53,6 +53,12 @@ def first_output(module: Any, x: Any) -> Any:
     raise TypeError("the module returns no tensor")
 
 
+def _undetached(ref: Ref) -> Ref:
+    while ref.node is not None and ref.node.op is aten.detach.default:
+        ref = ref.node.args[0]
+    return ref
+
+
 @dataclasses.dataclass(frozen=True)
 class Head:
     """A last layer that is a matrix product at each voxel, in row-major order."""
@@ -103,14 +109,14 @@ class Inference:
 
     def split_head(self) -> Head | None:
         """Ends it before a last pointwise convolution, if that has more outputs than inputs."""
-        node = self._output.node if self._trace else None
+        node = _undetached(self._output).node if self._trace else None
         if self._trace is None or node is None or node.op is not aten.convolution.default:
             return None
         x, weight, bias, stride, padding, _, is_transposed, _, groups = node.args
         captured = self._trace.captured
         outputs, inputs, *taps = weight.meta.shape
         is_pointwise = {*taps, *stride, groups} == {1} and not any(padding) and not is_transposed
-        constants = [ref for ref in (weight, bias) if ref is not None]
+        constants = [_undetached(ref) for ref in (weight, bias) if ref is not None]
         is_fixed = all(ref in captured or ref.is_constant for ref in constants)
         if not (is_pointwise and is_fixed and outputs > inputs and x.dtype == torch.float32):
             return None

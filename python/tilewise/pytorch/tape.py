@@ -20,7 +20,8 @@ class Untraceable(BaseException):
         self.is_fault = is_fault
 
 
-@dataclass(eq=False)
+# A full repr would follow every path through the graph.
+@dataclass(eq=False, repr=False)
 class Ref:
     """One version of a tensor: the result of a node, or else a source or a literal."""
 

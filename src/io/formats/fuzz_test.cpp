@@ -128,10 +128,15 @@ TEST_CASE("damaged Zarr metadata, chunks and shards are read or rejected") {
 std::string tiff_with(const std::string& description) {
   const auto size = static_cast<double>(description.size() + 1);
   std::string bytes("II*\0\x08\0\0\0\x07\0", 10);
-  for (const std::vector<double>& field : std::vector<std::vector<double>>{
-           {256, 4, 1, 3}, {257, 4, 1, 2}, {258, 3, 1, 8}, {262, 3, 1, 1}, {270, 2, size, 146},
-           {273, 4, 1, 98}, {279, 4, 1, 6}}) {
-    bytes += encode({'u', 2}, std::span(field).first(2)) + encode({'u', 4}, std::span(field).last(2));
+  for (const std::vector<double>& field : std::vector<std::vector<double>>{{256, 4, 1, 3},
+                                                                           {257, 4, 1, 2},
+                                                                           {258, 3, 1, 8},
+                                                                           {262, 3, 1, 1},
+                                                                           {270, 2, size, 146},
+                                                                           {273, 4, 1, 98},
+                                                                           {279, 4, 1, 6}}) {
+    bytes +=
+        encode({'u', 2}, std::span(field).first(2)) + encode({'u', 4}, std::span(field).last(2));
   }
   return bytes + std::string(4, '\0') + std::string(48, '\1') + description + '\0';
 }

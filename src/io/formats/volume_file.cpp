@@ -121,7 +121,8 @@ Scan open_scan(const std::string& path, const std::string& key, std::string_view
   switch (format) {
     case Format::hdf5: {
       const Volume stored = open_hdf5(path, key, request.remedy, content);
-      return is_netcdf_name(path) ? format_libraries().complete_netcdf4(request, stored) : Scan{stored};
+      return is_netcdf_name(path) ? format_libraries().complete_netcdf4(request, stored)
+                                  : Scan{stored};
     }
     case Format::zarr:
     case Format::zarr_zip: return open_zarr(path, key, request.remedy, content);

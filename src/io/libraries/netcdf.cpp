@@ -176,8 +176,8 @@ std::optional<Geometry> geometry_in(const NetcdfFile& file, const NetcdfFile::Va
   return Geometry::of_grid(space, spacing, origin);
 }
 
-Scan scan_of_variable(const std::shared_ptr<const NetcdfFile>& file, const NetcdfFile::Variable& variable,
-                      const ScanRequest& request) {
+Scan scan_of_variable(const std::shared_ptr<const NetcdfFile>& file,
+                      const NetcdfFile::Variable& variable, const ScanRequest& request) {
   const std::string name = name_in_file(variable.name, request.path);
   constexpr std::array types = {"?",  "i1", "text", "i2", "i4", "f4",
                                 "f8", "u1", "u2",   "u4", "i8", "u8"};
