@@ -41,14 +41,14 @@ def small_network() -> Any:
 
 
 def whole(way: str) -> Callable[[], Any]:
-    module = example("nnunet")[0].eval().requires_grad_(False)
+    module = example("nnU-Net")[0].eval().requires_grad_(False)
     if way == "tilewise":
         return lambda: tw.predict(module, "x.npy", f"{way}.npy", memory_limit=LIMIT)
     return lambda: np.save(f"{way}.npy", module(torch.from_numpy(np.load("x.npy"))[None, None])[0])
 
 
 def train(way: str) -> Callable[[], Any]:
-    module, x = example("nnunet")[0], torch.from_numpy(np.load("x.npy"))[None, None]
+    module, x = example("nnU-Net")[0], torch.from_numpy(np.load("x.npy"))[None, None]
     if way == "tilewise":
         tw.compile(module, memory_limit=LIMIT)
 
@@ -63,7 +63,7 @@ def window(way: str) -> Callable[[], Any]:
     import nibabel
     from monai.inferers import sliding_window_inference
 
-    module = example("nnunet")[0].eval()
+    module = example("nnU-Net")[0].eval()
     module.decoder.seg_layers[-1] = nn.Conv3d(32, 104, 1)
     if way == "tilewise":
         return lambda: tw.predict(

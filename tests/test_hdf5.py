@@ -130,7 +130,11 @@ FAULTS = [
     ("linked.h5", remove_part, "is a link to 'scan' in 'part.hdf5', which is missing"),
     ("raw.h5", lambda: Path("raw.bin").write_bytes(bytes(8)), "'raw.bin', which is missing or"),
     ("new.h5", save_unknown_filter, "(number 40000), which HDF5 lacks"),
-    ("old.nc", lambda: Path("data/old.nc").write_bytes(b"CDF\1" + bytes(28)), "classic NetCDF"),
+    (
+        "old.nc",
+        lambda: Path("data/old.nc").write_bytes(b"CDF\1" + bytes(28)),
+        "has the variables []",
+    ),
     ("old.mat", lambda: Path("data/old.mat").write_text("MATLAB 5.0 MAT-file"), "with -v7.3"),
 ]
 

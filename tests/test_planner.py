@@ -186,16 +186,30 @@ def test_micro_batches_change_nothing_in_mixup_alternation_or_kfac():
     assert_same_run(train(text, limit, "--split=sample=1", "--threads=1"), train(text))
 
 
+def test_one_rank_runs_out_of_core_and_resumes():
+    text = segmentation(side=48, samples=6, batch=2, norm=BATCH_NORM)
+    limit, room = limit_for(text, 0.3)
+    assert plan(text, limit)["scratch_bytes"] > 0
+    expected = train(text, "--num_epochs=2")
+    lean = train(text, limit, "--threads=1", "--poison", "--num_epochs=2")
+    assert lean["planned_bytes"] <= room
+    assert_same_run(lean, expected)
+    train(text, limit, "--threads=1", "--num_epochs=1", "--checkpoint_dir=saved")
+    resumed = train(text, "--num_epochs=2", "--checkpoint_dir=saved")
+    assert objectives(resumed)[-1] == pytest.approx(objectives(expected)[-1], rel=2e-5)
+
+
 def test_when_nothing_fits_both_remedies_work():
     # Batch norm couples the samples, so micro-batches would change the result.
     text = segmentation(side=32, samples=4, batch=4, norm=BATCH_NORM)
     limit, room = limit_for(text, 0.3)
-    message = error_of(tilewise("--prototext=net.prototext", "--threads=1", limit))
+    # A profile rules out running out of core.
+    message = error_of(tilewise("--prototext=net.prototext", "--threads=1", "--profile", limit))
     larger, ranks = re.search(r"Use (\S+), or (\d+) ranks with --split=auto", message).groups()
     assert "micro" not in plan(text, larger)["arrangement"]
     assert plan(text, limit, f"--ranks={ranks}", "--split=auto")["planned_bytes"] <= room
     tighter = f"--memory-limit={int(larger[15:-3]) - 1}MiB"
-    assert tilewise("plan", "--prototext=net.prototext", "--threads=1", tighter).returncode == 2
+    assert plan(text, tighter)["scratch_bytes"] > 0
 
 
 def test_a_limit_alone_chooses_the_split():

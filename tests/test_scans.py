@@ -60,6 +60,12 @@ def test_windows_are_averaged_where_they_overlap(logits, ranks):
     np.testing.assert_allclose(found, expected, atol=2e-5)
 
 
+def test_a_whole_volume_out_of_core(logits):
+    scan = np.random.default_rng(0).normal(size=(96, 96, 96)).astype("f4")
+    found = logits(scan, "--memory-limit=100MiB", "--threads=1")
+    np.testing.assert_allclose(found, logits(scan), atol=2e-5)
+
+
 def test_mirroring_and_ensembles_are_means(logits):
     pairs = [logits([SCAN, SCAN[:, ::-1]], runs=[number]) for number in (1, 2)]
     expected = np.mean([(own + mirrored[:, :, ::-1]) / 2 for own, mirrored in pairs], 0)

@@ -14,6 +14,8 @@ ELSEWHERE = {
     "README.md": "pytorch/test_tutorial.py",
     "docs/compile.md": "pytorch/test_tutorial.py",
     "docs/splitting-modules.md": "pytorch/test_tutorial.py",
+    "docs/predict.md": "pytorch/test_tutorial.py",
+    "docs/out-of-core.md": "pytorch/test_tutorial.py",
     "docs/pytorch.md": "pytorch/test_tutorial.py",
     "docs/tutorial-pytorch.md": "pytorch/test_tutorial.py",
     "docs/tutorial.md": "test_examples.py",

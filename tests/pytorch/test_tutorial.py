@@ -27,6 +27,8 @@ def test_the_readmes_scripts_learn(place, ranks):
 def test_the_guides():
     assert "after 1 compilation" in follow("docs/compile.md")
     assert "Split    depth=8" in follow("docs/splitting-modules.md")
+    assert "mask.npy: 48x64x64" in follow("docs/predict.md")
+    assert "of scratch space" in follow("docs/out-of-core.md")
     assert "epoch 3 train" in follow("docs/pytorch.md")
 
 
