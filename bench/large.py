@@ -173,9 +173,7 @@ def nnunet() -> None:
                 time.sleep(0.5)
         print(f"| {name} | {time.perf_counter() - start:.1f} s | {peak} MiB |", flush=True)
     theirs, ours = (np.asarray(tw.open(f"{name}/a.nii.gz")) for name in programs)
-    print(
-        f"{np.mean(ours == theirs):.4%} of the voxels are equal, of {len(np.unique(theirs))} classes"
-    )
+    print(f"{np.mean(ours == theirs):.4%} of voxels are equal, in {len(np.unique(theirs))} classes")
 
 
 JOBS: dict[str, Callable[[], None]] = {

@@ -18,6 +18,7 @@ from driver import (
     launch,
     layer,
     objective,
+    objectives,
     run_files,
     tilewise,
     train,

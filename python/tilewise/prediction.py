@@ -41,10 +41,10 @@ def predict(
 ) -> None:
     """Applies a PyTorch module, a Tilewise model, or a list of either as an ensemble.
 
-    `input` is a file, a pattern with `*`, a folder of scans, or a list of those. `output` is a file,
-    in which `*` stands for each scan's name, or a folder. Without a `window` the result is that of
-    the whole volume. With one it is that of MONAI's `sliding_window_inference`. The other options
-    are those of `compile`. docs/predict.md is the guide.
+    `input` is a file, a pattern with `*`, a folder of scans, or a list of those. `output` is a
+    file, in which `*` stands for each scan's name, or a folder. Without a `window` the result is
+    that of the whole volume. With one it is that of MONAI's `sliding_window_inference`. The other
+    options are those of `compile`. docs/predict.md is the guide.
     """
     members = list(module) if isinstance(module, list | tuple) else [module]
     if not members:

@@ -53,7 +53,7 @@ def volumes(
         if isinstance(files, str | os.PathLike):
             patterns[f"{field}_filename"] = os.fspath(files)
         elif files is not None:
-            settings[f"{field}_files"] = list(map(os.fspath, files))
+            settings[f"{field}_files"] = [os.fspath(one) for one in files]
     return Reader(
         "volumes", **patterns, num_labels=classes, transforms=transforms, volumes=settings
     )

@@ -50,7 +50,7 @@ def theirs(folds="0", step=0.5, mirrors=False, previous=None):
     predictor = nnUNetPredictor(step, True, mirrors, False, torch.device("cpu"), allow_tqdm=False)
     predictor.initialize_from_trained_model_folder("model", list(folds))
     with pytest.MonkeyPatch.context() as patch:
-        # Its sums in half precision would hide small faults, and decide near ties of random weights.
+        # Its sums in half precision would hide small faults, and decide near ties.
         patch.setattr(torch, "half", torch.float32)
         predictor.predict_from_files_sequential("scans", "theirs", True, True, previous)
 

@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from compiled import CUTS, gradients, unet
 from driver import output_of, python
 from torch import nn
 
 import tilewise as tw
+from compiled import CUTS, gradients, unet
 
 
 def tight_limit(module, x, share=3):

@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from compiled import Does
 from driver import output_of, python
 from monai.inferers import sliding_window_inference
 from PIL import Image
 from torch import nn
 
 import tilewise as tw
+from compiled import Does
 from tilewise.pytorch.inference import Inference, evaluating
 
 pytestmark = pytest.mark.filterwarnings("ignore:Using a non-tuple sequence")

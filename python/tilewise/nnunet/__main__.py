@@ -48,7 +48,7 @@ def parser() -> argparse.ArgumentParser:
 
 def main() -> int:
     flags = parser().parse_args()
-    warnings.formatwarning = lambda message, *_: f"notice: {message}\n"  # type: ignore[assignment]
+    warnings.formatwarning = lambda message, *_: f"notice: {message}\n"
     try:
         if missing := [name for key, name in PACKAGES.items() if not importlib.util.find_spec(key)]:
             raise InputError(f"this needs more packages: pip install {' '.join(missing)}")

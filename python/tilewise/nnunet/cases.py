@@ -68,7 +68,7 @@ class Case:
             self.channels += self.channels_of(path)
         if len(self.channels) != plans.channels:
             raise InputError(
-                f"the case has {len(self.channels)} channel(s), but the model takes {plans.channels}."
+                f"the case has {len(self.channels)} channel(s), and the model {plans.channels}."
             )
 
     def _open(self, path: str) -> _engine.PredictionFile:

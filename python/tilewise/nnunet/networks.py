@@ -116,7 +116,7 @@ def _network(plans: Plans, weights: dict[str, Any], path: Path) -> Any:
         network.load_state_dict(weights, assign=True)
     except RuntimeError as error:
         raise InputError(
-            f"the weights of '{path}' do not fit the network of the plans, so its trainer has built "
+            f"the weights of '{path}' do not fit the plans' network, so its trainer has built "
             f"another. {str(error).splitlines()[1].strip()[:200]}"
         ) from None
     return network if len(plans.patch) == 3 else _OnOneSlice(network)
@@ -139,6 +139,13 @@ def load_model(
         return plans, networks, [axis + 3 - len(plans.patch) for axis in axes]
     except InputError:
         raise
-    except (LookupError, TypeError, ValueError, AttributeError, AssertionError) as error:
+    except (
+        LookupError,
+        TypeError,
+        ValueError,
+        OverflowError,
+        AttributeError,
+        AssertionError,
+    ) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise InputError(f"'{folder}' is not a model of nnU-Net v2: {cause}.") from None

@@ -29,7 +29,7 @@ from tilewise.pytorch.windows import Readout, WindowPredictor
 def window_grid(
     shape: Sequence[int], size: Sequence[int], step: float, is_flat: bool
 ) -> _engine.WindowGrid:
-    """Evenly spread windows, with nnU-Net's Gaussian in half precision. A flat one takes each slice."""
+    """Evenly spread, with nnU-Net's Gaussian in half precision. A flat one takes each slice."""
     starts, weights = [], np.full((), 10.0)
     for axis, (extent, own) in enumerate(zip(shape, size, strict=True)):
         count = extent if is_flat and axis == 0 else math.ceil((extent - own) / (own * step)) + 1

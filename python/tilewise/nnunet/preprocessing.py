@@ -14,7 +14,7 @@ from tilewise._engine import InputError
 from tilewise.nnunet.cases import Box, Case, read, volume_of
 from tilewise.nnunet.plans import Plans
 
-type Values = NDArray[np.float32]
+type Values = NDArray[np.floating[Any]]
 type Channel = Callable[[Box], Values]
 
 SLAB_VOXELS = 1 << 22
@@ -36,7 +36,7 @@ def _other_axes(axis: int | None) -> tuple[int, ...]:
 
 
 def _is_nonzero(channels: Sequence[_engine.Volume], box: Box) -> NDArray[np.bool_]:
-    return np.any([read(one, box) != 0 for one in channels], 0)  # type: ignore[no-any-return]
+    return np.any([read(one, box) != 0 for one in channels], 0)
 
 
 def _nonzero_box(channels: Sequence[_engine.Volume]) -> Box:
@@ -71,7 +71,7 @@ def _z_score(source: Channel, shape: Sequence[int], mask: Any) -> Channel:
 
 
 def _extremes(source: Channel, shape: Sequence[int], axis: int | None = None) -> tuple[Any, Any]:
-    """The least and greatest values, of all or of each slice along an axis. They have three axes."""
+    """The least and greatest values, of all or of each slice along an axis, with three axes."""
     others = _other_axes(axis)
     found = [
         (values.min(others, keepdims=True), values.max(others, keepdims=True))
@@ -160,7 +160,7 @@ class Preprocessed:
         orders = self._plans.masks.orders(self._plans.masks.coarse_axis(self._before, self.spacing))
 
         def indicator(label: int, box: Box) -> Values:
-            return (read(mask, box) == label).astype(np.float32)
+            return np.asarray(read(mask, box) == label, np.float32)
 
         shares = {
             label: self._resized(

@@ -165,7 +165,7 @@ class Stage:
             tensors[ref] = from_engine(tensors[ref], ref.dtype)
 
     def run_into(self, tensors: dict[Ref, Any], target: Any) -> Any:
-        """For one output and no gradients. `target` is a `TileStore`, or a tensor to reuse if it fits."""
+        """For one output and no gradients. `target` is a `TileStore`, or a tensor to reuse."""
         inputs = [to_engine(tensors[ref]) for ref in self.inputs]
         variables = self._in_parts(self._variables)
         if isinstance(target, _engine.TileStore):

@@ -20,7 +20,7 @@ from tilewise.pytorch.ranks import RunningRanks
 
 @dataclasses.dataclass(frozen=True)
 class Readout:
-    """What becomes of the blended outputs: they are resized to `space`, and maybe become classes."""
+    """The blended outputs are resized to `space`, and maybe become classes."""
 
     space: Sequence[int]
     # Of the interpolation along each axis.
@@ -56,8 +56,8 @@ class WindowPredictor:
     def _require_dense(self, space: Sequence[int]) -> None:
         if tuple(space) != self.shape[1:]:
             raise InputError(
-                f"for a window of {self.shape[1:]} the module gives {tuple(space)}. Windows need an "
-                "output for each of their voxels."
+                f"for a window of {self.shape[1:]} the module gives {tuple(space)}. Windows need "
+                "an output for each of their voxels."
             )
 
     def predict(
@@ -68,7 +68,7 @@ class WindowPredictor:
         readout: Readout,
         show: Callable[[float], None],
     ) -> tuple[_engine.Volume, int]:
-        """`stack` has samples, channels and space. Also returns the number of the module's outputs."""
+        """`stack` has samples, channels and space. Also returns the number of outputs."""
         samples, channels, *space = stack.shape
         corners = list(itertools.product(*grid.starts))
         passes = list(itertools.product(mirrors, self._networks))
