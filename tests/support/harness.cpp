@@ -135,7 +135,7 @@ std::vector<Array> gradients_on_rank(Graph graph, const Names& names, const Bind
   std::vector<Array> wholes;
   for (const std::string& name : names) {
     const Distribution& sharding = function.sharding(name);
-    const auto& [data, dtype, shape, read] = views[name];
+    const auto& [data, dtype, shape, read, write] = views[name];
     const Array part = to_array(static_cast<const std::byte*>(data), {dtype, shape});
     Array& whole = wholes.emplace_back(sharding.shape);
     if (sharding.has_first_copy(self.rank())) {

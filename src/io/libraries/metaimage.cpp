@@ -30,6 +30,21 @@ void call_metaio(const std::string& path, const std::function<bool()>& succeeds)
          trimmed(take_line(lines)));
 }
 
+/// The library sizes its buffers by NDims, unchecked.
+void require_sane_rank(const std::string& path, const std::string& name) {
+  const OpenFile file(path);
+  const std::string start = file.read(0, std::min(file.size(), Index{1} << 20));
+  std::string_view lines = std::string_view(start).substr(0, start.find("ElementDataFile"));
+  for (std::size_t at = lines.find("NDims"); at != std::string_view::npos;
+       at = lines.find("NDims")) {
+    lines.remove_prefix(at);
+    const std::string_view line = take_line(lines);
+    const Index rank =
+        parse_integer(trimmed(line.substr(line.find_first_of("=:") + 1))).value_or(0);
+    if (rank < 1 || rank > 7) reject("{} needs an NDims from 1 to 7. Write it again.", name);
+  }
+}
+
 Encoding encoding_of_metaimage(const MetaImage& image, const std::string& name) {
   static const std::map<MET_ValueEnumType, std::string_view> types = {
       {MET_CHAR, "i1"},      {MET_UCHAR, "u1"},      {MET_SHORT, "i2"}, {MET_USHORT, "u2"},
@@ -46,11 +61,11 @@ Encoding encoding_of_metaimage(const MetaImage& image, const std::string& name) 
 Scan open_metaimage(const ScanRequest& request) {
   const std::string& path = request.path;
   const std::string name = name_in_file("", path);
+  require_sane_rank(path, name);
   MetaImage image;
   std::ifstream stream(path, std::ios::binary);
   call_metaio(path, [&] { return image.ReadStream(0, &stream, false); });
   const int rank = image.NDims();
-  if (rank < 1 || rank > 7) reject("{} claims {} axes. Write it again.", name, rank);
   Shape shape(std::reverse_iterator(image.DimSize() + rank),
               std::reverse_iterator(image.DimSize()));
   const int channels = image.ElementNumberOfChannels() == 1 ? new_axis : rank;
