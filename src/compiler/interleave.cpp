@@ -51,8 +51,9 @@ std::vector<StepOfTile> order_of_steps(const std::vector<TileSteps>& tiles,
     order.push_back({0, next[0]});
     for (const int tile : all) {
       ensure(next[tile] < count_of(tiles[tile].actions) &&
-                 tiles[tile].actions[next[tile]++].kind == TileAction::Kind::yield,
+                 tiles[tile].actions[next[tile]].kind == TileAction::Kind::yield,
              "tiles wait for each other");
+      ++next[tile];
     }
   }
 }

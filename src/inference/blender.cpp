@@ -67,7 +67,7 @@ Blender::Blender(WindowGrid windows, Readout readout, Index channels, Index pass
     reject("blending needs {}, but the memory limit leaves it {}. Raise the limit.",
            format_bytes(std::ranges::max(steps_.buffer_bytes)), format_bytes(memory_bytes));
   paging_ = std::move(*paging);
-  file_.emplace(paging_.scratch_bytes);
+  file_ = std::make_unique<ScratchFile>(paging_.scratch_bytes);
   memory_ = cpu::allocate_on_host(paging_.memory_bytes);
 }
 
@@ -110,7 +110,7 @@ void Blender::add(const float* outputs, const Axes& flips) {
   ensure(passes_done_ < windows_.count() * passes_, "a blender gets too many windows");
   const Index window = passes_done_++ / passes_;
   for (const int block : blocks_of(window)) {
-    page_for(steps_done_, paging_, file_.value(), memory_.get());
+    page_for(steps_done_, paging_, *file_, memory_.get());
     auto* sums = reinterpret_cast<float*>(memory_.get() + steps_.uses[steps_done_++].offset);
     auto& [done, all] = visits_[block];
     if (done++ == 0) std::fill_n(sums, steps_.buffer_bytes[block] / sizeof(float), 0.0F);

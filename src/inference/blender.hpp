@@ -72,7 +72,7 @@ class Blender {
   PagedSteps steps_;
   Paging paging_;
   Memory memory_;
-  std::optional<ScratchFile> file_;
+  std::unique_ptr<ScratchFile> file_;
   Index passes_done_ = 0;
   Index steps_done_ = 0;
 };

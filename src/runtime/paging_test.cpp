@@ -9,7 +9,8 @@ namespace tilewise {
 namespace {
 
 /// Each step writes one buffer, and reads up to two that were written before.
-PagedSteps random_steps(std::mt19937& random) {
+PagedSteps random_steps(int seed) {
+  std::mt19937 random(seed);
   PagedSteps steps;
   for (int step = 0; step < 200; ++step) {
     const int known = count_of(steps.buffer_bytes);
@@ -24,19 +25,18 @@ PagedSteps random_steps(std::mt19937& random) {
 }
 
 TEST_CASE("every step finds its buffers as they were last written") {
-  std::mt19937 random(1);
   for (const Index room : {10'000, 13'000, 40'000, 1'000'000}) {
     for (int round = 0; round < 20; ++round) {
-      PagedSteps steps = random_steps(random);
-      const std::optional<Paging> paging = plan_paging(steps, room);
-      REQUIRE(paging);
-      CHECK(paging->memory_bytes <= room);
-      CHECK((paging->moved_bytes == 0) == (room == 1'000'000));
-      const ScratchFile file(paging->scratch_bytes);
-      std::vector<std::byte> memory(paging->memory_bytes);
+      PagedSteps steps = random_steps(round);
+      const Paging paging = plan_paging(steps, room).value_or(Paging());
+      REQUIRE(paging.memory_bytes > 0);
+      CHECK(paging.memory_bytes <= room);
+      CHECK((paging.moved_bytes == 0) == (room == 1'000'000));
+      const ScratchFile file(paging.scratch_bytes);
+      std::vector<std::byte> memory(paging.memory_bytes);
       std::map<int, std::byte> contents;
       for (Index step = 0; step < steps.size(); ++step) {
-        page_for(step, *paging, file, memory.data());
+        page_for(step, paging, file, memory.data());
         for (const BufferUse& use : steps.uses_of(step)) {
           const std::span bytes(&memory[use.offset], steps.buffer_bytes[use.buffer]);
           if (contents.contains(use.buffer))
@@ -49,8 +49,7 @@ TEST_CASE("every step finds its buffers as they were last written") {
 }
 
 TEST_CASE("a step that exceeds the room has no paging") {
-  std::mt19937 random(2);
-  PagedSteps steps = random_steps(random);
+  PagedSteps steps = random_steps(0);
   CHECK_FALSE(plan_paging(steps, 3000));
 }
 

@@ -104,7 +104,7 @@ bool looks_like_scan(const std::string& path) {
 }
 
 std::string stem_of(const std::string& path) {
-  const std::string name = name_of_file(path);
+  std::string name = name_of_file(path);
   if (const Suffix* suffix = suffix_of(path))
     return name.substr(0, name.size() - suffix->first.size());
   if (is_dicom_folder(path)) return name;

@@ -16,8 +16,6 @@ namespace {
 using gdcm::DataSet;
 using gdcm::Tag;
 
-const Tag pixel_data(0x7fe0, 0x0010);
-
 [[noreturn]] void reject_damaged(const std::string& path) {
   reject("'{}' is truncated or damaged, or is not DICOM. Copy or export it again.", path);
 }
@@ -113,6 +111,7 @@ DicomSlice slice_of(const DataSet& data, const std::vector<const DataSet*>& grou
 DicomHeader header_of(const std::string& path) {
   gdcm::Reader reader;
   reader.SetFileName(path.c_str());
+  const Tag pixel_data(0x7fe0, 0x0010);
   if (!reader.ReadUpToTag(pixel_data, {pixel_data})) reject_damaged(path);
   const DataSet& data = reader.GetFile().GetDataSet();
   DicomHeader header{text_value(data, {0x0020, 0x000e}),
