@@ -287,7 +287,9 @@ def test_the_bundles_check_carries_on_past_failures(monkeypatch):
 
 
 def test_the_program_needs_no_cuda_library_to_start():
-    assert not re.search("libcu|libnv|libnccl", launch(["ldd", shutil.which("tilewise")]).stdout)
+    assert not re.search(
+        "libcu(?!rl)|libnv|libnccl", launch(["ldd", shutil.which("tilewise")]).stdout
+    )
     Path("bin").mkdir()
     alone = shutil.copy(shutil.which("tilewise"), "bin")
     Path("net.prototext").write_text(network())

@@ -18,7 +18,7 @@ namespace {
 /// True for a node that selects, blends or repeats entries, and so keeps them within their range.
 bool rearranges(const Graph& graph, const Node& node) {
   return !factor_type(graph, node) && op_as<Fused>(node) == nullptr &&
-         op_as<Generator>(node) == nullptr && op_as<Scan>(node) == nullptr &&
+         op_as<Generator>(node) == nullptr && op_as<PrefixScan>(node) == nullptr &&
          op_as<Attention>(node) == nullptr && !node.operands.empty();
 }
 

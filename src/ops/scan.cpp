@@ -13,8 +13,9 @@ Value scan(Value x, ScanKind kind, int axis, bool reverses = false) {
   check_axis(x.shape(), axis);
   if (x.extent(axis) == 1) return x;
   const Value wide = widen(x);
-  return convert(x.graph().add(std::make_shared<Scan>(kind, axis, reverses), {wide}, wide.type()),
-                 x.dtype());
+  return convert(
+      x.graph().add(std::make_shared<PrefixScan>(kind, axis, reverses), {wide}, wide.type()),
+      x.dtype());
 }
 
 Value indices_of_maxima(Value x, Value maxima, int axis) {
@@ -35,27 +36,27 @@ Value gradient_of_products(Value x, Value y, Value dy, int axis) {
 
 }  // namespace
 
-std::string Scan::describe() const {
+std::string PrefixScan::describe() const {
   constexpr std::array names = {"cumsum", "cumprod", "cummax"};
   return fmt::format("{}[{}{}]", names[static_cast<int>(kind)], axis, reverses ? " reversed" : "");
 }
 
-Signature Scan::signature(const NodeTypes& types) const {
+Signature PrefixScan::signature(const NodeTypes& types) const {
   Shape loops = types.result();
   const auto length = static_cast<double>(std::exchange(loops[axis], 1));
   const Accesses lines = entrywise(types.result(), loops);
   return {.loops = loops, .operands = {lines}, .results = {lines}, .work = entrywise_work * length};
 }
 
-Values Scan::gradients(const Backward& node) const {
+Values PrefixScan::gradients(const Backward& node) const {
   const Value x = node.operands[0];
   if (kind == ScanKind::sum) return {cumsum(node.dy, axis, !reverses)};
   if (kind == ScanKind::product) return {gradient_of_products(x, node.y, node.dy, axis)};
   return {scatter(node.dy, indices_of_maxima(x, node.y, axis), axis, x.shape())};
 }
 
-void Scan::evaluate(const NodeTypes& types, std::span<const Array> operands,
-                    std::span<Array> results) const {
+void PrefixScan::evaluate(const NodeTypes& types, std::span<const Array> operands,
+                          std::span<Array> results) const {
   const Index length = types.result()[axis];
   for_each_position(signature(types).loops, [&](Position at) {
     double total = 0;

@@ -8,9 +8,9 @@ namespace tilewise {
 #include "scalar/scan.inc"
 
 /// An inclusive scan along one axis, which is never sharded. Floats accumulate in double.
-class Scan final : public Op {
+class PrefixScan final : public Op {
  public:
-  Scan(ScanKind how, int along, bool from_the_end)
+  PrefixScan(ScanKind how, int along, bool from_the_end)
       : kind(how), axis(along), reverses(from_the_end) {}
   std::string describe() const override;
   Signature signature(const NodeTypes& types) const override;

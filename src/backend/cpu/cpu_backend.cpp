@@ -66,7 +66,7 @@ std::unordered_map<std::type_index, Implementation> implementations(Convolutions
       {typeid(Pool), {channels_last, make_pool, always}},
       {typeid(Random), {dense_row_major, make_random}},
       {typeid(Resample), {follow_operands, make_resample}},
-      {typeid(Scan), {follow_operands, make_scan}},
+      {typeid(PrefixScan), {follow_operands, make_scan}},
       {typeid(Sort), {all_dense_row_major, make_sort}},
       {typeid(Tessellate), {follow_operands, make_tessellate}},
   };

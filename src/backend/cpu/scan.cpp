@@ -9,7 +9,7 @@ namespace {
 template <class T> class ScanKernel final : public Kernel {
  public:
   ScanKernel(const Call& call, int threads)
-      : op_(std::dynamic_pointer_cast<const Scan>(call.op)),
+      : op_(std::dynamic_pointer_cast<const PrefixScan>(call.op)),
         walk_(call.operands[0], call.results[0], op_->axis, threads),
         length_(call.types.result()[op_->axis]),
         read_(call.operands[0].strides[op_->axis]),
@@ -34,7 +34,7 @@ template <class T> class ScanKernel final : public Kernel {
   }
 
  private:
-  std::shared_ptr<const Scan> op_;
+  std::shared_ptr<const PrefixScan> op_;
   AxisWalk walk_;
   Index length_;
   Index read_;

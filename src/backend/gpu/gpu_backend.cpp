@@ -60,7 +60,7 @@ const Implementation& implementation_of(const Op& op) {
       {typeid(Pool), {channels_last, lower_pool}},
       {typeid(Random), {dense_row_major, lower_random}},
       {typeid(Resample), {follow_operands, lower_resample}},
-      {typeid(Scan), {follow_operands, lower_scan}},
+      {typeid(PrefixScan), {follow_operands, lower_scan}},
       {typeid(Sort), {all_dense_row_major, lower_sort}},
       {typeid(Tessellate), {follow_operands, lower_tessellate}},
   };

@@ -12,8 +12,8 @@ namespace {
 
 /// Declares `name`, a pointer to the entry at which the scan of the line `at` starts. Returns the
 /// step from one entry to the next.
-Index declare_line(const Scan& op, const Layout& layout, const Names& at, std::string_view name,
-                   int address, std::string& code) {
+Index declare_line(const PrefixScan& op, const Layout& layout, const Names& at,
+                   std::string_view name, int address, std::string& code) {
   const Index stride = layout.strides[op.axis];
   code +=
       fmt::format("auto* const {} = reinterpret_cast<{}*>(p{}) + {}", name, type_name(layout.dtype),
@@ -29,7 +29,7 @@ Index declare_line(const Scan& op, const Layout& layout, const Names& at, std::s
 /// A thread scans one run of a line. If there are too few lines to keep the GPU busy, each has
 /// several runs, and a first launch finds their totals.
 Recipe lower_scan(const Call& call, const Settings& settings) {
-  const auto& op = op_of<Scan>(call);
+  const auto& op = op_of<PrefixScan>(call);
   const Layout& result = call.results[0];
   Shape others = result.shape();
   const Index length = std::exchange(others[op.axis], 1);
