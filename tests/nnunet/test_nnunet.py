@@ -114,8 +114,8 @@ def test_folds_mirroring_and_a_step():
 
 
 def test_a_cascade():
-    # No voxel lies midway between two, where rounding would pick its label.
-    save_model("model", previous_stage="low", spacing=[1.8, 0.92, 0.677])
+    # At this spacing no two labels cover a voxel equally, where rounding would pick one.
+    save_model("model", previous_stage="low", spacing=[1.31, 0.81, 0.926])
     save_scan("scans/a_0000.nii.gz", scan())
     save_scan("first/a.nii.gz", np.digitize(scan(1), [60, 90]).astype("u1"))
     theirs(previous="first")

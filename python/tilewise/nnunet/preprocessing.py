@@ -159,16 +159,20 @@ class Preprocessed:
         assert self._plans.masks is not None
         orders = self._plans.masks.orders(self._plans.masks.coarse_axis(self._before, self.spacing))
 
+        def marked(box: Box) -> Values:
+            """The background outside the body competes as a label of its own."""
+            return np.where(self._body[_slices(box)], read(mask, box), np.float32(-1))
+
         def indicator(label: int, box: Box) -> Values:
-            return np.asarray(read(mask, box) == label, np.float32)
+            return np.asarray(marked(box) == label, np.float32)
 
         shares = {
             label: self._resized(
                 functools.partial(indicator, label), self.cropped, self.shape, orders
             )
-            for label in self._plans.labels
+            for label in [-1, *self._plans.labels]
         }
-        nearest = self._resized(functools.partial(read, mask), self.cropped, self.shape, [0] * 3)
+        nearest = self._resized(marked, self.cropped, self.shape, [0] * 3)
 
         @functools.lru_cache(1)
         def labels(box: Box) -> Values:
