@@ -145,13 +145,11 @@ def test_only_a_mean_over_samples_runs_in_micro_batches(loss, is_mean):
     whole = model.plan(1).report
     limit = whole["overhead_bytes"] + whole["planned_bytes"] // 3
     settings = {"loss": loss, "optimizer": tw.SGD(1e-6), "memory_limit": limit, **QUIET}
-    if is_mean:
-        assert model.fit(x, y, **settings).losses == pytest.approx(
-            [loss(module(x), y).item()], 1e-5
-        )
-    else:
+    if not is_mean:
+        # A trace rules out running out of core, which is exact for any loss.
         with pytest.raises(tw.InputError, match="memory"):
-            model.fit(x, y, **settings)
+            model.fit(x, y, trace="trace.json", **settings)
+    assert model.fit(x, y, **settings).losses == pytest.approx([loss(module(x), y).item()], 1e-5)
 
 
 @pytest.mark.parametrize("in_place", [False, True])
