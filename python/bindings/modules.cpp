@@ -60,6 +60,9 @@ nb::dict dict_of(const GraphReport& report) {
   all["moved_bytes"] = report.moved_bytes;
   all["seconds"] = report.time.total();
   all["communicating"] = report.time.communicating;
+  all["gpu_launches"] = report.gpu.launches;
+  all["gpu_bytes"] = report.gpu.bytes;
+  all["gpu_convolution_bytes"] = report.gpu.convolution_bytes;
   all["origins"] = origins;
   all["movements"] = movements;
   return all;
@@ -69,9 +72,16 @@ void bind_planning(nb::module_& module) {
   nb::class_<ModuleOptions>(module, "ModuleOptions")
       .def("__init__", [](ModuleOptions* self, int ranks, bool joins_job, int threads,
                           const std::string& storage, bool exact_convolution) {
-        new (self)
-            ModuleOptions{ranks, joins_job, threads,
-                          static_cast<DType>(index_among(dtype_names, storage)), exact_convolution};
+        new (self) ModuleOptions{ranks, joins_job, static_cast<DType>(index_among(dtype_names, storage)),
+                                 {.threads = threads, .exact_convolution = exact_convolution}};
+      })
+      .def("use_gpu", [](ModuleOptions& self, int first, bool tf32_in_convolutions,
+                         bool tf32_in_products, bool tunes_convolutions) {
+        self.first_gpu = first;
+        self.devices.uses_cpu = false;
+        self.devices.uses_gpu = true;
+        self.devices.tf32 = {tf32_in_convolutions, tf32_in_products};
+        self.devices.tunes_convolutions = tunes_convolutions;
       });
   nb::class_<ModuleGraph>(module, "ModuleGraph")
       .def(nb::init<std::string, Names, Names, Names, std::string>())

@@ -60,6 +60,10 @@ class Kernel {
   virtual void run(const Addresses& at) = 0;
   /// On a CPU: the number of its tasks, over the most that one thread takes.
   virtual double busy_threads() const { return 1; }
+  /// On a GPU: the kernels and library calls that a run enqueues, and the bytes of operands that
+  /// they read more than once.
+  virtual Index launches() const { return 1; }
+  virtual Index reread_bytes() const { return 0; }
   /// For a chain: the relative time of each link in the last run.
   virtual std::span<const double> link_seconds() const { return {}; }
 };

@@ -142,6 +142,8 @@ void add_devices(CLI::App& app, Options& options) {
       ->check(CLI::IsMember({"nccl", "mpi"}));
   app.add_flag("--no-gpu-graphs", options.no_gpu_graphs,
                "Launch each kernel, and replay no CUDA graph");
+  app.add_flag("--tune-convolutions", options.tunes_convolutions,
+               "Time cuDNN's engines for each convolution, and keep the fastest for later runs");
   const auto set_architectures = [&](const std::string& list) {
     for (const std::string& name : CLI::detail::split(list, ',')) {
       const Index number = name.starts_with("sm_") ? parse_integer(name.substr(3)).value_or(0) : 0;
@@ -344,10 +346,10 @@ void check_flags_of_command(const Options& options, const CLI::App& app, bool ne
       {"train", {"--dot", "--compile-for"}},
       {"plan",
        {"--write-experiment", "--trace", "--profile", "--poison", "--gpu-messages",
-        "--no-gpu-graphs"}},
+        "--no-gpu-graphs", "--tune-convolutions"}},
       {"describe",
        {"--report", "--trace", "--profile", "--dot", "--memory-limit", "--exact-convolution",
-        "--gpu-messages", "--no-gpu-graphs", "--compile-for"}}};
+        "--gpu-messages", "--no-gpu-graphs", "--tune-convolutions", "--compile-for"}}};
   for (const std::string& flag : idle.at(options.command)) {
     if (app.count(flag) > 0) refuse_idle(flag);
   }

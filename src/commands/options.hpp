@@ -59,7 +59,7 @@ struct PredictOptions {
 
 /// The command line.
 struct Options {
-  /// "train", "predict", "plan" or "describe". It is empty if there is only `text` to print.
+  /// Such as "train". It is empty if there is only `text` to print.
   std::string command;
   std::string text;
   /// In the order in which they merge.
@@ -78,6 +78,7 @@ struct Options {
   /// "nccl" or "mpi".
   std::optional<std::string> gpu_messages;
   bool no_gpu_graphs = false;
+  bool tunes_convolutions = false;
   /// For `plan` to compile the GPU's kernels for, as in 90 for sm_90.
   std::vector<int> architectures;
   std::optional<int> threads;

@@ -80,6 +80,10 @@ std::string format_plan(const PlanReport& plan, const Model& model, Index overhe
                       format_bytes(overhead));
   if (plan.strategy.out_of_core)
     text += fmt::format("Scratch space on disk: {}\n", format_bytes(plan.scratch_bytes));
+  if (const auto [launches, bytes, convolution_bytes] = plan.gpu; launches > 0) {
+    text += fmt::format("A GPU's step: {} launches, which move {}, {} of it outside convolutions\n",
+                        launches, format_bytes(bytes), format_bytes(bytes - convolution_bytes));
+  }
   return text + fmt::format("Predicted step: {:.3g} s, of which {:.3g} s is communication",
                             plan.step.total(), plan.step.communicating);
 }
@@ -115,6 +119,9 @@ std::string plan_as_json(const PlanReport& plan, const Model& model, Index overh
                               {"bytes_by_rank", peaks},
                               {"arrangement", summarize(plan.strategy, model)},
                               {"predicted_seconds", plan.step.total()},
+                              {"gpu_launches", plan.gpu.launches},
+                              {"gpu_bytes", plan.gpu.bytes},
+                              {"gpu_convolution_bytes", plan.gpu.convolution_bytes},
                               {"layers", layers}};
   return report.dump(1, ' ', false, OrderedJson::error_handler_t::replace) + "\n";
 }

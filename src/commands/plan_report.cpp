@@ -82,9 +82,14 @@ PlanReport report_plan(const Model& model, const CostEstimator& estimator,
     result.layers.push_back(std::move(row));
   }
   for (const auto& [request, runs] : graphs_of({estimator.main_request()}, strategy.micro_batch)) {
-    for (Movement& movement : heaviest_movements(estimator.split_graph(strategy, request), ranks)) {
+    const SplitGraph own = estimator.split_graph(strategy, request);
+    for (Movement& movement : heaviest_movements(own, ranks)) {
       movement.bytes *= runs;
       result.layers[movement.origin].movements.push_back(std::move(movement));
+    }
+    if (const Backend* gpu = estimator.backends.gpu) {
+      const int fullest = std::ranges::max(ranks, {}, [&](int rank) { return result.peaks[rank]; });
+      result.gpu.add(compile_without_kernels(own, estimator.backends, fullest), *gpu, runs);
     }
   }
   std::ranges::rotate(result.layers, result.layers.begin() + 1);

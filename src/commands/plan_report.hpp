@@ -2,6 +2,7 @@
 
 #include "lbann/model/model.hpp"
 #include "planner/cost_estimator.hpp"
+#include "planner/gpu_work.hpp"
 
 namespace tilewise {
 
@@ -33,6 +34,8 @@ struct PlanReport {
   Duration step;
   /// The disk space for running out of core.
   Index scratch_bytes = 0;
+  /// That of the rank with the most memory.
+  GpuWork gpu;
 
   Index peak() const;
 };

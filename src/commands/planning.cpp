@@ -73,19 +73,25 @@ Placement placement_of(const Options& options, int job_ranks) {
 DeviceOptions device_options(const Options& options, const Model& model, int threads,
                              Notices& notices) {
   using enum DeviceOptions::Transport;
+  const bool is_tf32 = options.precision == "tf32";
+  // PyTorch's convolutions use tf32 unless they are told not to.
+  const bool is_imported =
+      std::ranges::any_of(model.experiment().root.model().layer(), &proto::Layer::has_stored_graph);
   const DeviceOptions devices{.threads = threads,
                               .uses_cpu = model.uses(Device::cpu),
                               .uses_gpu = model.uses(Device::gpu),
-                              .allows_tf32 = options.precision == "tf32",
+                              .tf32 = {is_tf32 || (is_imported && !options.precision), is_tf32},
                               .exact_convolution = options.exact_convolution,
+                              .tunes_convolutions = options.tunes_convolutions,
                               .uses_cuda_graphs = !options.no_gpu_graphs,
                               .transport = options.gpu_messages
                                                ? (options.gpu_messages == "nccl" ? nccl : mpi)
                                                : automatic};
-  if (devices.allows_tf32 && devices.uses_cpu)
+  if (is_tf32 && devices.uses_cpu)
     notices.add("a CPU has no tf32, so layers on it compute in fp32");
   for (const auto& [is_set, flag] : {std::pair(options.gpu_messages.has_value(), "--gpu-messages"),
                                      {options.no_gpu_graphs, "--no-gpu-graphs"},
+                                     {options.tunes_convolutions, "--tune-convolutions"},
                                      {!options.architectures.empty(), "--compile-for"}}) {
     if (is_set && !devices.uses_gpu)
       notices.add("{} has no effect, since no layer is on a GPU", flag);

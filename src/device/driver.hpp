@@ -21,6 +21,14 @@ inline constexpr int block_threads = 256;
 /// The size of the unique ID that ranks use to join a group.
 inline constexpr int key_bytes = 128;
 
+/// Where float arithmetic may run on tensor cores, which read 10 bits of each factor's fraction.
+struct Tf32 {
+  bool in_convolutions = false;
+  bool in_products = false;
+
+  bool operator==(const Tf32&) const = default;
+};
+
 /// Enqueues work on the compute stream, given the addresses of its tensors.
 using Launch = std::function<void(std::span<std::byte* const>)>;
 

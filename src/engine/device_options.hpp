@@ -1,6 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
+
+#include "device/driver.hpp"
 
 namespace tilewise {
 
@@ -12,9 +15,11 @@ struct DeviceOptions {
   int threads = 1;
   bool uses_cpu = true;
   bool uses_gpu = false;
-  bool allows_tf32 = false;
+  gpu::Tf32 tf32;
   /// Rules out Winograd and FFT convolutions.
   bool exact_convolution = false;
+  /// Times cuDNN's engines. All ranks must then compile their functions together.
+  bool tunes_convolutions = false;
   bool uses_cuda_graphs = true;
   Transport transport = Transport::automatic;
 

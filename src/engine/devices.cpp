@@ -8,8 +8,7 @@ namespace tilewise {
 
 Devices::Devices(const DeviceOptions& options)
     : options_(options),
-      settings_{.allows_tf32 = options.allows_tf32,
-                .allows_transforms = !options.exact_convolution},
+      settings_{.tf32 = options.tf32, .allows_transforms = !options.exact_convolution},
       cpu_(make_cpu_backend(options.threads, options.exact_convolution ? Convolutions::exact
                                                                        : Convolutions::fastest)) {
   if (options.uses_gpu) gpu_backend_ = gpu::make_planning_backend(settings_);

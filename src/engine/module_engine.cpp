@@ -46,10 +46,9 @@ class ModuleEngine::Turn {
 
 ModuleEngine::ModuleEngine(const ModuleOptions& options, std::function<void()> poll)
     : options_(options), poll_(std::move(poll)) {
-  if (options.threads > max_threads)
-    reject("threads is {}. Use 1 to {}.", options.threads, max_threads);
-  const DeviceOptions devices{.threads = options.threads,
-                              .exact_convolution = options.exact_convolution};
+  const DeviceOptions& devices = options.devices;
+  if (devices.threads > max_threads)
+    reject("threads is {}. Use 1 to {}.", devices.threads, max_threads);
   using Clock = std::chrono::steady_clock;
   const ThreadLoan loan;
   if (options.joins_job || options.ranks == 1) {
@@ -63,10 +62,10 @@ ModuleEngine::ModuleEngine(const ModuleOptions& options, std::function<void()> p
     };
     return;
   }
-  if (options.ranks > max_threads / options.threads)
+  if (options.ranks > max_threads / devices.threads)
     reject("{} ranks with {} thread(s) each pass the limit of {} threads in one process.",
-           options.ranks, options.threads, max_threads);
-  RankThreads& threads = threads_.emplace(options.ranks, options.threads);
+           options.ranks, devices.threads, max_threads);
+  RankThreads& threads = threads_.emplace(options.ranks, devices.threads);
   for (int rank = 0; rank < options.ranks; ++rank)
     engines_.push_back(std::make_unique<Engine>(threads.communicator(rank), devices));
 }
@@ -78,7 +77,7 @@ void ModuleEngine::run(const Body& body, const std::function<void()>& prepare) {
   if (prepare) prepare();
   if (threads_) return threads_->run([&](int rank) { body(runtime(rank), rank); }, poll_);
   const ThreadLoan loan;
-  use_threads(options_.threads);
+  use_threads(options_.devices.threads);
   body(runtime(0), 0);
 }
 

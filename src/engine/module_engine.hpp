@@ -11,10 +11,13 @@ struct ModuleOptions {
   int ranks = 1;
   /// The ranks are the processes of the launcher's job, and not threads of this one.
   bool joins_job = false;
-  /// Per rank.
-  int threads = 1;
   DType storage = DType::f32;
-  bool exact_convolution = false;
+  /// For each rank.
+  DeviceOptions devices;
+  /// The GPU that has the caller's tensors. Rank threads take it and those after it.
+  int first_gpu = 0;
+
+  Device device() const { return devices.uses_gpu ? Device::gpu : Device::cpu; }
 };
 
 /// This process's ranks for the functions of one compiled module, which run one at a time.

@@ -44,7 +44,7 @@ std::size_t digest_of_tensors(const auto& views) {
 }
 
 Graph replay(const ModuleGraph& module, const ModuleOptions& options) {
-  Graph graph = GraphRecorder(module.stored, {}).finish();
+  Graph graph = GraphRecorder(module.stored, {}, {}, GraphRecorder::UnknownSizes::refuse, options.device()).finish();
   for (Origin& origin : graph.origins) origin.storage = options.storage;
   graph.gathers_outputs = options.joins_job || options.ranks == 1;
   return graph;
@@ -63,10 +63,9 @@ CompileOptions compile_options(const ModuleStrategy& strategy) {
 
 ModulePlanner::ModulePlanner(const ModuleGraph& module, const ModuleOptions& options)
     : ranks_(options.ranks),
-      devices_(std::make_unique<Devices>(DeviceOptions{
-          .threads = options.threads, .exact_convolution = options.exact_convolution})),
+      devices_(std::make_unique<Devices>(options.devices)),
       planner_(with_backward_pass(replay(module, options), module.differentiable),
-               module.sharded_input, devices_->backends(), {.threads = options.threads}) {}
+               module.sharded_input, devices_->backends(), {.threads = options.devices.threads}) {}
 
 ModulePlanner::~ModulePlanner() = default;
 

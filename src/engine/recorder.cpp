@@ -31,8 +31,9 @@ void check_keys(const nlohmann::json& json, const Names& keys) {
 }  // namespace
 
 GraphRecorder::GraphRecorder(std::string_view stored, const Sizes& sizes, const Mesh& mesh,
-                             UnknownSizes unknown)
+                             UnknownSizes unknown, Device device)
     : graph_(mesh) {
+  graph_.origins[0].device = device;
   const nlohmann::json json = parse_json(stored);
   const ArgumentReader reader{tensors_, sizes_};
   std::string place = "the graph";

@@ -16,7 +16,7 @@ class GraphRecorder {
   explicit GraphRecorder(const Mesh& mesh = {}) : graph_(mesh) {}
   /// Replays the text of `dump`, with other values for some of its symbolic sizes.
   GraphRecorder(std::string_view stored, const Sizes& sizes, const Mesh& mesh = {},
-                UnknownSizes unknown = UnknownSizes::refuse);
+                UnknownSizes unknown = UnknownSizes::refuse, Device device = Device::cpu);
 
   void define_size(const std::string& name, Index value);
   /// Returns the numbers of its results. `arguments` is JSON. A call that throws changes nothing.

@@ -159,6 +159,8 @@ GraphReport GraphPlanner::report(const ExecutionStrategy& strategy) const {
     if (const Duration time = predict(program, backends, machine_);
         time.total() >= report.time.total()) {
       report.time = time;
+      report.gpu = {};
+      if (backends.gpu != nullptr) report.gpu.add(program, *backends.gpu);
       report.origins.clear();
       for (const std::string& name : program.origins) report.origins.push_back({name});
       for (const Step& step : program.steps) {
@@ -178,6 +180,14 @@ GraphReport GraphPlanner::report(const ExecutionStrategy& strategy) const {
   for (const Movement& movement : report.movements)
     report.origins[movement.origin].bytes_sent += movement.bytes;
   return report;
+}
+
+std::vector<Program> GraphPlanner::programs(const ExecutionStrategy& strategy) const {
+  const SplitGraph split = estimator_.heaviest(strategy);
+  std::vector<Program> all;
+  for (const int rank : fullest_ranks(split))
+    all.push_back(compile(split, estimator_.backends, rank));
+  return all;
 }
 
 }  // namespace tilewise

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "planner/cost_estimator.hpp"
+#include "planner/gpu_work.hpp"
 #include "planner/tile_search.hpp"
 
 namespace tilewise {
@@ -24,6 +25,7 @@ struct GraphReport {
   Index scratch_bytes = 0;
   Index moved_bytes = 0;
   Duration time;
+  GpuWork gpu;
   std::vector<OriginCost> origins;
   /// The bytes are those of the rank that sends the most.
   std::vector<Movement> movements;
@@ -40,6 +42,8 @@ class GraphPlanner final : private GraphSource {
   std::variant<ExecutionStrategy, Index> choose(const std::optional<Mesh>& mesh, int ranks,
                                                 std::optional<Index> room) const;
   GraphReport report(const ExecutionStrategy& strategy) const;
+  /// The programs of the ranks that the report looks at.
+  std::vector<Program> programs(const ExecutionStrategy& strategy) const;
 
   /// For running out of core on one rank. The search refers to the planner.
   TileSearch tile_search() const;

@@ -48,7 +48,7 @@ Recipe lower_contract(const Call& call, const Settings& settings) {
                         stack.extent,
                         {matrix(tensors[0], down, sizes[depth]),
                          matrix(tensors[1], sizes[depth], across), matrix(c, down, across)},
-                        settings.allows_tf32};
+                        settings.tf32.in_products};
   Recipe recipe;
   for (Index trip = 0; trip < trip_count(outer); ++trip) {
     Action& action = recipe.actions.emplace_back(product);

@@ -134,7 +134,7 @@ class Planner {
   void add_piece(const Views& views, bool adds) {
     Convolution library{.result = conv_.computes,
                         .dtype = dtype_,
-                        .allows_tf32 = settings_.allows_tf32,
+                        .allows_tf32 = settings_.tf32.in_convolutions,
                         .allows_transforms = settings_.allows_transforms};
     const Box image = describe_windows(views, library);
     Recipe own;

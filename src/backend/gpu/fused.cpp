@@ -77,6 +77,8 @@ Recipe lower_fused(const Call& call, const Settings& settings) {
     last = joined(last, passes.extract(stored).mapped());
   }
   Recipe recipe;
+  for (const Layout& operand : call.operands)
+    recipe.reread_bytes += (std::ssize(passes) - 1) * operand.bytes();
   std::vector<Action> endings;
   for (const auto& [pattern, results] : passes) {
     const auto actions =

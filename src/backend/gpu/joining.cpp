@@ -82,6 +82,7 @@ Recipe lower_batch(const Chain& chain, const std::vector<Recipe>& links) {
   Recipe batch;
   for (int i = 0; i < count_of(links); ++i) {
     const Address workspace = batch.reserve(links[i].workspace_bytes);
+    batch.reread_bytes += links[i].reread_bytes;
     for (int stage = 0; stage < count_of(links[i].actions); ++stage) {
       if (stage == count_of(batch.actions)) batch.actions.emplace_back();
       std::vector<std::string> addresses;

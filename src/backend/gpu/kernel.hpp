@@ -14,6 +14,8 @@ class RecipeKernel final : public Kernel {
   /// Enough for any recipe, so that a plan is the same with and without a GPU.
   Index workspace_bytes() const override;
   std::span<const double> link_seconds() const override { return link_bytes_; }
+  Index launches() const override { return std::ssize(recipes_[chosen_].actions); }
+  Index reread_bytes() const override { return recipes_[chosen_].reread_bytes; }
   void run(const Addresses& at) override;
 
   /// Compiles and loads `kernels`, which must all be `RecipeKernel`s.

@@ -41,6 +41,7 @@ struct Recipe {
 
   std::vector<Action> actions;
   Index workspace_bytes = 0;
+  Index reread_bytes = 0;
   /// A notice for the user if this recipe is chosen.
   std::string_view caveat;
 };
@@ -50,7 +51,7 @@ using Recipes = std::vector<Recipe>;
 
 /// Code generation options. Tests lower the limits, so that small tensors exceed them.
 struct Settings {
-  bool allows_tf32 = false;
+  Tf32 tf32;
   /// Allows Winograd and FFT algorithms in convolutions.
   bool allows_transforms = true;
   /// From this size on, indices have 64 bits, and library convolutions are split into pieces.
