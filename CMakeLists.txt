@@ -90,15 +90,7 @@ if(TILEWISE_BUILD_TESTS)
   target_compile_options(tilewise_tests PRIVATE -O1 $<$<CXX_COMPILER_ID:Clang>:-Wno-pedantic>)
   target_link_libraries(tilewise_tests PRIVATE tilewise_core doctest::doctest hwy::hwy)
   if(TARGET tilewise_cuda AND cudnn_plans_without_gpu AND NOT TILEWISE_SANITIZE)
-    file(GLOB emulator_sources CONFIGURE_DEPENDS tests/emulator/*.cpp)
-    add_library(tilewise_emulator MODULE ${emulator_sources} src/base/shape.cpp src/base/error.cpp)
-    target_include_directories(tilewise_emulator PRIVATE tests)
-    target_compile_definitions(tilewise_emulator PRIVATE HOST_COMPILER="${CMAKE_CXX_COMPILER}"
-                               HOST_HEADER="${PROJECT_SOURCE_DIR}/tests/emulator/host.inc")
-    # Fortified jumps refuse to change stacks.
-    target_compile_options(tilewise_emulator PRIVATE -U_FORTIFY_SOURCE)
-    target_link_libraries(tilewise_emulator PRIVATE tilewise_cuda_headers ${CMAKE_DL_LIBS})
-    add_dependencies(tilewise_tests tilewise_emulator)
+    include(cmake/emulator.cmake)
   endif()
 endif()
 

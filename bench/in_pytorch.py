@@ -1,6 +1,6 @@
 """Trains a benchmark's network in PyTorch.
 
-in_pytorch.py NETWORK MODE THREADS DEVICE PRECISION REPORT
+in_pytorch.py NETWORK MODE THREADS REPORT
 """
 
 import json
@@ -95,11 +95,9 @@ def schedule(net: Network) -> list[tuple[Layer, list[str], list[str]]]:
     return backwards[::-1]
 
 
-def train(net: Network, mode: str, device: str, precision: str) -> list[dict[str, float]]:
-    """The mini-batch stays on the device."""
-    tensors = {name: torch.from_numpy(array).to(device) for name, array in net.arrays().items()}
-    on_gpu = device == "cuda"
-    puts_channels_last = mode == "channels_last" or (mode == "compile" and on_gpu)
+def train(net: Network, mode: str) -> list[dict[str, float]]:
+    tensors = {name: torch.from_numpy(array) for name, array in net.arrays().items()}
+    puts_channels_last = mode == "channels_last"
     layouts = {4: torch.channels_last, 5: torch.channels_last_3d}
     for name, tensor in tensors.items():
         if puts_channels_last and tensor.dim() in layouts:
@@ -112,9 +110,7 @@ def train(net: Network, mode: str, device: str, precision: str) -> list[dict[str
     optimizer = torch.optim.SGD(learned, net.rate, MOMENTUM, fused=not puts_channels_last or None)
     for layer in net.layers:
         if layer.kind == "batch_normalization":
-            weights[layer.name] += [
-                torch.full(layer.shape[:1], start, device=device) for start in (0.0, 1.0)
-            ]
+            weights[layer.name] += [torch.full(layer.shape[:1], start) for start in (0.0, 1.0)]
     order = schedule(net)
 
     def objective() -> Tensor:
@@ -127,25 +123,21 @@ def train(net: Network, mode: str, device: str, precision: str) -> list[dict[str
                 del values[name]
         return values[net.layers[-1].name]
 
-    tuning = "reduce-overhead" if on_gpu else None
-    forward = torch.compile(objective, mode=tuning) if mode == "compile" else objective
+    forward = torch.compile(objective) if mode == "compile" else objective
     steps = []
     for _ in range(net.steps):
         start = time.perf_counter()
         optimizer.zero_grad()
-        with torch.autocast(device, torch.bfloat16, enabled=precision == "bf16"):
-            loss = forward()
+        loss = forward()
         loss.backward()
         optimizer.step()
         steps.append({"objective": loss.item(), "seconds": time.perf_counter() - start})
     return steps
 
 
-def main(name: str, mode: str, threads: str, device: str, precision: str, report: str) -> None:
+def main(name: str, mode: str, threads: str, report: str) -> None:
     torch.set_num_threads(int(threads))
-    torch.backends.cudnn.benchmark = True
-    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
-    steps = train(networks.ALL[name](), mode, "cuda" if device == "gpu" else "cpu", precision)
+    steps = train(networks.ALL[name](), mode)
     Path(report).write_text(json.dumps({"version": torch.__version__, "steps": steps}))
 
 

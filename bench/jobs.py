@@ -1,18 +1,19 @@
 """Runs commands against a deadline, and carries on whatever becomes of them."""
 
 import os
-import re
 import signal
 import subprocess
+import tempfile
+import threading
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 
 @dataclass
 class Result:
-    """`status` is ok, FAILED, TIMED OUT or skipped."""
+    """`status` is ok, FAILED, unfinished or skipped."""
 
     name: str
     status: str
@@ -28,47 +29,43 @@ def last_words(output: str) -> str:
 
 @dataclass
 class Jobs:
-    logs: Path
+    log: Path
     deadline: float
+    _writing: threading.Lock = field(default_factory=threading.Lock)
 
     def seconds_left(self) -> float:
         return self.deadline - time.monotonic()
 
-    def run(
-        self,
-        name: str,
-        command: list[str],
-        seconds: float,
-        folder: Path | None = None,
-        variables: dict[str, str] | None = None,
-    ) -> Result:
-        """Its output goes to a log of that name."""
-        seconds = min(seconds, self.seconds_left())
-        if seconds < 3:
-            return Result(name, "skipped", "no time left")
-        log = self.logs / (re.sub(r"\W+", "-", name) + ".log")
-        try:
-            with log.open("w") as file:
+    def run(self, name: str, command: list[str], variables: dict[str, str] | None = None) -> Result:
+        """Its output is appended to the log, in one piece."""
+        if self.seconds_left() < 3:
+            return Result(name, "unfinished", "no time left")
+        with tempfile.TemporaryFile("w+", errors="replace") as file:
+            try:
                 job = subprocess.Popen(
                     command,
-                    cwd=folder,
                     env=os.environ | (variables or {}),
                     stdin=subprocess.DEVNULL,
                     stdout=file,
                     stderr=file,
                     start_new_session=True,
                 )
-        except OSError as problem:
-            return Result(name, "FAILED", str(problem))
-        try:
-            job.wait(seconds)
-        except subprocess.TimeoutExpired:
-            return Result(name, "TIMED OUT", f"after {seconds:.0f} s")
-        finally:
-            stop(job)
-        output = log.read_text(errors="replace")
-        if job.returncode != 0:
-            return Result(name, "FAILED", last_words(output) or f"exit {job.returncode}", output)
+            except OSError as problem:
+                return Result(name, "FAILED", str(problem))
+            try:
+                with suppress(subprocess.TimeoutExpired):
+                    job.wait(self.seconds_left())
+                status = job.returncode
+            finally:
+                stop(job)
+            file.seek(0)
+            output = file.read()
+        with self._writing, self.log.open("a") as log:
+            log.write(f"==== {name}: {' '.join(command)}\n{output}\n")
+        if status is None and "ERROR" not in output:
+            return Result(name, "unfinished", "stopped at the time limit", output)
+        if status != 0:
+            return Result(name, "FAILED", last_words(output) or f"exit {status}", output)
         return Result(name, "ok", "", output)
 
 

@@ -139,9 +139,8 @@ void permutations(Bench& bench) {
 
 void gpu_permutations(Bench& bench) {
   Notices notices;
-  const auto driver = gpu::load_toolkit().open(0);
-  gpu::Compiler compiler(gpu::load_toolkit(), driver->card().architecture, gpu::default_cache(),
-                         notices);
+  const auto driver = gpu::load_toolkit().open(0, {});
+  gpu::Compiler compiler(gpu::load_toolkit(), driver->card().architecture, notices);
   const auto backend = gpu::make_backend({}, *driver, compiler, notices);
   const auto host = make_cpu_backend(1);
   const Gpu card{*driver, bench.self()};

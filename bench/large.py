@@ -20,13 +20,11 @@ from torch import nn
 
 import tilewise as tw
 from published_networks import example
+from runs import mebibytes
 
-SCAN, ATLAS = (f"/usr/share/mricron/templates/{name}.nii.gz" for name in ("ch2", "aal"))
+SCAN = "/usr/share/mricron/templates/ch2.nii.gz"
 LIMIT = "1GiB"
-
-
-def mebibytes(field: str) -> int:
-    return int(Path("/proc/self/status").read_text().partition(field)[2].split()[0]) >> 10
+TRAINING_STEPS = 80
 
 
 def save_noise(path: str, side: int) -> None:
@@ -125,19 +123,23 @@ def large_zarr() -> None:
     show("Zarr of 1024^3", "zarr", "tilewise")
 
 
-def train_on_atlas(module: Any) -> None:
-    """A few steps on crops of the scan. Random weights would leave near ties in every voxel."""
-    scan, atlas = (
-        torch.from_numpy(np.asarray(tw.open(path))).permute(2, 1, 0) for path in (SCAN, ATLAS)
-    )
+def train_on_tissues(module: Any) -> None:
+    """Teaches it six bands of brightness, on crops of the scan.
+
+    Random weights would leave near ties in every voxel, and an atlas takes days to learn.
+    """
+    scan = torch.from_numpy(np.asarray(tw.open(SCAN))).permute(2, 1, 0)
+    bands = torch.bucketize(scan.contiguous(), torch.tensor([10, 45, 70, 100, 130]))
     scan = (scan - scan.mean()) / scan.std()
-    optimizer = torch.optim.Adam(tw.compile(module).parameters(), 3e-3)
-    for _ in range(40):
+    optimizer = torch.optim.Adam(tw.compile(module).parameters(), 1e-2)
+    schedule = torch.optim.lr_scheduler.PolynomialLR(optimizer, TRAINING_STEPS, 0.9)
+    for _ in range(TRAINING_STEPS):
         corner = [int(torch.randint(extent - 64, ())) for extent in scan.shape]
         box = (None, *(slice(first, first + 64) for first in corner))
         optimizer.zero_grad()
-        nn.functional.cross_entropy(module(scan[box][None])[0], atlas[box].long()).backward()
+        nn.functional.cross_entropy(module(scan[box][None])[0], bands[box]).backward()
         optimizer.step()
+        schedule.step()
 
 
 def session_mebibytes(session: int) -> int:
@@ -157,7 +159,7 @@ def nnunet() -> None:
 
     labels = {"background": 0} | {f"region {i}": i for i in range(1, 117)}
     own = {"patch_size": [128] * 3, "features": [32, 64, 128, 256, 320, 320], "spacing": [1.1] * 3}
-    save_model("model", ["ZScore"], dataset={"labels": labels}, train=train_on_atlas, **own)
+    save_model("model", ["ZScore"], dataset={"labels": labels}, train=train_on_tissues, **own)
     Path("scans").mkdir()
     Path("scans/a_0000.nii.gz").symlink_to(SCAN)
     programs = {
@@ -173,7 +175,8 @@ def nnunet() -> None:
                 time.sleep(0.5)
         print(f"| {name} | {time.perf_counter() - start:.1f} s | {peak} MiB |", flush=True)
     theirs, ours = (np.asarray(tw.open(f"{name}/a.nii.gz")) for name in programs)
-    print(f"{np.mean(ours == theirs):.4%} of voxels are equal, in {len(np.unique(theirs))} classes")
+    shares = np.unique(theirs, return_counts=True)[1] / theirs.size
+    print(f"{np.mean(ours == theirs):.4%} of voxels are equal. The classes have {shares.round(2)}")
 
 
 JOBS: dict[str, Callable[[], None]] = {

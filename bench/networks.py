@@ -88,18 +88,4 @@ SPEED: dict[str, Callable[[], Network]] = {
 }
 
 
-def enlarged(net: Network, batch: int) -> Network:
-    net.batch, net.steps = batch, 10
-    return net
-
-
-# Large enough to keep a data-centre GPU busy, and small enough for 40 GiB in float.
-FOR_GPU: dict[str, Callable[[], Network]] = {
-    "lenet-gpu": lambda: enlarged(lenet(), 8192),
-    "mlp-gpu": lambda: enlarged(mlp(), 16384),
-    "resnet18-gpu": lambda: enlarged(resnet18(), 256),
-    "cosmoflow-gpu": lambda: enlarged(cosmoflow(), 32),
-    "unet3d-gpu": lambda: enlarged(unet3d(192), 2),
-    "transformer-gpu": lambda: enlarged(transformer(), 256),
-}
-ALL = SPEED | FOR_GPU | {"unet3d-160": lambda: unet3d(160, steps=2)}
+ALL = SPEED | {"unet3d-160": lambda: unet3d(160, steps=2)}

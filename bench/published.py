@@ -18,6 +18,7 @@ import torch
 
 import tilewise as tw
 from published_networks import NETWORKS, example
+from runs import mebibytes
 
 STEPS, MANY_THREADS = 6, 64
 PYTORCH = ["eager", "channels_last", "compile"]
@@ -109,9 +110,6 @@ class Attention(torch.nn.Module):  # type: ignore[misc]
 
 def attention() -> None:
     """A forward and a backward pass over 32,768 tokens, with 8 heads of 64."""
-
-    def mebibytes(field: str) -> int:
-        return int(Path("/proc/self/status").read_text().partition(field)[2].split()[0]) >> 10
 
     before = mebibytes("VmRSS:")
     tensors = [torch.randn(1, 8, 32768, 64, requires_grad=True) for _ in range(3)]

@@ -17,6 +17,11 @@ import networks
 MIB = 1 << 20
 
 
+def mebibytes(field: str) -> int:
+    """From this process's status, such as "VmRSS:"."""
+    return int(Path("/proc/self/status").read_text().partition(field)[2].split()[0]) >> 10
+
+
 @dataclass
 class Outcome:
     report: dict[str, Any]
@@ -32,10 +37,10 @@ class Outcome:
     def objectives(self) -> list[float]:
         return [step["objective"] for step in self.report["steps"]]
 
-    def follows(self, other: "Outcome", rounding: float = 1e-5) -> bool:
+    def follows(self, other: "Outcome") -> bool:
         """The first steps' objectives agree to a small part of how far the other's fall."""
         expected = other.objectives[:4]
-        tolerance = 0.03 * abs(expected[0] - expected[-1]) + rounding * abs(expected[0])
+        tolerance = 0.03 * abs(expected[0] - expected[-1]) + 1e-5 * abs(expected[0])
         pairs = zip(self.objectives, expected, strict=False)
         return all(a is not None and abs(a - b) <= tolerance for a, b in pairs)
 
@@ -85,7 +90,7 @@ def pytorch_environment(saves_memory: bool = False) -> dict[str, str]:
 
 def pytorch(name: str, mode: str, threads: int, saves_memory: bool = False) -> Outcome:
     script = [os.environ["TILEWISE_PYTORCH"], "-B", "in_pytorch.py"]
-    line = [*script, name, mode, str(threads), "cpu", "fp32", ""]
+    line = [*script, name, mode, str(threads), ""]
     return measure(line, Path(__file__).parent, pytorch_environment(saves_memory))
 
 

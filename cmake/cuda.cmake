@@ -44,7 +44,14 @@ target_link_libraries(tilewise_cuda_headers INTERFACE fmt::fmt)
 
 file(GLOB cuda_sources CONFIGURE_DEPENDS src/cuda/*.cpp)
 add_library(tilewise_cuda MODULE ${cuda_sources})
-target_link_libraries(tilewise_cuda PRIVATE tilewise_cuda_headers
-  CUDA::cudart CUDA::cublas ${CUDA_nvrtc_LIBRARY} ${CUDNN_LIBRARY} ${NCCL_LIBRARY})
-set_target_properties(tilewise_cuda PROPERTIES UNITY_BUILD ON)
+target_link_libraries(tilewise_cuda PRIVATE tilewise_cuda_headers ${CMAKE_DL_LIBS})
+# It links to none of CUDA's libraries, but looks for them here too when it runs.
+set(cuda_folders "")
+foreach(library ${CUDA_cublas_LIBRARY} ${CUDA_nvrtc_LIBRARY} ${CUDNN_LIBRARY} ${NCCL_LIBRARY})
+  file(REAL_PATH ${library} library)
+  cmake_path(GET library PARENT_PATH folder)
+  list(APPEND cuda_folders ${folder})
+endforeach()
+list(REMOVE_DUPLICATES cuda_folders)
+set_target_properties(tilewise_cuda PROPERTIES UNITY_BUILD ON BUILD_RPATH "${cuda_folders}")
 target_link_options(tilewise_cuda PRIVATE LINKER:--enable-new-dtags)

@@ -8,6 +8,9 @@ if(TARGET tilewise_cuda)
 endif()
 set_target_properties(${binaries} PROPERTIES INSTALL_RPATH $ORIGIN/../lib
                       INSTALL_RPATH_USE_LINK_PATH ON)
+if(TARGET tilewise_cuda)
+  set_property(TARGET tilewise_cuda APPEND PROPERTY INSTALL_RPATH ${cuda_folders})
+endif()
 install(TARGETS ${binaries} RUNTIME DESTINATION bin LIBRARY DESTINATION lib)
 
 # The headers for extensions, and for programs that call the engine.

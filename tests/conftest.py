@@ -1,5 +1,6 @@
 import os
 import signal
+from collections import Counter
 
 import pytest
 
@@ -17,3 +18,25 @@ def in_scratch_folder(tmp_path, monkeypatch):
 @pytest.fixture(autouse=True)
 def with_own_cache(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("TILEWISE_CACHE", str(tmp_path_factory.getbasetemp()))
+
+
+@pytest.fixture
+def emulated(monkeypatch, tmp_path):
+    """Sets the emulator's variables. The result gives what it has counted since the last call."""
+    from gpus import EMULATOR
+
+    if not EMULATOR.exists():
+        pytest.skip("the build has no emulated GPU")
+    monkeypatch.setenv("LD_PRELOAD", str(EMULATOR))
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    path = tmp_path / "counts"
+    monkeypatch.setenv("TILEWISE_EMULATED_COUNTS", str(path))
+
+    def take_counts():
+        counts = Counter()
+        for name, times in map(str.split, path.read_text().splitlines()):
+            counts[name] += int(times)
+        path.unlink()
+        return counts
+
+    return take_counts

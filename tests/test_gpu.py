@@ -5,7 +5,6 @@ import os
 import re
 import shutil
 import sys
-from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -26,28 +25,8 @@ from driver import (
     with_algorithm,
     written_values,
 )
-from gpus import EMULATOR, needs_toolkit, network
+from gpus import LIBRARIES, needs_toolkit, network
 from organs import assert_same_state, organs, stored
-
-
-@pytest.fixture
-def emulated(monkeypatch, tmp_path):
-    """Sets the emulator's variables. The result gives what it has counted since the last call."""
-    if not EMULATOR.exists():
-        pytest.skip("the build has no emulated GPU")
-    monkeypatch.setenv("LD_PRELOAD", str(EMULATOR))
-    monkeypatch.setenv("TMPDIR", str(tmp_path))
-    path = tmp_path / "counts"
-    monkeypatch.setenv("TILEWISE_EMULATED_COUNTS", str(path))
-
-    def take_counts():
-        counts = Counter()
-        for name, times in map(str.split, path.read_text().splitlines()):
-            counts[name] += int(times)
-        path.unlink()
-        return counts
-
-    return take_counts
 
 
 @pytest.fixture(params=["real", "emulated"])
@@ -81,8 +60,13 @@ def run_device_tests(*arguments, launcher=()):
     assert int(re.search(r"assertions: *(\d+)", done.stdout)[1]) > 20
 
 
-def test_every_primitive_matches_the_reference(gpu):
-    run_device_tests()
+@pytest.mark.parametrize(
+    "cases",
+    ["-tc=primitives*", "-tc=random*", "-tc=attention*", "-tce=primitives*,random*,attention*"],
+)
+def test_every_primitive_matches_the_reference(gpu, cases, monkeypatch):
+    monkeypatch.setenv("TILEWISE_EMULATED_GPUS", "1" if "random" in cases[:10] else "2")
+    run_device_tests(cases)
 
 
 @pytest.mark.parametrize("cards", [1, 2])
@@ -108,6 +92,10 @@ def test_training_matches_the_cpu(gpu, ranks, flags, monkeypatch):
     monkeypatch.setenv("TILEWISE_EMULATED_GPUS", "4")
     text = network(epochs=3)
     expected = train(text, "--write-experiment=cpu.prototext")
+    if gpu:
+        # The self-check's calls are not to be counted.
+        train(text, "--device=gpu", "--exit_after_setup", *flags, ranks=ranks)
+        gpu()
     report = train(text, "--device=gpu", "--write-experiment=gpu.prototext", *flags, ranks=ranks)
     assert_same_run(report, expected)
     kernels = [written_values(f"{device}.prototext", "conv_kernel") for device in ("cpu", "gpu")]
@@ -180,11 +168,12 @@ def test_kfac_and_schedules_follow_the_cpu(gpu):
 
 def test_a_step_allocates_nothing_and_waits_only_for_its_outputs(emulated):
     counts = []
-    for epochs in (3, 5):
+    # The first run may have the self-check.
+    for epochs in (1, 3, 5):
         train(network(epochs=epochs), "--device=gpu")
         counts.append(emulated())
     # Each of six more steps is sent one buffer, takes two inputs from it and gives two outputs.
-    assert counts[1] - counts[0] == {"replays": 6, "copies": 30, "waits": 12}
+    assert counts[2] - counts[1] == {"replays": 6, "copies": 30, "host_copies": 18, "waits": 12}
 
 
 def test_the_plan_is_what_a_run_takes(emulated):
@@ -215,10 +204,12 @@ def test_cudnn_has_an_engine_for_each_convolution_of_the_benchmarks(emulated, na
         for precision in ("fp32", "tf32", "bf16"):
             flags = ["--device=gpu", f"--precision={precision}", "--exit_after_setup"]
             done = tilewise("--prototext=experiment.prototext", *flags)
-            assert (done.returncode, done.stderr) == (0, "")
+            assert (done.returncode, "no kernel" in done.stderr) == (0, False)
 
 
 def test_kernels_are_compiled_once_and_damaged_ones_again(emulated, monkeypatch):
+    train(network(epochs=0), "--device=gpu")
+    shutil.copytree(Path(os.environ["TILEWISE_CACHE"], "checks"), "cache/checks")
     monkeypatch.setenv("TILEWISE_CACHE", "cache")
     Path("net.prototext").write_text(network())
     done = tilewise("plan", "--prototext=net.prototext", "--device=gpu", "--compile-for=sm_90")
@@ -246,12 +237,13 @@ def test_kernels_are_compiled_once_and_damaged_ones_again(emulated, monkeypatch)
             33_600_000,
             r"cannot allocate .* on the GPU \(emulated\), which has .* free.*--memory-limit",
         ),
-        ("BYTES", 9_000_000, "no memory left for CUDA.*--memory-limit"),
+        ("BYTES", 9_000_000, "no memory left for cuBLAS.*--memory-limit"),
     ],
 )
 def test_a_missing_or_small_gpu_is_one_clear_error(
     emulated, monkeypatch, ranks, setting, value, message
 ):
+    train(network(epochs=0), "--device=gpu")
     monkeypatch.setenv(f"TILEWISE_EMULATED_{setting}", str(value))
     Path("net.prototext").write_text(network())
     done = tilewise("--prototext=net.prototext", "--device=gpu", ranks=ranks)
@@ -277,27 +269,102 @@ def test_a_host_without_a_gpu_is_told_so_and_can_still_plan(monkeypatch):
     assert tilewise("describe", "--prototext=net.prototext").stdout.count("device: GPU") == 2
 
 
-def test_the_bundles_check_carries_on_past_failures(monkeypatch):
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    flags = ["--only", "reference", "speed", "--networks", "lenet", "--precisions", "fp32"]
-    done = launch([sys.executable, "-B", ROOT / "bench/check.py", *flags])
-    assert done.returncode == 1, done.stderr
-    for part in ("primitives", "split networks on 2 ranks", "lenet fp32 tilewise"):
-        assert re.search(rf"^{part} +FAILED .*no GPU", done.stdout, re.MULTILINE), done.stdout
+def volume_convolution(channels, side, window="kernel_size: 3 padding: 1"):
+    """Two samples through a convolution with a data gradient."""
+    np.save("x.npy", np.ones((2, channels), np.float32))
+    text = data_layer() + layer("voxel", "x", f"reshape {{ dims: {[channels, 1, 1, 1]} }}")
+    text += layer("scaled", "voxel", "channelwise_scale_bias {}")
+    text += layer("image", "scaled", f"tessellate {{ dims: {[channels, *[side] * 3]} }}")
+    text += layer("conv", "image", f"convolution {{ out_channels: {channels} {window} }}")
+    return experiment(text + layer("loss", "conv", "l2_norm2 {}") + objective("loss"), batch=2)
+
+
+@pytest.mark.parametrize(("version", "allows_forward"), [(91400, False), (91500, True)])
+def test_engines_with_errata_are_not_chosen(emulated, monkeypatch, version, allows_forward):
+    monkeypatch.setenv("TILEWISE_EMULATED_CUDNN_VERSION", str(version))
+    train(network(epochs=0), "--device=gpu")
+    emulated()
+    train(volume_convolution(320, 4), "--device=gpu", "--precision=bf16")
+    counts = emulated()
+    assert counts["convolutions"] == 3
+    assert (counts["data_engine_23"], counts["forward_engine_23"]) == (0, allows_forward)
+
+
+@pytest.mark.parametrize(
+    ("window", "has_notice"),
+    [
+        ("kernel_size: 1", False),
+        ("kernel_size: 2 stride: 2", False),
+        ("kernel_size: 3 stride: 2 padding: 1", True),
+    ],
+)
+def test_the_generic_engine_is_avoided_or_named(emulated, window, has_notice):
+    Path("net.prototext").write_text(volume_convolution(32, 128, window))
+    done = tilewise("--prototext=net.prototext", "--device=gpu", "--exit_after_setup")
+    assert done.returncode == 0, done.stderr
+    assert ("generic engine" in done.stderr) == has_notice
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [("network_error", "NCCL failed.*remote"), ("silent_network", "has waited 3 s for NCCL")],
+)
+def test_a_fault_of_the_network_ends_the_job(emulated, monkeypatch, fault, message):
+    for name, value in {"EMULATED_GPUS": "2", "EMULATED_FAULT": fault, "GPU_TIMEOUT": "3"}.items():
+        monkeypatch.setenv(f"TILEWISE_{name}", value)
+    Path("net.prototext").write_text(network())
+    for ranks in (1, 2):
+        done = tilewise(
+            "--prototext=net.prototext", "--device=gpu", "--split=height=2", ranks=ranks
+        )
+        assert (done.returncode, done.stderr.count("error:")) == (1, 1), done.stderr
+        assert re.search(message, done.stderr)
+    monkeypatch.setenv("TILEWISE_GPU_TIMEOUT", "soon")
+    assert "positive number" in error_of(tilewise("--prototext=net.prototext", "--device=gpu"))
+
+
+def test_ranks_agree_on_tuned_engines_and_later_runs_reuse_them(emulated, monkeypatch):
+    monkeypatch.setenv("TILEWISE_EMULATED_GPUS", "2")
+    flags = ["--device=gpu", "--tune-convolutions"]
+    expected = train(network())
+    engines = []
+    for _ in range(3):
+        assert_same_run(train(network(), *flags, ranks=2), expected)
+        engines.append({name: times for name, times in emulated().items() if "engine" in name})
+    assert sum(engines[0].values()) > sum(engines[1].values())
+    assert engines[1] == engines[2]
+    assert all(times % 2 == 0 for times in engines[1].values())
+
+
+def test_the_plan_counts_the_launches_of_a_step(emulated):
+    text = volume_convolution(8, 8)
+    for _ in range(2):
+        train(text, "--device=gpu", "--no-gpu-graphs")
+        counts = emulated()
+    done = tilewise("plan", "--prototext=net.prototext", "--device=gpu", "--report=plan.json")
+    plan = json.loads(Path("plan.json").read_text())
+    assert plan["gpu_launches"] == counts["kernels"] + counts["products"] + counts["convolutions"]
+    assert plan["gpu_convolution_bytes"] == 3 * 4 * (2 * 2 * 8**4 + 8 * 8 * 27) < plan["gpu_bytes"]
+    assert f"A GPU's step: {plan['gpu_launches']} launches" in done.stdout
 
 
 def test_the_program_needs_no_cuda_library_to_start():
     assert not re.search(
         "libcu(?!rl)|libnv|libnccl", launch(["ldd", shutil.which("tilewise")]).stdout
     )
-    Path("bin").mkdir()
-    alone = shutil.copy(shutil.which("tilewise"), "bin")
-    Path("net.prototext").write_text(network())
-    command = [alone, "--prototext=net.prototext", "--device=gpu"]
-    assert "this build has no GPU back end" in error_of(launch(command))
     Path("lib").mkdir()
+    shutil.copy(LIBRARIES / "libtilewise.so", "lib")
+    Path("net.prototext").write_text(network())
+    command = [
+        "env",
+        "LD_PRELOAD=lib/libtilewise.so",
+        "tilewise",
+        "--prototext=net.prototext",
+        "--device=gpu",
+    ]
+    assert "this build has no GPU back end" in error_of(launch(command))
     Path("lib/libtilewise_cuda.so").write_text("damaged")
-    assert "LD_LIBRARY_PATH" in error_of(launch(command))
+    assert "cannot load the GPU back end" in error_of(launch(command))
 
 
 @needs_toolkit

@@ -1,4 +1,4 @@
-"""Compiles the GPU kernels of experiments with NVRTC, which needs no GPU.
+"""Compiles the GPU kernels of experiments with NVRTC, which needs no GPU, and fails if any spills.
 
 It takes every experiment.prototext below the folders. One with a case.json beside it is planned on
 the fewest and the most ranks and with the flags listed there.
@@ -29,6 +29,8 @@ def compile_for(experiment: Path, flags: list[str]) -> int:
     counts = re.findall(r"Kernels for sm_\d+: (\d+) compiled, (\d+) in", done.stdout)
     if done.returncode != 0 or not counts:
         sys.exit(f"failed in {experiment.parent}: {' '.join(command)}\n{done.stderr}")
+    if re.search(r"[1-9]\d* of the new ones spill", done.stdout):
+        sys.exit(f"registers spill in {experiment.parent}: {' '.join(command)}")
     return sum(int(number) for pair in counts for number in pair)
 
 

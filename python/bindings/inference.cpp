@@ -125,7 +125,7 @@ void bind_blending(nb::module_& module) {
   nb::class_<Interpolation>(module, "Interpolation").def(nb::init<Index, Index, int>());
   nb::class_<Readout>(module, "Readout")
       .def(nb::init<std::vector<Interpolation>, std::vector<float>, std::vector<float>, bool,
-                    std::vector<float>>());
+                    std::vector<float>, bool>());
   nb::class_<ThreadedBlender>(module, "Blender")
       .def(
           "__init__",

@@ -1,5 +1,3 @@
-#include <dlfcn.h>
-
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
@@ -7,6 +5,7 @@
 #include <nanobind/stl/variant.h>
 
 #include "backend/cpu/threads.hpp"
+#include "base/installation.hpp"
 #include "base/text.hpp"
 #include "bindings.hpp"
 #include "engine/host.hpp"
@@ -68,13 +67,35 @@ nb::dict dict_of(const GraphReport& report) {
   return all;
 }
 
+/// `allocate(gpu, bytes)` returns an address, its stream, and the object that owns the memory.
+gpu::Allocator allocator_of(nb::object allocate) {
+  if (allocate.is_none()) return {};
+  // Any thread may drop the last reference.
+  const auto shared = [](nb::object object) {
+    return std::shared_ptr<nb::object>(new nb::object(std::move(object)), [](nb::object* own) {
+      const nb::gil_scoped_acquire lock;
+      delete own;
+    });
+  };
+  return [shared, function = shared(std::move(allocate))](int gpu, Index bytes) {
+    const nb::gil_scoped_acquire lock;
+    const auto [address, stream, owner] =
+        nb::cast<std::tuple<std::uintptr_t, gpu::ForeignStream, nb::object>>(
+            (*function)(gpu, bytes));
+    return gpu::Block{Memory(shared(owner), memory_at(address)), stream};
+  };
+}
+
 void bind_planning(nb::module_& module) {
   nb::class_<ModuleOptions>(module, "ModuleOptions")
-      .def("__init__", [](ModuleOptions* self, int ranks, bool joins_job, int threads,
-                          const std::string& storage, bool exact_convolution) {
-        new (self) ModuleOptions{ranks, joins_job, static_cast<DType>(index_among(dtype_names, storage)),
-                                 {.threads = threads, .exact_convolution = exact_convolution}};
-      })
+      .def("__init__",
+           [](ModuleOptions* self, int ranks, bool joins_job, int threads,
+              const std::string& storage, bool exact_convolution) {
+             new (self) ModuleOptions{ranks,
+                                      joins_job,
+                                      static_cast<DType>(index_among(dtype_names, storage)),
+                                      {.threads = threads, .exact_convolution = exact_convolution}};
+           })
       .def("use_gpu", [](ModuleOptions& self, int first, bool tf32_in_convolutions,
                          bool tf32_in_products, bool tunes_convolutions) {
         self.first_gpu = first;
@@ -129,6 +150,7 @@ void bind_planning(nb::module_& module) {
             return self.choose_tiles(room);
           },
           Unlocked())
+      .def("compile_for", &ModulePlanner::compile_for, Unlocked())
       .def("report", [](const ModulePlanner& self, const ModuleStrategy& strategy) {
         return dict_of([&] {
           const nb::gil_scoped_release unlocked;
@@ -136,11 +158,7 @@ void bind_planning(nb::module_& module) {
           return self.report(strategy);
         }());
       });
-  module.def("library_path", [] {
-    Dl_info library{};
-    dladdr(reinterpret_cast<void*>(&parse_bytes), &library);
-    return nb::bytes(library.dli_fname);
-  });
+  module.def("library_path", [] { return nb::bytes(own_library().c_str()); });
   module.def("parse_bytes", &parse_bytes);
   module.def("format_bytes", [](Index bytes) { return format_bytes(bytes); });
   module.def("numa_nodes", [] { return numa_nodes().size(); });
@@ -153,10 +171,13 @@ void bind_modules(nb::module_& module) {
   nb::class_<ModuleEngine>(module, "ModuleEngine")
       .def(
           "__init__",
-          [](ModuleEngine* self, const ModuleOptions& options) {
-            new (self) ModuleEngine(options, check_signals);
+          [](ModuleEngine* self, const ModuleOptions& options, nb::object allocate) {
+            const gpu::Allocator allocator = allocator_of(std::move(allocate));
+            const nb::gil_scoped_release unlocked;
+            new (self) ModuleEngine(options, check_signals, allocator);
           },
-          Unlocked())
+          nb::arg(), nb::arg().none() = nb::none())
+      .def("take_notices", &ModuleEngine::take_notices, Unlocked())
       .def_rw("on_progress", &ModuleEngine::on_progress, nb::for_setter(nb::arg().none()));
   nb::class_<ModuleFrame>(module, "ModuleFrame");  // NOLINT(bugprone-unused-raii)
   nb::class_<ModuleFunction>(module, "ModuleFunction")
@@ -165,7 +186,7 @@ void bind_modules(nb::module_& module) {
           "forward",
           [](ModuleFunction& self, const Pointers& variables, const Pointers& inputs,
              const std::map<int, const VolumeView*>& files, const Pointers& outputs,
-             TileStore* store) {
+             TileStore* store, gpu::ForeignStream stream) {
             std::map<int, ModuleFunction::LazyInput> lazy;
             for (const auto& [number, view] : files) {
               lazy[number] = {
@@ -180,15 +201,16 @@ void bind_modules(nb::module_& module) {
               };
             }
             return self.forward(addresses_of(variables), addresses_of(inputs), lazy,
-                                addresses_of(outputs), sinks);
+                                addresses_of(outputs), sinks, stream);
           },
-          nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none() = nb::none(), Unlocked())
+          nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), Unlocked())
       .def(
           "backward",
           [](ModuleFunction& self, ModuleFrame& frame, bool keeps_frame, const Pointers& variables,
-             const Pointers& output_gradients, const Pointers& gradients) {
+             const Pointers& output_gradients, const Pointers& gradients,
+             gpu::ForeignStream stream) {
             self.backward(frame, keeps_frame, addresses_of(variables),
-                          addresses_of(output_gradients), addresses_of(gradients));
+                          addresses_of(output_gradients), addresses_of(gradients), stream);
           },
           Unlocked())
       .def("release_frames", &ModuleFunction::release_frames, Unlocked())

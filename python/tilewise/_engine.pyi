@@ -154,6 +154,7 @@ class Readout:
         head_biases: Sequence[float],
         picks_classes: bool,
         region_labels: Sequence[float],
+        sums_in_half: bool,
         /,
     ) -> None: ...
 
@@ -187,6 +188,9 @@ class ModuleOptions:
     def __init__(
         self, ranks: int, joins_job: bool, threads: int, storage: str, exact_convolution: bool, /
     ) -> None: ...
+    def use_gpu(
+        self, first: int, tf32_in_convolutions: bool, tf32_in_products: bool, tunes: bool, /
+    ) -> None: ...
 
 class ModuleGraph:
     stored: str
@@ -219,11 +223,18 @@ class ModulePlanner:
     def choose(self, mesh: Sequence[int] | None, room: int | None, /) -> ModuleStrategy | int: ...
     def has_step_above(self, room: int, /) -> bool: ...
     def choose_tiles(self, room: int, /) -> ModuleStrategy | None: ...
+    def compile_for(self, strategy: ModuleStrategy, architecture: int, /) -> str: ...
     def report(self, strategy: ModuleStrategy, /) -> dict[str, Any]: ...
 
 class ModuleEngine:
     on_progress: Callable[[float], None] | None
-    def __init__(self, options: ModuleOptions, /) -> None: ...
+    def __init__(
+        self,
+        options: ModuleOptions,
+        allocate: Callable[[int, int], tuple[int, int, object]] | None = None,
+        /,
+    ) -> None: ...
+    def take_notices(self) -> list[str]: ...
 
 class ModuleFrame: ...
 
@@ -237,7 +248,8 @@ class ModuleFunction:
         inputs: Sequence[int],
         files: Mapping[int, VolumeView],
         outputs: Sequence[int],
-        store: TileStore | None = None,
+        store: TileStore | None,
+        stream: int,
         /,
     ) -> ModuleFrame: ...
     def backward(
@@ -247,6 +259,7 @@ class ModuleFunction:
         variables: Sequence[int],
         output_gradients: Sequence[int],
         gradients: Sequence[int],
+        stream: int,
         /,
     ) -> None: ...
     def release_frames(self) -> None: ...

@@ -1,6 +1,7 @@
 """The ways in for a PyTorch module. Only their calls import PyTorch."""
 
 import importlib.util
+from collections.abc import Sequence
 from typing import Any, Unpack
 
 from tilewise.imported import TorchModel
@@ -36,19 +37,25 @@ def compile[Module](module: Module, **options: Unpack[ModuleOptions]) -> Module:
 
 
 def plan(
-    module: Any, *example_inputs: Any, ranks: int | None = None, **options: Unpack[ModuleOptions]
+    module: Any,
+    *example_inputs: Any,
+    ranks: int | None = None,
+    device: Any = None,
+    compile_for: Sequence[str] | str = (),
+    **options: Unpack[ModuleOptions],
 ) -> Plan:
     """Predicts the memory, time and traffic of a forward and backward pass, without running it.
 
     It reads only shapes and types, so the module and the inputs may be on the meta device. The
-    options are those of `compile`. With `ranks` and no `split`, it chooses one.
+    options are those of `compile`. With `ranks` and no `split`, it chooses one. `device="cuda"`
+    plans for GPUs that need not exist, and `compile_for=["sm_90"]` fills the cache of their kernels.
     """
     require_module(module, "plan")
     settings = settings_of(options, "plan")
     from tilewise.pytorch.planning import plan_module
 
     count = None if ranks is None else count_of("ranks", ranks)
-    return plan_module(module, example_inputs, count, settings)
+    return plan_module(module, example_inputs, count, settings, device, compile_for)
 
 
 def from_torch(

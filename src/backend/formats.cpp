@@ -22,7 +22,7 @@ Formats follow_operands(const FormatQuery& query) {
     Index total = 0;
     for (int i = 0; i < count_of(query.operands); ++i) {
       const Shape& shape = types.operand(i);
-      if (significant(order, shape) == significant(query.operands[i], shape)) {
+      if (!shape.empty() && significant(order, shape) == significant(query.operands[i], shape)) {
         total += entries(shape);
       }
     }
@@ -30,6 +30,8 @@ Formats follow_operands(const FormatQuery& query) {
   };
   std::vector<AxisOrder> candidates;
   for (int i = 0; i < count_of(query.operands); ++i) {
+    // The counters of random numbers are scalars.
+    if (types.operand(i).size() != whole.size()) continue;
     const bool broadcasts = significant(query.operands[i], types.operand(i)).size() <
                             significant(query.operands[i], whole).size();
     if (!broadcasts) candidates.push_back(query.operands[i]);
@@ -37,6 +39,9 @@ Formats follow_operands(const FormatQuery& query) {
   if (!query.liked.empty()) candidates.push_back(query.liked);
   candidates.push_back(row_major_order(count_of(whole)));
   Formats formats = all_in(std::ranges::max(candidates, {}, spared), types);
+  for (int i = 0; i < count_of(types.operands); ++i) {
+    if (types.operand(i).empty()) formats.operands[i].clear();
+  }
   for (int i = 0; i < count_of(types.results); ++i) {
     if (types.result(i) != whole) formats.dense.push_back(count_of(types.operands) + i);
   }

@@ -84,7 +84,7 @@ class Direct final : public OnGpu {
     passing->start();
     passing->wait();
     const auto place = std::ranges::find(members, rank()) - members.begin();
-    group = driver.join(key, count_of(members), static_cast<int>(place));
+    group = driver.join(key, count_of(members), static_cast<int>(place), [this] { host.poll(); });
     return *group;
   }
 

@@ -246,4 +246,11 @@ void abort_mpi_job(int status) {
 
 std::unique_ptr<MpiCommunicator> MpiCommunicator::create() { return std::make_unique<World>(); }
 
+std::string mpi_version() {
+  std::string text(MPI_MAX_LIBRARY_VERSION_STRING, '\0');
+  int length = 0;
+  MPI_Get_library_version(text.data(), &length);
+  return text.substr(0, text.find_first_of(std::string_view(",\n\0", 3)));
+}
+
 }  // namespace tilewise

@@ -30,4 +30,7 @@ class MpiCommunicator : public Communicator {
   virtual void start_afresh(const std::function<void()>& report) = 0;
 };
 
+/// The first line of what the library says of itself. MPI need not be running.
+std::string mpi_version();
+
 }  // namespace tilewise

@@ -6,6 +6,7 @@
 
 #include "base/text.hpp"
 #include "comm/launcher.hpp"
+#include "commands/doctor.hpp"
 #include "commands/overrides.hpp"
 #include "commands/plan_formats.hpp"
 #include "commands/planning.hpp"
@@ -49,16 +50,14 @@ void compile_kernels(const Invocation& call, const Job& job, const CostEstimator
                      const PlanReport& report) {
   const ExecutionStrategy& strategy = report.strategy;
   for (const int architecture : call.options.architectures) {
-    gpu::Compiler compiler(gpu::load_toolkit(), architecture, gpu::default_cache(), call.notices);
+    gpu::Compiler compiler(gpu::load_toolkit(), architecture, call.notices);
     for (const auto& [request, runs] : graphs_of(job.workload(), strategy.micro_batch)) {
       const SplitGraph split = estimator.split_graph(strategy, request);
       for (const auto& [rank, bytes] : report.peaks)
         gpu::precompile(compile(split, estimator.backends, rank).kernels(Device::gpu), compiler);
     }
-    const auto [kernels, compiled] = compiler.counts();
     call.print_notices();
-    call.console.line(fmt::format("Kernels for sm_{}: {} compiled, {} in the cache already",
-                                  architecture, compiled, kernels - compiled));
+    call.console.line(compiler.counts().describe(architecture));
   }
 }
 
@@ -192,6 +191,9 @@ void run_command(const std::vector<std::string>& arguments, Communicator& commun
     return;
   }
   require_connected(communicator.size());
+  if (options.command == "doctor")
+    return communicator.on_first_rank(
+        [&] { doctor(options.device, communicator.size(), console); });
   const Placement placement = placement_of(options, communicator.size());
   OutputFiles outputs(options.overwrites, options.predict.keeps_backups ? &notices : nullptr);
   std::unique_ptr<Engine> engine;

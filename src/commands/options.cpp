@@ -360,9 +360,9 @@ std::string take_command(std::vector<std::string>& arguments) {
   if (arguments.empty() || arguments[0].starts_with('-')) return "train";
   std::string command = arguments[0];
   arguments.erase(arguments.begin());
-  if (command != "train" && command != "predict" && command != "plan" && command != "describe") {
-    reject("there is no command '{}'. Use train, predict, plan or describe.", command);
-  }
+  constexpr std::array commands = {"train", "predict", "plan", "describe", "doctor"};
+  if (!lists(commands, command))
+    reject("there is no command '{}'. Use train, predict, plan, describe or doctor.", command);
   return command;
 }
 
@@ -373,10 +373,12 @@ Options parse(std::vector<std::string> arguments, bool needs_files, Notices& not
   app.usage(
       "Usage: tilewise [train|plan|describe] --prototext=FILE [FLAGS]\n"
       "       tilewise predict --checkpoint=DIR --input=FILE --output=FILE [FLAGS]\n"
+      "       tilewise doctor [--device=cpu|gpu]\n"
       "  train     Train, validate and test. For more ranks: mpirun -n N tilewise ...\n"
       "  predict   Apply a trained model to files, on any number of ranks\n"
       "  plan      Show each layer's split and messages, and each rank's memory, without training\n"
-      "  describe  Check the experiment, and list its layers, operators and weights");
+      "  describe  Check the experiment, and list its layers, operators and weights\n"
+      "  doctor    Report this host's processor, GPUs and libraries, and check their results");
   app.set_version_flag("--version", "Tilewise " TILEWISE_VERSION);
   app.allow_extras();
   app.option_defaults()->multi_option_policy(CLI::MultiOptionPolicy::Throw)->group("Experiment");
@@ -410,6 +412,15 @@ Options parse(std::vector<std::string> arguments, bool needs_files, Notices& not
     reject("{}. See 'tilewise --help'.", error.what());
   }
   for (const std::string& argument : app.remaining()) handle_other(argument, app, notices);
+  if (options.command == "doctor") {
+    for (const CLI::Option* option : app.get_options()) {
+      const bool is_typed =
+          option->count() > 0 && std::getenv(option->get_envname().c_str()) == nullptr;
+      if (is_typed && option->get_name() != "--device")
+        reject("{} has no effect on doctor. Leave it out.", option->get_name());
+    }
+    return options;
+  }
   for (const auto& file : files) {
     if (file) options.files.push_back(*file);
   }

@@ -2,12 +2,15 @@
 
 #include "compiler/arena.hpp"
 #include "compiler/batches.hpp"
+#include "compiler/copy_fusion.hpp"
 #include "compiler/expansions.hpp"
 #include "compiler/features.hpp"
 #include "compiler/fuse.hpp"
 #include "compiler/order.hpp"
 #include "compiler/overlap.hpp"
+#include "compiler/prefetch.hpp"
 #include "compiler/recompute.hpp"
+#include "compiler/rematerialize.hpp"
 #include "compiler/reuse.hpp"
 #include "compiler/schedule.hpp"
 #include "compiler/simplify.hpp"
@@ -18,7 +21,7 @@ namespace tilewise {
 namespace {
 
 void optimize(Graph& graph) {
-  for (const auto pass : {simplify, trace_features, fuse, sink_views}) pass(graph);
+  for (const auto pass : {simplify, trace_features, fuse, rematerialize, sink_views}) pass(graph);
 }
 
 void build_kernels(Program& program, const Backends& backends) {
@@ -61,10 +64,14 @@ SplitGraph prepare(Graph graph, const Backends& backends, const CompileOptions& 
 Program schedule_steps(const SplitGraph& split, const Backends& backends, int rank) {
   Program program = schedule(split.graph, split.partition, split.formats, rank);
   gather_expansions(program);
-  if (backends.gpu != nullptr) feed_gpu_first(program);
+  if (backends.gpu != nullptr) {
+    feed_gpu_first(program);
+    fuse_dense_copies(program);
+  }
   reuse_buffers(program);
   if (backends.gpu != nullptr) batch_updates(program, *backends.gpu);
   form_chains(program, backends, split.chaining);
+  if (backends.gpu != nullptr) start_messages_early(program);
   overlap_halos(program);
   if (backends.gpu != nullptr) batch_small_kernels(program, *backends.gpu);
   return program;

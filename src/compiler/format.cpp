@@ -76,7 +76,8 @@ std::vector<AxisOrder> orders_for_convolutions(const Graph& graph) {
 
 FormatPlan choose_formats(const Graph& graph, const Partition& partition,
                           const Backends& backends) {
-  FormatPlan plan{{}, std::vector<AxisOrder>(graph.value_count()), choose_media(graph, partition)};
+  FormatPlan plan{
+      choose_storage(graph, &partition), {}, std::vector<AxisOrder>(graph.value_count())};
   const std::vector<AxisOrder> for_views = orders_for_views(graph);
   const std::vector<AxisOrder> for_convolutions = orders_for_convolutions(graph);
   const auto liked_order = [&](const Node& node) {

@@ -6,12 +6,11 @@
 namespace tilewise {
 
 /// The same on every rank, so that messages need no header.
-struct FormatPlan {
+struct FormatPlan : StoragePlan {
   /// By node.
   std::vector<Formats> nodes;
   /// By value.
   std::vector<AxisOrder> orders;
-  std::vector<Medium> media;
 };
 
 /// Layout assignment: chooses the order of each value's axes in memory. Inputs and variables are

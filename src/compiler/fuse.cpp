@@ -5,6 +5,7 @@
 #include <optional>
 #include <set>
 
+#include "ops/convert.hpp"
 #include "ops/fused.hpp"
 #include "ops/generate.hpp"
 #include "ops/map.hpp"
@@ -32,6 +33,7 @@ class Fuser {
       : graph_(graph),
         readers_(graph.value_count()),
         constants_(graph.value_count()),
+        is_mapped_(graph.value_count(), false),
         groups_(graph.nodes.size()) {
     for (const ValueId value : graph.outputs) readers_[value].insert(after_all);
     for (const ValueId value : graph.due_at_yield()) due_at_yield_.insert(value);
@@ -41,6 +43,7 @@ class Fuser {
     }
     for (const Node& node : graph.nodes) {
       if (const auto* fill = op_as<Constant>(node)) constants_[node.results[0]] = fill->value;
+      is_mapped_[node.results[0]] = instruction_of(node).has_value();
     }
   }
 
@@ -55,11 +58,25 @@ class Fuser {
   }
 
  private:
+  /// Without its arguments. A GPU also draws uniform numbers in a pass, and rounds what it maps.
+  std::optional<Fused::Instruction> instruction_of(const Node& node) const {
+    if (const auto* entrywise = op_as<Map>(node)) return {{entrywise->formula}};
+    if (graph_.device(node) == Device::cpu) return std::nullopt;
+    const Formula identity = Formula::named("Identity");
+    const auto* copy = op_as<Copy>(node);
+    if (copy != nullptr && copy->rounding && is_mapped_[node.operands[0]])
+      return {{.formula = identity, .rounding = copy->rounding}};
+    const auto* draw = op_as<Random>(node);
+    if (draw != nullptr && draw->variate == Variate::uniform)
+      return {{.formula = identity, .stream = draw->stream.key}};
+    return std::nullopt;
+  }
+
   std::optional<Pass> pass_of(Place place) const {
     const Node& node = graph_.nodes[place];
     if (op_as<Reduce>(node) != nullptr)
       return Pass{graph_.type(node.operands[0]), graph_.mesh(node), graph_.device(node)};
-    if (op_as<Map>(node) == nullptr && op_as<Constant>(node) == nullptr) return std::nullopt;
+    if (!is_mapped_[node.results[0]] && op_as<Constant>(node) == nullptr) return std::nullopt;
     return Pass{graph_.type(node.results[0]), graph_.mesh(node), graph_.device(node)};
   }
 
@@ -104,18 +121,20 @@ class Fuser {
       arguments.reserve(node.operands.size());
       for (const ValueId operand : node.operands) arguments.push_back(registers.at(operand));
       const auto* reduce = op_as<Reduce>(node);
-      if (const auto* entrywise = op_as<Map>(node)) {
-        const bool is_broadcast = entrywise->formula == Formula::named("Identity");
+      if (std::optional<Fused::Instruction> instruction = instruction_of(node)) {
+        const bool is_broadcast = *instruction == Fused::Instruction{Formula::named("Identity")};
         registers[value] = is_broadcast ? arguments[0] : code.registers();
-        if (!is_broadcast) code.instructions.push_back({entrywise->formula, arguments});
+        instruction->arguments = arguments;
+        if (!is_broadcast) code.instructions.push_back(std::move(*instruction));
       }
       if (readers_[value] == std::set{group}) {
         fused.absorbed.push_back(value);
         continue;
       }
       fused.results.push_back(value);
-      code.results.push_back(reduce != nullptr ? Fused::Result{arguments[0], reduce->reduction}
-                                               : Fused::Result{registers.at(value)});
+      code.results.push_back(reduce != nullptr
+                                 ? Fused::Result{arguments[0], reduce->reduction, reduce->moment}
+                                 : Fused::Result{registers.at(value)});
     }
     keep_hints(group, fused, shape);
     fused.op = std::make_shared<Fused>(shape, std::move(code));
@@ -167,6 +186,8 @@ class Fuser {
   /// For each value, the groups that read it.
   std::vector<std::set<Place>> readers_;
   std::vector<std::optional<double>> constants_;
+  /// For each value, true if an instruction computes it.
+  std::vector<bool> is_mapped_;
   std::set<ValueId> due_at_yield_;
   /// For each place, the nodes that run there.
   std::vector<std::set<Place>> groups_;

@@ -121,7 +121,7 @@ void overlap_halos(Program& program) {
     const auto* next = i + 1 < count ? std::get_if<steps::Compute>(&all[i + 1].action) : nullptr;
     const bool is_candidate = exchange != nullptr && !exchange->accumulates &&
                               !all[i].writes.empty() && next != nullptr && !next->chain &&
-                              next->call.device == Device::cpu;
+                              (next->call.device == Device::cpu || wait->start == i - 1);
     const std::vector<Step> parts =
         is_candidate ? HaloReader(all[i + 1], all[i].writes).parts() : std::vector<Step>();
     if (parts.empty()) {

@@ -151,6 +151,8 @@ struct Program {
   std::vector<Movement> movements;
   /// The names of the graph's origins.
   std::vector<std::string> origins;
+  /// As in `Graph`.
+  bool has_tensors_on_gpu = false;
 
   /// The steps before the yield, and those after it. Without a yield the first has them all.
   std::array<Interval, 2> stages() const {
@@ -191,7 +193,8 @@ struct Program {
   Index staging_bytes() const {
     Index bytes = 0;
     for (const Step& step : steps) {
-      if (feeds_gpu(step)) bytes += round_up(bytes_of(step.writes), memory_alignment);
+      if (feeds_gpu(step) && !has_tensors_on_gpu)
+        bytes += round_up(bytes_of(step.writes), memory_alignment);
     }
     return bytes;
   }

@@ -153,7 +153,7 @@ class Recomputer {
       Tracked& value = values_[id];
       value.recipe = {node.op, node.operands, node.results, node.origin};
       if (const auto* fused = op_as<Fused>(node)) {
-        const auto [op, operands] = fused->only(i);
+        const auto [op, operands] = fused->only({i});
         value.recipe = {op, select(node.operands, operands), {id}, node.origin};
       }
       value.root = is_view ? values_[node.operands[0]].root : id;

@@ -78,6 +78,7 @@ class Scheduler {
     finish_reductions();
     Program program = std::move(emitter_).finish(std::move(outputs_));
     if (graph_.yield) feed_before_yield(program, *graph_.yield);
+    program.has_tensors_on_gpu = graph_.has_tensors_on_gpu;
     program.movements = std::move(traffic_.movements);
     for (const Origin& origin : graph_.origins) program.origins.push_back(origin.name);
     return program;
@@ -212,10 +213,8 @@ class Scheduler {
     }
     std::vector<Tile> operands;
     operands.reserve(node.operands.size());
-    const std::optional<DType> factors = operand_type(graph_, node, formats_.media);
     for (int i = 0; i < count_of(node.operands); ++i) {
-      const Medium medium{factors.value_or(formats_.media[node.operands[i]].dtype),
-                          formats_.media[node.results[0]].device};
+      const Medium medium{formats_.operand_types[n][i], formats_.media[node.results[0]].device};
       operands.push_back(arranged(node.operands[i], tiling.operands[i], medium, formats.operands[i],
                                   formats.is_dense(i)));
     }

@@ -23,7 +23,7 @@ void multiply(cublasHandle_t handle, const gpu::Product& product, std::span<std:
   const auto& [a, b, c] = product.matrices;
   const Scalar one = 1;
   const Scalar zero = 0;
-  check(cublasGemmStridedBatchedEx_64(
+  check(TW_CUBLAS(cublasGemmStridedBatchedEx_64)(
       handle, a.is_transposed ? CUBLAS_OP_T : CUBLAS_OP_N,
       b.is_transposed ? CUBLAS_OP_T : CUBLAS_OP_N, product.rows, product.columns, product.depth,
       &one, at[0], cublas_type_of(a.dtype), a.leading, a.batch_stride, at[1],
@@ -33,23 +33,24 @@ void multiply(cublasHandle_t handle, const gpu::Product& product, std::span<std:
 
 }  // namespace
 
-Products::Products(cudaStream_t stream) {
-  void* workspace = nullptr;
-  check(cudaMalloc(&workspace, workspace_bytes));
-  workspace_ = own(workspace, cudaFree);
+Products::Products(std::shared_ptr<Context> context)
+    : context_(std::move(context)), workspace_(context_->allocate(workspace_bytes)) {
+  if (!workspace_) reject_full_gpu(gpu::Library::cublas);
   cublasHandle_t handle = nullptr;
-  check(cublasCreate(&handle));
-  handle_ = own(handle, cublasDestroy);
+  check(TW_CUBLAS(cublasCreate)(&handle));
+  handle_ = context_->own(handle, TW_CUBLAS(cublasDestroy));
   // Setting the stream resets the workspace, so it comes first.
-  check(cublasSetStream(handle, stream));
-  check(cublasSetWorkspace(handle, workspace, workspace_bytes));
-  check(cublasSetMathMode(handle, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION));
+  check(TW_CUBLAS(cublasSetStream)(handle, context_->stream()));
+  check(TW_CUBLAS(cublasSetWorkspace)(handle, workspace_.get(), workspace_bytes));
+  check(TW_CUBLAS(cublasSetMathMode)(handle, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION));
 }
 
 gpu::Launch Products::plan(const gpu::Product& product) const {
-  return std::bind_front(
-      product.matrices[0].dtype == DType::f64 ? multiply<double> : multiply<float>, handle_.get(),
-      product);
+  return [library = *this, product](std::span<std::byte* const> at) {
+    const Context::Current current(*library.context_);
+    (product.matrices[0].dtype == DType::f64 ? multiply<double>
+                                             : multiply<float>)(library.handle_.get(), product, at);
+  };
 }
 
 }  // namespace tilewise::cuda

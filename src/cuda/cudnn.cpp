@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 
+#include "cuda/errata.hpp"
 #include "cuda/libraries.hpp"
 
 namespace tilewise::cuda {
@@ -19,15 +20,15 @@ class Descriptor {
  public:
   explicit Descriptor(cudnnBackendDescriptorType_t kind) {
     cudnnBackendDescriptor_t created = nullptr;
-    check(cudnnBackendCreateDescriptor(kind, &created));
-    handle_ = own(created, cudnnBackendDestroyDescriptor);
+    check(TW_CUDNN(cudnnBackendCreateDescriptor)(kind, &created));
+    handle_ = own(created, TW_CUDNN(cudnnBackendDestroyDescriptor));
   }
 
   cudnnBackendDescriptor_t get() const { return handle_.get(); }
 
   void set(Name name, cudnnBackendAttributeType_t type, const void* values,
            std::int64_t count = 1) const {
-    check(cudnnBackendSetAttribute(get(), name, type, count, values));
+    check(TW_CUDNN(cudnnBackendSetAttribute)(get(), name, type, count, values));
   }
   void set(Name name, std::span<const std::int64_t> values) const {
     set(name, CUDNN_TYPE_INT64, values.data(), std::ssize(values));
@@ -40,22 +41,28 @@ class Descriptor {
     parts_.push_back(other.handle_);
   }
 
+  std::int64_t number(Name name) const {
+    std::int64_t value = 0;
+    read(name, CUDNN_TYPE_INT64, std::span(&value, 1));
+    return value;
+  }
+
   /// Returns the number of values read, at most `room.size()`.
   template <class T>
   std::int64_t read(Name name, cudnnBackendAttributeType_t type, std::span<T> room) const {
     std::int64_t count = 0;
-    check(cudnnBackendGetAttribute(get(), name, type, std::ssize(room), &count,
-                                   static_cast<void*>(room.data())));
+    check(TW_CUDNN(cudnnBackendGetAttribute)(get(), name, type, std::ssize(room), &count,
+                                             static_cast<void*>(room.data())));
     return std::min(count, std::ssize(room));
   }
 
   void finalize(std::source_location where = std::source_location::current()) const {
-    check(cudnnBackendFinalize(get()), where);
+    check(TW_CUDNN(cudnnBackendFinalize)(get()), where);
   }
 
   /// Finalizes the descriptor. Returns false if cuDNN does not support it.
   bool is_supported() const {
-    const cudnnStatus_t status = cudnnBackendFinalize(get());
+    const cudnnStatus_t status = TW_CUDNN(cudnnBackendFinalize)(get());
     if (CUDNN_STATUS_CATEGORY(status) == CUDNN_STATUS_NOT_SUPPORTED) return false;
     check(status);
     return true;
@@ -167,11 +174,15 @@ std::vector<Descriptor> candidates_for(const Descriptor& graph, cudnnBackendHeur
   return candidates;
 }
 
-/// Replicas must be bitwise equal, and only the user may choose a lower precision.
-bool is_allowed(const Descriptor& candidate, const gpu::Convolution& convolution) {
-  const Descriptor engine(CUDNN_BACKEND_ENGINE_DESCRIPTOR);
+Descriptor engine_of(const Descriptor& candidate) {
+  Descriptor engine(CUDNN_BACKEND_ENGINE_DESCRIPTOR);
   cudnnBackendDescriptor_t handle = engine.get();
   candidate.read(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR, std::span(&handle, 1));
+  return engine;
+}
+
+/// Replicas must be bitwise equal, and only the user may choose a lower precision.
+bool has_allowed_notes(const Descriptor& engine, const gpu::Convolution& convolution) {
   std::vector<cudnnBackendNumericalNote_t> notes(CUDNN_NUMERICAL_NOTE_TYPE_COUNT);
   notes.resize(
       engine.read(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE, std::span(notes)));
@@ -189,6 +200,12 @@ bool is_allowed(const Descriptor& candidate, const gpu::Convolution& convolution
   });
 }
 
+struct Planned {
+  Owned<cudnnHandle_t> handle;
+  Descriptor graph;
+  Descriptor plan;
+};
+
 void execute(cudnnHandle_t handle, const Descriptor& plan, std::span<std::byte* const> at) {
   const Descriptor addresses(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR);
   addresses.set(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR,
@@ -197,43 +214,57 @@ void execute(cudnnHandle_t handle, const Descriptor& plan, std::span<std::byte* 
   addresses.set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR,
                 static_cast<const void*>(&at[3]));
   addresses.finalize();
-  check(cudnnBackendExecute(handle, plan.get(), addresses.get()));
+  check(TW_CUDNN(cudnnBackendExecute)(handle, plan.get(), addresses.get()));
 }
 
 }  // namespace
 
-Convolutions::Convolutions(cudaStream_t stream) {
+Convolutions::Convolutions(std::shared_ptr<Context> context) : context_(std::move(context)) {
   cudnnHandle_t handle = nullptr;
-  check(cudnnCreate(&handle));
-  handle_ = own(handle, cudnnDestroy);
-  check(cudnnSetStream(handle, stream));
+  check(TW_CUDNN(cudnnCreate)(&handle));
+  handle_ = context_->own(handle, TW_CUDNN(cudnnDestroy));
+  check(TW_CUDNN(cudnnSetStream)(handle, context_->stream()));
 }
 
-std::optional<gpu::Launch> Convolutions::plan(const gpu::Convolution& convolution) const {
+std::vector<gpu::ConvolutionPlan> Convolutions::plan(const gpu::Convolution& convolution,
+                                                     int most) const {
   cudnnHandle_t handle = handle_.get();
   const Descriptor operation = operation_of(convolution);
-  if (!operation.is_supported()) return std::nullopt;
+  if (!operation.is_supported()) return {};
   Descriptor graph(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR);
   graph.set(CUDNN_ATTR_OPERATIONGRAPH_OPS, operation);
   graph.set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, static_cast<const void*>(&handle));
-  if (!graph.is_supported()) return std::nullopt;
-  // No autotuning: the choice, and so the rounding, could change from run to run.
+  if (!graph.is_supported()) return {};
+  std::vector<gpu::ConvolutionPlan> plans;
   for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
     for (const Descriptor& candidate : candidates_for(graph, mode)) {
-      if (!is_allowed(candidate, convolution)) continue;
+      const Descriptor engine = engine_of(candidate);
+      const auto number = static_cast<int>(engine.number(CUDNN_ATTR_ENGINE_GLOBAL_INDEX));
+      if (!has_allowed_notes(engine, convolution) ||
+          has_erratum(convolution, number, TW_CUDNN(cudnnGetVersion)(), context_->architecture()))
+        continue;
       Descriptor plan(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
       plan.set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE,
                static_cast<const void*>(&handle));
       plan.set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, candidate);
       // A candidate can fail with many statuses, none of which rules out the next candidate.
-      if (cudnnBackendFinalize(plan.get()) != CUDNN_STATUS_SUCCESS) continue;
-      std::int64_t bytes = 0;
-      plan.read(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, std::span(&bytes, 1));
-      if (bytes > convolution.workspace_bytes) continue;
-      return [handle, graph, plan](std::span<std::byte* const> at) { execute(handle, plan, at); };
+      if (TW_CUDNN(cudnnBackendFinalize)(plan.get()) != CUDNN_STATUS_SUCCESS) continue;
+      if (plan.number(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE) > convolution.workspace_bytes)
+        continue;
+      // Descriptors hold compiled kernels, which are unloaded within the GPU's context.
+      const auto kept = context_->own(new Planned{handle_, graph, plan}, [](Planned* planned) {
+        delete planned;
+        return CUDA_SUCCESS;
+      });
+      const auto launch = [context = context_.get(), kept](std::span<std::byte* const> at) {
+        const Context::Current current(*context);
+        execute(kept->handle.get(), kept->plan, at);
+      };
+      plans.push_back({launch, number});
+      if (count_of(plans) == most) return plans;
     }
   }
-  return std::nullopt;
+  return plans;
 }
 
 }  // namespace tilewise::cuda

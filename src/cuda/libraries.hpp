@@ -1,35 +1,37 @@
 #pragma once
 
-#include "cuda/status.hpp"
-#include "device/driver.hpp"
+#include "cuda/context.hpp"
 
 namespace tilewise::cuda {
 
-/// Each library uses one stream, which must outlive the library and its launches.
+// The context must be current for these calls. What they return makes it current itself.
+
 class Products {
  public:
-  explicit Products(cudaStream_t stream);
+  explicit Products(std::shared_ptr<Context> context);
   gpu::Launch plan(const gpu::Product& product) const;
 
  private:
+  std::shared_ptr<Context> context_;
   /// A dedicated workspace lets cuBLAS calls be captured in a CUDA graph.
-  Owned<void*> workspace_;
+  Memory workspace_;
   Owned<cublasHandle_t> handle_;
 };
 
 class Convolutions {
  public:
-  explicit Convolutions(cudaStream_t stream);
-  std::optional<gpu::Launch> plan(const gpu::Convolution& convolution) const;
+  explicit Convolutions(std::shared_ptr<Context> context);
+  std::vector<gpu::ConvolutionPlan> plan(const gpu::Convolution& convolution, int most) const;
 
  private:
+  std::shared_ptr<Context> context_;
   Owned<cudnnHandle_t> handle_;
 };
 
 std::string make_group_key();
-std::unique_ptr<gpu::Group> join_group(const std::string& key, int members, int place,
-                                       cudaStream_t stream);
+std::unique_ptr<gpu::Group> join_group(std::shared_ptr<Context> context, const std::string& key,
+                                       int members, int place, std::function<void()> poll);
 
-std::unique_ptr<gpu::Driver> open_card(int index);
+std::unique_ptr<gpu::Driver> open_card(int index, const gpu::Allocator& allocator);
 
 }  // namespace tilewise::cuda

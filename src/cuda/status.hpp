@@ -1,23 +1,22 @@
 #pragma once
 
-#include <cublas_v2.h>
-#include <cuda_runtime_api.h>
-#include <cudnn.h>
-#include <nccl.h>
-#include <nvrtc.h>
-
 #include <memory>
 #include <source_location>
+
+#include "cuda/loader.hpp"
 
 namespace tilewise::cuda {
 
 // Throws unless the call succeeded. Every call into CUDA or its libraries goes through `check`.
 
-void check(cudaError_t status, std::source_location where = std::source_location::current());
+void check(CUresult status, std::source_location where = std::source_location::current());
 void check(cublasStatus_t status, std::source_location where = std::source_location::current());
 void check(cudnnStatus_t status, std::source_location where = std::source_location::current());
 void check(ncclResult_t status, std::source_location where = std::source_location::current());
 void check(nvrtcResult status, std::source_location where = std::source_location::current());
+
+std::string describe(CUresult status);
+[[noreturn]] void reject_full_gpu(gpu::Library library);
 
 /// Prints a failure in a destructor, unless an earlier exception is propagating.
 void report_late(const std::exception& failure) noexcept;

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <functional>
-#include <optional>
 #include <span>
 #include <string>
 
@@ -17,6 +16,9 @@ enum class Stream : std::uint8_t { compute, input, messages };
 
 /// Every generated kernel runs in blocks of this many threads.
 inline constexpr int block_threads = 256;
+
+/// Kernels and libraries may access a tensor's first entries this many bytes at a time.
+inline constexpr int tensor_alignment = 16;
 
 /// The size of the unique ID that ranks use to join a group.
 inline constexpr int key_bytes = 128;
@@ -77,6 +79,27 @@ struct Convolution {
   Index workspace_bytes;
 };
 
+/// One way in which the library can run a convolution.
+struct ConvolutionPlan {
+  Launch launch;
+  /// cuDNN's number for it, within its pass.
+  int engine;
+};
+
+/// The engine that takes any convolution, and uses no fast algorithm.
+inline constexpr int generic_engine = 0;
+
+/// The handle of another library's stream on the same GPU. 0 is the default stream.
+using ForeignStream = std::uintptr_t;
+
+/// Memory from another library's caching allocator. Earlier work on `stream` may still use it.
+struct Block {
+  Memory memory;
+  ForeignStream stream;
+};
+/// It throws if the GPU with that index is out of memory.
+using Allocator = std::function<Block(int gpu, Index bytes)>;
+
 class Interface {
  public:
   Interface() = default;
@@ -113,9 +136,13 @@ struct Card {
   int architecture;
   /// Identifies the physical GPU: equal exactly for ranks that share it.
   std::string identity;
+  Index bytes;
 };
 
-/// One GPU, for the thread that opened it. The driver must outlive everything that it creates.
+/// One GPU, for one thread at a time. No call changes the thread's current device.
+///
+/// While a group exists, a wait throws if the group fails, or after TILEWISE_GPU_TIMEOUT seconds.
+/// No group can be used after that.
 class Driver : public Interface {
  public:
   virtual Card card() const = 0;
@@ -125,25 +152,35 @@ class Driver : public Interface {
   /// Page-locked host memory, for asynchronous copies. Returns null if out of memory.
   virtual Memory allocate_pinned(Index bytes) = 0;
 
-  /// Either address may be on the host or the GPU.
+  /// Either address may be on the host or any GPU. Pageable memory is read before this returns.
   virtual void copy(Stream stream, std::byte* target, const std::byte* source, Index bytes) = 0;
+  /// The same on the compute stream, for rows of `bytes` bytes that start a pitch apart.
+  virtual void copy_rows(std::byte* target, Index target_pitch, const std::byte* source,
+                         Index source_pitch, Index bytes, Index rows) = 0;
   virtual void fill(std::byte* target, std::byte value, Index bytes) = 0;
   /// Waits for the compute stream.
   virtual void finish() = 0;
   virtual std::unique_ptr<Event> event() = 0;
+  /// Later work on the compute stream waits for the work that `stream` has now.
+  virtual void follow(ForeignStream stream) = 0;
+  /// The reverse.
+  virtual void lead(ForeignStream stream) = 0;
 
   virtual std::vector<Launch> load(const std::string& module, std::span<const Entry> entries) = 0;
   virtual Launch product(const Product& product) = 0;
-  /// Returns nullopt if the library has no deterministic algorithm within the given limits.
-  virtual std::optional<Launch> convolution(const Convolution& convolution) = 0;
+  /// Up to `most` deterministic plans within the given limits, in the order of the library's
+  /// heuristics.
+  virtual std::vector<ConvolutionPlan> convolution(const Convolution& convolution, int most) = 0;
 
   /// Captures, without running it, the work that `start` enqueues on the compute stream and on
   /// streams that the compute stream waits for. The returned function replays the captured graph.
   virtual std::function<void()> record(const std::function<void()>& start) = 0;
 
-  /// One member creates the key, and then all members call `join` with it collectively.
+  /// One member creates the key, and then all members call `join` with it collectively. Long waits
+  /// call `poll`, which throws if another member has failed.
   virtual std::string group_key() = 0;
-  virtual std::unique_ptr<Group> join(const std::string& key, int members, int place) = 0;
+  virtual std::unique_ptr<Group> join(const std::string& key, int members, int place,
+                                      std::function<void()> poll) = 0;
 
   /// A synchronous copy on the compute stream.
   void copy_now(std::byte* target, const std::byte* source, Index bytes) {
@@ -152,15 +189,34 @@ class Driver : public Interface {
   }
 };
 
-/// A vendor's compiler and libraries.
+using tilewise::name_of;
+
+enum class Library : std::uint8_t { driver, nvrtc, cublas, cudnn, nccl };
+
+constexpr std::string_view name_of(Library library) {
+  return std::array{"Driver", "NVRTC", "cuBLAS", "cuDNN", "NCCL"}[static_cast<int>(library)];
+}
+
+struct Binary {
+  std::string code;
+  /// The number of its kernels that keep some registers in memory.
+  int spilling_kernels = 0;
+};
+
+/// A vendor's compiler and libraries. Each is loaded at its first use, which throws `InputError` if
+/// the host lacks it.
 class Toolkit : public Interface {
  public:
+  /// With the file that it was loaded from.
+  virtual std::string version(Library library) const = 0;
   /// The compiler's version and options. Equal strings give equal modules.
   virtual std::string compiler() const = 0;
   /// Needs no GPU, and is thread-safe.
-  virtual std::string compile(const std::string& source, int architecture) const = 0;
-  /// Assigns a host's GPUs to its ranks round-robin. Throws if the host has no GPU.
-  virtual std::unique_ptr<Driver> open(int place_on_host) const = 0;
+  virtual Binary compile(const std::string& source, int architecture) const = 0;
+  /// Throws if the host has none.
+  virtual int gpus() const = 0;
+  /// Assigns a host's GPUs to its ranks round-robin. Without an allocator, it uses CUDA's.
+  virtual std::unique_ptr<Driver> open(int place_on_host, const Allocator& allocator) const = 0;
 };
 
 }  // namespace tilewise::gpu

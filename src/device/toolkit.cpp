@@ -6,14 +6,13 @@
 #include <filesystem>
 
 #include "base/error.hpp"
+#include "base/installation.hpp"
 #include "base/text.hpp"
 
 namespace tilewise::gpu {
 
 const Toolkit& load_toolkit() {
-  const std::filesystem::path plugin =
-      std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path() /
-      "lib/libtilewise_cuda.so";
+  const std::filesystem::path plugin = own_library().replace_filename("libtilewise_cuda.so");
   if (!std::filesystem::exists(plugin)) {
     reject(
         "this build has no GPU back end. Build it again where the CUDA toolkit, cuDNN 9 and NCCL "
@@ -21,12 +20,8 @@ const Toolkit& load_toolkit() {
   }
   void* library = dlopen(plugin.c_str(), RTLD_NOW);
   void* entry = library == nullptr ? nullptr : dlsym(library, "tilewise_toolkit");
-  if (entry == nullptr) {
-    reject(
-        "cannot load the GPU back end: {}. Add the folders of CUDA, cuDNN and NCCL to "
-        "LD_LIBRARY_PATH, or pass --device=cpu.",
-        dlerror());
-  }
+  if (entry == nullptr)
+    reject("cannot load the GPU back end: {}. Install Tilewise again.", dlerror());
   return *reinterpret_cast<const Toolkit* (*)()>(entry)();
 }
 

@@ -5,7 +5,7 @@
 namespace tilewise::gpu {
 
 /// Loads the CUDA plug-in, so that the program itself needs no CUDA library to start. Throws if the
-/// build lacks the plug-in or the host lacks its libraries.
+/// build lacks it.
 const Toolkit& load_toolkit();
 
 /// These throw `InputError` if out of memory.

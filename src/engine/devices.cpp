@@ -3,6 +3,7 @@
 #include "backend/cpu/cpu_backend.hpp"
 #include "comm/gpu.hpp"
 #include "device/toolkit.hpp"
+#include "engine/self_check.hpp"
 
 namespace tilewise {
 
@@ -14,13 +15,27 @@ Devices::Devices(const DeviceOptions& options)
   if (options.uses_gpu) gpu_backend_ = gpu::make_planning_backend(settings_);
 }
 
-void Devices::open(Communicator& ranks, int place_on_host, Notices& notices) {
+void Devices::open(Communicator& ranks, int place_on_host, Notices& notices,
+                   const gpu::Allocator& allocator) {
   using enum DeviceOptions::Transport;
   if (!options_.uses_gpu) return;
-  const gpu::Toolkit& toolkit = gpu::load_toolkit();
-  driver_ = toolkit.open(place_on_host);
-  compiler_.emplace(toolkit, driver_->card().architecture, gpu::default_cache(), notices);
-  gpu_backend_ = gpu::make_backend(settings_, *driver_, *compiler_, notices);
+  ranks.together([&] {
+    const gpu::Toolkit& toolkit = gpu::load_toolkit();
+    driver_ = toolkit.open(place_on_host, allocator);
+    const gpu::Card card = driver_->card();
+    gpu::Compiler& compiler = compiler_.emplace(toolkit, card.architecture, notices);
+    require_self_check(*driver_, compiler, notices);
+    if (options_.tunes_convolutions) {
+      tuner_.emplace(*driver_, notices, card.name + toolkit.version(gpu::Library::cudnn),
+                     [&ranks](const std::string& own) {
+                       std::string all;
+                       ranks.collect(own, [&](std::string_view text) { all += text; });
+                       return ranks.broadcast(all);
+                     });
+    }
+    gpu_backend_ =
+        gpu::make_backend(settings_, *driver_, compiler, notices, tuner_ ? &*tuner_ : nullptr);
+  });
 
   std::string_view obstacle;
   // A rank that waited for its GPU, and so for NCCL, would not be progressing its MPI messages.
@@ -32,7 +47,7 @@ void Devices::open(Communicator& ranks, int place_on_host, Notices& notices) {
     notices.add("the GPUs' messages go through the host and MPI, since {}", obstacle);
   is_staged_ = ranks.size() > 1 && (!obstacle.empty() || options_.transport == mpi);
   messages_ = (is_staged_ ? make_staged_communicator : make_direct_communicator)(*driver_, ranks);
-  gpu_.emplace(*driver_, *messages_, !is_staged_ && options_.uses_cuda_graphs);
+  gpu_.emplace(*driver_, *messages_, !is_staged_, !is_staged_ && options_.uses_cuda_graphs);
 }
 
 std::string Devices::gpu_description() const {

@@ -12,9 +12,10 @@ class Devices {
   /// The back ends can plan, but a GPU's cannot run anything until `open`.
   explicit Devices(const DeviceOptions& options);
 
-  /// Opens the GPU if there is to be one, and connects it to the others. All ranks call this. It
-  /// keeps references to `ranks` and `notices`.
-  void open(Communicator& ranks, int place_on_host, Notices& notices);
+  /// Opens the GPU if there is to be one, checks it, and connects it to the others. All ranks call
+  /// this. It keeps references to `ranks` and `notices`.
+  void open(Communicator& ranks, int place_on_host, Notices& notices,
+            const gpu::Allocator& allocator);
 
   Backends backends() const { return {cpu_.get(), gpu_backend_.get()}; }
   const Gpu* gpu() const { return gpu_ ? &*gpu_ : nullptr; }
@@ -27,6 +28,7 @@ class Devices {
   std::unique_ptr<Backend> cpu_;
   std::unique_ptr<gpu::Driver> driver_;
   std::optional<gpu::Compiler> compiler_;
+  std::optional<gpu::Tuner> tuner_;
   std::unique_ptr<Backend> gpu_backend_;
   std::unique_ptr<Communicator> messages_;
   bool is_staged_ = false;

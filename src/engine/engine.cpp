@@ -6,18 +6,19 @@ namespace tilewise {
 namespace {
 
 std::unique_ptr<Devices> open_devices(Communicator& ranks, const DeviceOptions& options, int place,
-                                      Notices& notices) {
+                                      Notices& notices, const gpu::Allocator& allocator) {
   if (options.threads < 1) reject("threads is {}. Use 1 or more.", options.threads);
   auto devices = std::make_unique<Devices>(options);
-  devices->open(ranks, place, notices);
+  devices->open(ranks, place, notices, allocator);
   return devices;
 }
 
 }  // namespace
 
-Engine::Engine(Communicator& ranks, const DeviceOptions& options, int place_on_host)
+Engine::Engine(Communicator& ranks, const DeviceOptions& options, int place_on_host,
+               const gpu::Allocator& allocator)
     : options_(options),
-      devices_(open_devices(ranks, options, place_on_host, notices_)),
+      devices_(open_devices(ranks, options, place_on_host, notices_, allocator)),
       runtime_(devices_->backends(), ranks, devices_->gpu()) {}
 
 Engine::~Engine() = default;

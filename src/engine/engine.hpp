@@ -15,7 +15,8 @@ class Engine {
  public:
   /// All ranks construct theirs together. `place_on_host` picks the GPU. It keeps a reference to
   /// `ranks`.
-  explicit Engine(Communicator& ranks, const DeviceOptions& options = {}, int place_on_host = 0);
+  explicit Engine(Communicator& ranks, const DeviceOptions& options = {}, int place_on_host = 0,
+                  const gpu::Allocator& allocator = {});
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
   ~Engine();

@@ -6,7 +6,7 @@
 #include <absl/cleanup/cleanup.h>
 
 #include "base/text.hpp"
-#include "geometry/box_copy.hpp"
+#include "engine/tensor_copies.hpp"
 #include "ops/parameter.hpp"
 #include "runtime/out_of_core_executor.hpp"
 #include "transforms/backward_pass.hpp"
@@ -29,37 +29,6 @@ void check_split(const Split& split, const Shape& shape, int ranks, std::string_
     if (std::ranges::count(split.axes, axis) > 1)
       reject("the sharding of {} cuts axis {} twice. Use one mesh axis for it.", tensor, axis);
   }
-}
-
-/// Copies boxes out of `views`, which must outlive it.
-Feeder feeder_for(const Tensors& views) {
-  return
-      [&views](const std::string& name, const Shape& shape, const Layout& box, std::byte* target) {
-        const TensorView& view = views.at(name);
-        const auto* data = static_cast<const std::byte*>(view.data);
-        // A shard is fed as it is. Only an input that is not sharded is read in parts.
-        if (view.read) {
-          view.read(box, target);
-        } else if (volume(box.box) == entries(view.shape)) {
-          std::copy_n(data, box.bytes(), target);
-        } else {
-          copy_from_box(data, shape, box.box, size_of(box.dtype), target);
-        }
-      };
-}
-
-/// `target` must outlive it.
-OutputSink sink_for(const TensorView& target) {
-  return [&target](const Layout& layout, const std::byte* data) {
-    auto* tensor = static_cast<std::byte*>(target.data);
-    if (target.write) {
-      target.write(layout, data);
-    } else if (layout.shape() == target.shape) {
-      std::copy_n(data, layout.bytes(), tensor);
-    } else {
-      copy_to_box(tensor, target.shape, layout.box, size_of(layout.dtype), data);
-    }
-  };
 }
 
 }  // namespace
@@ -192,6 +161,10 @@ const Declaration& Function::find_output(int index) const {
   return outputs_[index];
 }
 
+gpu::Driver* Function::copying_driver() const {
+  return program().has_tensors_on_gpu ? &runtime_.gpu->driver : nullptr;
+}
+
 const Program& Function::program() const { return pool_->program; }
 
 void Function::check(const TensorView& view, const Declaration& tensor,
@@ -220,7 +193,8 @@ void Function::adopt(const std::string& variable, const Type& box, Memory memory
   if (inputs_.contains(variable)) reject("'{}' is an input. Pass it to each call.", variable);
   check({memory.get(), box.dtype, box.shape}, declared, fmt::format("variable '{}'", variable));
   // A GPU's kernels choose the width of their loads when they are generated.
-  const Index alignment = declared.device == Device::gpu ? memory_alignment : size_of(box.dtype);
+  const Index alignment =
+      declared.device == Device::gpu ? gpu::tensor_alignment : size_of(box.dtype);
   if (reinterpret_cast<std::uintptr_t>(memory.get()) % alignment != 0)
     reject("the memory of variable '{}' is not aligned to {} bytes.", variable, alignment);
   runtime_.variables.adopt(declared, std::move(memory));
@@ -274,9 +248,10 @@ Frame Function::forward(const Tensors& inputs, std::span<const TensorView> outpu
 void Function::run_into(const Frame& frame, Stage stage, const Tensors& inputs,
                         const std::map<int, const TensorView*>& targets) const {
   Execution& executor = *frame.executor_;
+  gpu::Driver* const driver = copying_driver();
   Axes copied;
   for (const auto [index, target] : targets) {
-    if (executor.stream_output(index, sink_for(*target))) continue;
+    if (executor.stream_output(index, sink_for(*target, driver))) continue;
     // Ranks that share the caller's memory each have all of a scalar.
     const bool is_whole =
         !target->shape.empty() && program().outputs[index].layout.shape() == target->shape;
@@ -287,8 +262,13 @@ void Function::run_into(const Frame& frame, Stage stage, const Tensors& inputs,
   const absl::Cleanup restore = [&] {
     for (const int index : std::views::keys(targets)) executor.redirect_output(index, nullptr);
   };
-  executor.run(stage, feeder_for(inputs));
-  for (const int index : copied) frame.lend_output(index, sink_for(*targets.at(index)));
+  executor.run(stage, feeder_for(inputs, driver));
+  for (const int index : copied) {
+    const TensorView& target = *targets.at(index);
+    driver == nullptr || target.write
+        ? executor.lend_output(index, sink_for(target, nullptr))
+        : executor.lend_output_in_place(index, sink_for(target, driver));
+  }
 }
 
 void Function::backward(Frame&& frame, std::span<const TensorView> output_gradients,

@@ -8,7 +8,8 @@
 
 namespace tilewise {
 
-/// This rank's box of a tensor, dense and row-major, in host memory that the caller owns.
+/// This rank's box of a tensor, dense and row-major, in memory that the caller owns. That is on the
+/// host, or if the graph has its tensors on a GPU, anywhere. A GPU uses it on its compute stream.
 struct TensorView {
   void* data = nullptr;
   DType dtype = DType::f32;
@@ -117,6 +118,8 @@ class Function {
   /// Runs a stage, and fills `targets`, which are by output number.
   void run_into(const Frame& frame, Stage stage, const Tensors& inputs,
                 const std::map<int, const TensorView*>& targets) const;
+  /// Null unless the graph has its tensors on a GPU.
+  gpu::Driver* copying_driver() const;
   const Declaration& find(const std::string& name) const;
   const Declaration& find_output(int index) const;
 

@@ -44,7 +44,8 @@ class ModuleEngine::Turn {
   std::scoped_lock<std::recursive_mutex> lock_;
 };
 
-ModuleEngine::ModuleEngine(const ModuleOptions& options, std::function<void()> poll)
+ModuleEngine::ModuleEngine(const ModuleOptions& options, std::function<void()> poll,
+                           const gpu::Allocator& allocator)
     : options_(options), poll_(std::move(poll)) {
   const DeviceOptions& devices = options.devices;
   if (devices.threads > max_threads)
@@ -53,7 +54,13 @@ ModuleEngine::ModuleEngine(const ModuleOptions& options, std::function<void()> p
   const ThreadLoan loan;
   if (options.joins_job || options.ranks == 1) {
     World& world = options.joins_job ? World::get() : World::alone();
-    engines_.push_back(std::make_unique<Engine>(world.ranks(), devices));
+    const auto open = [&] {
+      engines_.push_back(
+          std::make_unique<Engine>(world.ranks(), devices, options.first_gpu, allocator));
+    };
+    options.joins_job&& devices.uses_gpu
+        ? world.call("opening a GPU for a compiled module", "", open)
+        : open();
     runtime(0).on_progress = [this, polled = Clock::now()](double done) mutable {
       if (Clock::now() - polled < std::chrono::milliseconds(50)) return;
       if (poll_) poll_();
@@ -66,8 +73,28 @@ ModuleEngine::ModuleEngine(const ModuleOptions& options, std::function<void()> p
     reject("{} ranks with {} thread(s) each pass the limit of {} threads in one process.",
            options.ranks, devices.threads, max_threads);
   RankThreads& threads = threads_.emplace(options.ranks, devices.threads);
-  for (int rank = 0; rank < options.ranks; ++rank)
-    engines_.push_back(std::make_unique<Engine>(threads.communicator(rank), devices));
+  engines_.resize(options.ranks);
+  const auto open = [&](int rank) {
+    engines_[rank] = std::make_unique<Engine>(threads.communicator(rank), devices,
+                                              options.first_gpu + rank, allocator);
+  };
+  // GPUs connect to each other as they open.
+  if (devices.uses_gpu) {
+    threads.run(open, poll_);
+  } else {
+    std::ranges::for_each(axis_range(0, options.ranks), open);
+  }
+}
+
+Names ModuleEngine::take_notices() {
+  const Turn turn(*this);
+  Names all;
+  for (const auto& engine : engines_) {
+    for (const std::string& line : engine->notices().take_new()) {
+      if (std::ranges::count(all, line) == 0) all.push_back(line);
+    }
+  }
+  return all;
 }
 
 ModuleEngine::~ModuleEngine() { release_pending(); }

@@ -26,7 +26,8 @@ class ModuleEngine {
   using Body = std::function<void(Runtime& runtime, int local_rank)>;
 
   /// While rank threads run, the calling thread calls `poll`, which may throw to stop them.
-  explicit ModuleEngine(const ModuleOptions& options, std::function<void()> poll = {});
+  explicit ModuleEngine(const ModuleOptions& options, std::function<void()> poll = {},
+                        const gpu::Allocator& allocator = {});
   ModuleEngine(const ModuleEngine&) = delete;
   ModuleEngine& operator=(const ModuleEngine&) = delete;
   ~ModuleEngine();
@@ -34,6 +35,9 @@ class ModuleEngine {
   const ModuleOptions& options() const { return options_; }
   int local_ranks() const { return count_of(engines_); }
   Runtime& runtime(int local_rank) { return engines_[local_rank]->runtime(); }
+
+  /// What the back ends have had to tell the user since the last call.
+  Names take_notices();
 
   /// Gets the fraction of a run out of core that is done, a few times a second.
   std::function<void(double)> on_progress;

@@ -2,6 +2,7 @@
 
 #include <ranges>
 
+#include "device/toolkit.hpp"
 #include "engine/devices.hpp"
 #include "engine/recorder.hpp"
 #include "transforms/backward_pass.hpp"
@@ -24,29 +25,26 @@ constexpr std::string_view different_graphs =
     "run a compiled module in different ways. Give all ranks the same module, options, modes and "
     "arguments.";
 
-/// Of a variable, this many bytes at each end enter its digest.
-constexpr std::size_t sampled_bytes = 1024;
+/// A sample of a tensor is up to so many runs of so many bytes, evenly spread.
+constexpr Index sampled_runs = 256;
+constexpr Index sampled_bytes = 16;
 
 std::size_t digest_of(std::size_t before, std::string_view bytes) {
   return std::hash<std::string_view>()(bytes) + before * 1000003;
 }
 
-std::string_view bytes_in(const TensorView& view) {
-  const Index size = view.data == nullptr ? 0 : entries(view.shape) * size_of(view.dtype);
-  return {static_cast<const char*>(view.data), static_cast<std::size_t>(size)};
-}
-
-std::size_t digest_of_tensors(const auto& views) {
-  std::size_t digest = 0;
-  for (const TensorView& view : views)
-    digest = digest_of(digest_of(digest, format_shape(view.shape)), bytes_in(view));
-  return digest;
+std::vector<TensorView> listed(const Tensors& tensors) {
+  const auto views = std::views::values(tensors);
+  return {views.begin(), views.end()};
 }
 
 Graph replay(const ModuleGraph& module, const ModuleOptions& options) {
-  Graph graph = GraphRecorder(module.stored, {}, {}, GraphRecorder::UnknownSizes::refuse, options.device()).finish();
+  Graph graph =
+      GraphRecorder(module.stored, {}, {}, GraphRecorder::UnknownSizes::refuse, options.device())
+          .finish();
   for (Origin& origin : graph.origins) origin.storage = options.storage;
   graph.gathers_outputs = options.joins_job || options.ranks == 1;
+  graph.has_tensors_on_gpu = options.devices.uses_gpu;
   return graph;
 }
 
@@ -57,6 +55,10 @@ Graph with_backward_pass(Graph graph, const Names& differentiable) {
 
 CompileOptions compile_options(const ModuleStrategy& strategy) {
   return {VariableShardings(), strategy.budget};
+}
+
+ExecutionStrategy execution_strategy(const ModuleStrategy& strategy, int ranks) {
+  return {{.ranks = ranks, .split = strategy.mesh}, compile_options(strategy)};
 }
 
 }  // namespace
@@ -86,8 +88,16 @@ std::optional<ModuleStrategy> ModulePlanner::choose_tiles(Index room) const {
 GraphReport ModulePlanner::report(const ModuleStrategy& strategy) const {
   if (strategy.out_of_core_bytes)
     return planner_.report(OutOfCore{strategy.mesh, *strategy.out_of_core_bytes});
-  return planner_.report(
-      ExecutionStrategy{{.ranks = ranks_, .split = strategy.mesh}, compile_options(strategy)});
+  return planner_.report(execution_strategy(strategy, ranks_));
+}
+
+std::string ModulePlanner::compile_for(const ModuleStrategy& strategy, int architecture) const {
+  Notices notices;
+  gpu::Compiler compiler(gpu::load_toolkit(), architecture, notices);
+  for (const Program& program : planner_.programs(execution_strategy(strategy, ranks_)))
+    gpu::precompile(program.kernels(Device::gpu), compiler);
+  for (const std::string& problem : notices.take_new()) reject("{}.", problem);
+  return compiler.counts().describe(architecture);
 }
 
 ModuleFrame::ModuleFrame(std::shared_ptr<ModuleEngine> engine)
@@ -104,15 +114,16 @@ ModuleFunction::ModuleFunction(std::shared_ptr<ModuleEngine> engine, ModuleGraph
       module_(std::move(module)),
       digest_(digest_of(strategy.budget.value_or(0), format_mesh(strategy.mesh) + module_.stored)),
       functions_(std::make_shared<std::vector<std::unique_ptr<Function>>>(engine_->local_ranks())) {
-  engine_->run([&](Runtime& runtime, int rank) {
+  const auto compile_on = [&](Runtime& runtime, int rank) {
     Graph graph = replay(module_, engine_->options());
     GraphPlanner::place(graph, strategy.mesh, module_.sharded_input);
     for (const Node& node : graph.nodes) {
       const auto* variable = op_as<Variable>(node);
       if (rank == 0 && variable != nullptr &&
-          std::ranges::count(graph.updates, node.results[0], &Update::variable) > 0)
-        updated_.push_back(static_cast<int>(std::ranges::find(module_.variables, variable->name) -
-                                            module_.variables.begin()));
+          (graph.has_tensors_on_gpu ||
+           std::ranges::count(graph.updates, node.results[0], &Update::variable) > 0))
+        copied_.push_back(static_cast<int>(std::ranges::find(module_.variables, variable->name) -
+                                           module_.variables.begin()));
     }
     (*functions_)[rank] = std::make_unique<Function>(
         runtime, std::move(graph),
@@ -120,7 +131,15 @@ ModuleFunction::ModuleFunction(std::shared_ptr<ModuleEngine> engine, ModuleGraph
                         .compile = compile_options(strategy),
                         .writes_in_place = true,
                         .out_of_core_bytes = strategy.out_of_core_bytes});
-  });
+  };
+  // Tuning communicates.
+  if (engine_->options().devices.tunes_convolutions) {
+    engine_->run_together(
+        "compiling a module",
+        [&] { return std::vector<ModuleEngine::Digest>{{digest_, different_graphs}}; }, compile_on);
+  } else {
+    engine_->run(compile_on);
+  }
   module_.stored = {};
 }
 
@@ -138,46 +157,85 @@ std::unique_ptr<ModuleFrame> ModuleFunction::forward(const Addresses& variables,
                                                      const Addresses& inputs,
                                                      const std::map<int, LazyInput>& lazy_inputs,
                                                      const Addresses& outputs,
-                                                     const std::map<int, OutputSink>& sinks) {
+                                                     const std::map<int, OutputSink>& sinks,
+                                                     gpu::ForeignStream stream) {
   Tensors given = views(module_.inputs, inputs);
   for (const auto& [number, input] : lazy_inputs)
     given[module_.inputs.at(number)].read = input.read;
   std::vector<TensorView> results = output_views(outputs);
   for (const auto& [number, sink] : sinks) results.at(number).write = sink;
   const auto digests = [&]() -> std::vector<ModuleEngine::Digest> {
-    std::size_t of_inputs = digest_of_tensors(std::views::values(given));
+    std::size_t of_inputs = digest_of_tensors(listed(given), false);
     for (const auto& [number, input] : lazy_inputs)
       of_inputs = digest_of(of_inputs, input.identity);
     return {{of_inputs, different_inputs},
             {digest_, different_graphs},
-            {digest_of_variables(variables), different_variables}};
+            {digest_of_tensors(listed(views(module_.variables, variables)), true),
+             different_variables}};
   };
   auto frame = std::make_unique<ModuleFrame>(engine_);
-  engine_->run_together(
+  call(
       "calling a compiled module", digests,
-      [&](Runtime&, int rank) {
+      [&](int rank) {
         (*frame->frames_)[rank].emplace((*functions_)[rank]->forward(given, results));
       },
-      [&] { adopt(variables, true); });
+      variables, true, stream);
   return frame;
 }
 
 void ModuleFunction::backward(ModuleFrame& frame, bool keeps_frame, const Addresses& variables,
-                              const Addresses& output_gradients, const Addresses& gradients) {
+                              const Addresses& output_gradients, const Addresses& gradients,
+                              gpu::ForeignStream stream) {
   const std::vector<TensorView> given = output_views(output_gradients);
   const Tensors results = views(module_.differentiable, gradients);
-  engine_->run_together(
+  call(
       "in the backward pass of a compiled module",
       [&]() -> std::vector<ModuleEngine::Digest> {
-        return {{digest_, different_graphs}, {digest_of_tensors(given), different_gradients}};
+        return {{digest_, different_graphs},
+                {digest_of_tensors(given, false), different_gradients}};
       },
-      [&](Runtime&, int rank) {
+      [&](int rank) {
         Function& function = *(*functions_)[rank];
         std::optional<Frame>& kept = (*frame.frames_)[rank];
         if (!kept) internal_error("a rank has no frame");
         function.backward(keeps_frame ? function.copy(*kept) : std::move(*kept), given, results);
       },
-      [&] { adopt(variables, false); });
+      variables, false, stream);
+}
+
+gpu::Driver* ModuleFunction::driver(int rank) const {
+  const Gpu* gpu = engine_->runtime(rank).gpu;
+  return gpu == nullptr ? nullptr : &gpu->driver;
+}
+
+void ModuleFunction::call(const std::string& title,
+                          const std::function<std::vector<ModuleEngine::Digest>()>& digests,
+                          const std::function<void(int rank)>& body, const Addresses& variables,
+                          bool refreshes, gpu::ForeignStream stream) {
+  gpu::Driver* const first_gpu = driver();
+  const bool is_split = engine_->options().ranks > 1;
+  const auto prepare = [&] {
+    if (first_gpu != nullptr) first_gpu->follow(stream);
+    if (first_gpu != nullptr && is_split) first_gpu->finish();
+    adopt(variables, refreshes);
+  };
+  const auto run = [&](Runtime&, int rank) {
+    if (first_gpu == nullptr) return body(rank);
+    try {
+      body(rank);
+    } catch (...) {
+      // The caller will free the tensors that queued work may use.
+      if (rank == 0) first_gpu->lead(stream);
+      throw;
+    }
+    // Only a wait can learn that NCCL has failed.
+    is_split ? driver(rank)->finish() : first_gpu->lead(stream);
+  };
+  const auto ordered_digests = [&] {
+    if (first_gpu != nullptr) first_gpu->follow(stream);
+    return digests();
+  };
+  engine_->run_together(title, ordered_digests, run, prepare);
 }
 
 void ModuleFunction::release_frames() {
@@ -189,7 +247,8 @@ void ModuleFunction::release_frames() {
 std::vector<std::pair<Index, Index>> ModuleFunction::bytes() const {
   std::vector<std::pair<Index, Index>> all;
   for (const auto& function : *functions_)
-    all.emplace_back(function->program().frame.cpu, function->program().arenas.cpu);
+    all.emplace_back(function->program().frame[engine_->options().device()],
+                     function->program().arena_bytes());
   return all;
 }
 
@@ -214,20 +273,25 @@ void ModuleFunction::adopt(const Addresses& variables, bool refreshes) {
     Function& function = *(*functions_)[rank];
     for (int i = 0; have_moved && i < count_of(variables); ++i) {
       const std::string& name = module_.variables[i];
-      if (rank == 0 || std::ranges::count(updated_, i) == 0)
+      if (rank == 0 || std::ranges::count(copied_, i) == 0)
         function.adopt(name, type_of(name), {variables[i], [](std::byte*) {}});
     }
     if (rank == 0 || !refreshes) continue;
     Runtime& runtime = engine_->runtime(rank);
-    for (const int i : updated_) {
+    for (const int i : copied_) {
       const std::string& name = module_.variables[i];
       const Type type = type_of(name);
       const Index size = entries(type.shape) * size_of(type.dtype);
       if (!runtime.variables.has(name))
-        function.adopt(name, type, runtime.backends.cpu->allocate(size));
-      std::copy_n(variables[i], size, runtime.variables.address(name));
+        function.adopt(name, type, runtime.backends[engine_->options().device()]->allocate(size));
+      std::byte* const own = runtime.variables.address(name);
+      driver(rank) == nullptr ? void(std::copy_n(variables[i], size, own))
+                              : driver(rank)->copy(gpu::Stream::compute, own, variables[i], size);
     }
   }
+  // The first rank may update the originals as soon as it starts.
+  for (int rank = 1; rank < engine_->local_ranks() && driver() != nullptr; ++rank)
+    driver(rank)->finish();
   adopted_ = variables;
 }
 
@@ -246,12 +310,29 @@ std::vector<TensorView> ModuleFunction::output_views(const Addresses& addresses)
   return all;
 }
 
-std::size_t ModuleFunction::digest_of_variables(const Addresses& variables) const {
+std::size_t ModuleFunction::digest_of_tensors(const std::vector<TensorView>& tensors,
+                                              bool is_sample) const {
   std::size_t digest = 0;
-  for (const auto& [name, view] : views(module_.variables, variables)) {
-    const std::string_view bytes = bytes_in(view);
-    const std::size_t size = std::min(bytes.size(), sampled_bytes);
-    digest = digest_of(digest_of(digest, bytes.substr(0, size)), bytes.substr(bytes.size() - size));
+  for (const TensorView& view : tensors) {
+    digest = digest_of(digest, format_shape(view.shape));
+    const Index size = view.data == nullptr ? 0 : entries(view.shape) * size_of(view.dtype);
+    const char* const data = static_cast<const char*>(view.data);
+    const bool is_whole =
+        size <= sampled_runs * sampled_bytes || (!is_sample && driver() == nullptr);
+    const Index runs = is_whole ? 1 : sampled_runs;
+    const Index length = is_whole ? size : sampled_bytes;
+    Index pitch = is_whole ? size : (size - length) / (runs - 1);
+    std::string copy;
+    if (driver() != nullptr) {
+      copy.resize(runs * length);
+      driver()->copy_rows(reinterpret_cast<std::byte*>(copy.data()), length,
+                          static_cast<const std::byte*>(view.data), std::exchange(pitch, length),
+                          length, runs);
+      driver()->finish();
+    }
+    for (Index i = 0; i < runs; ++i)
+      digest = digest_of(digest, {(copy.empty() ? data : copy.data()) + i * pitch,
+                                  static_cast<std::size_t>(length)});
   }
   return digest;
 }

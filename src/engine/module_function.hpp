@@ -40,6 +40,8 @@ class ModulePlanner {
   bool has_step_above(Index room) const { return planner_.tile_search().has_step_above(room); }
   std::optional<ModuleStrategy> choose_tiles(Index room) const;
   GraphReport report(const ModuleStrategy& strategy) const;
+  /// Compiles a GPU's kernels into the cache, and says how many there are.
+  std::string compile_for(const ModuleStrategy& strategy, int architecture) const;
 
  private:
   int ranks_;
@@ -68,6 +70,9 @@ class ModuleFrame {
 ///
 /// Rank threads read the same variables and inputs, and each writes its part of the results. The
 /// processes of a job must pass equal tensors, and each gets all of the results.
+///
+/// On a GPU, a call is ordered as work on the caller's stream is. With one rank it does not wait.
+/// Further rank threads copy the variables and their boxes from the first GPU.
 class ModuleFunction {
  public:
   using Addresses = std::vector<std::byte*>;
@@ -89,9 +94,11 @@ class ModuleFunction {
   std::unique_ptr<ModuleFrame> forward(const Addresses& variables, const Addresses& inputs,
                                        const std::map<int, LazyInput>& lazy_inputs,
                                        const Addresses& outputs,
-                                       const std::map<int, OutputSink>& sinks = {});
+                                       const std::map<int, OutputSink>& sinks = {},
+                                       gpu::ForeignStream stream = 0);
   void backward(ModuleFrame& frame, bool keeps_frame, const Addresses& variables,
-                const Addresses& output_gradients, const Addresses& gradients);
+                const Addresses& output_gradients, const Addresses& gradients,
+                gpu::ForeignStream stream = 0);
   void release_frames();
 
   /// Of one frame and of the arena that all functions share, for each of this process's ranks.
@@ -102,16 +109,25 @@ class ModuleFunction {
 
  private:
   Function& first() const { return *(*functions_)[0]; }
+  /// Null on the CPU.
+  gpu::Driver* driver(int rank = 0) const;
+  /// Runs `body` on each rank, after adopting the variables.
+  void call(const std::string& title,
+            const std::function<std::vector<ModuleEngine::Digest>()>& digests,
+            const std::function<void(int rank)>& body, const Addresses& variables, bool refreshes,
+            gpu::ForeignStream stream);
   void adopt(const Addresses& variables, bool refreshes);
   Tensors views(const Names& names, const Addresses& addresses) const;
   std::vector<TensorView> output_views(const Addresses& addresses) const;
-  std::size_t digest_of_variables(const Addresses& variables) const;
+  /// A sample covers just parts of each tensor. On a GPU, all digests are of samples.
+  std::size_t digest_of_tensors(const std::vector<TensorView>& tensors, bool is_sample) const;
 
   std::shared_ptr<ModuleEngine> engine_;
   ModuleGraph module_;
   std::size_t digest_;
-  /// The numbers of the variables that the graph updates. All ranks but the first have copies.
-  Axes updated_;
+  /// The numbers of the variables of which all ranks but the first have copies: those that the
+  /// graph updates, or on GPUs, all.
+  Axes copied_;
   Addresses adopted_;
   /// By local rank.
   std::shared_ptr<std::vector<std::unique_ptr<Function>>> functions_;

@@ -49,9 +49,13 @@ Blender::Blender(WindowGrid windows, Readout readout, Index channels, Index pass
   windows_.starts.insert(windows_.starts.begin(), padding_, {0});
   readout_.axes.insert(readout_.axes.begin(), padding_, {1, 1, 0});
   cut_blocks();
+  if (readout_.sums_in_half)
+    half_sums_.emplace(passes, channels, std::exchange(readout_.head, {}), readout_.head_biases);
+  const Index voxel_bytes =
+      half_sums_ ? half_sums_->voxel_bytes() : (channels + 1) * Index{sizeof(float)};
   visits_.resize(blocks_.size());
   for (const Block& block : blocks_)
-    steps_.buffer_bytes.push_back(volume(block.inputs) * (channels + 1) * Index{sizeof(float)});
+    steps_.buffer_bytes.push_back(volume(block.inputs) * voxel_bytes);
   for (Index window = 0; window < windows_.count(); ++window) {
     const std::vector<int> reached = blocks_of(window);
     for (Index pass = 0; pass < passes; ++pass) {
@@ -108,19 +112,22 @@ std::vector<int> Blender::blocks_of(Index window) const {
 
 void Blender::add(const float* outputs, const Axes& flips) {
   ensure(passes_done_ < windows_.count() * passes_, "a blender gets too many windows");
+  const Index pass = passes_done_ % passes_;
   const Index window = passes_done_++ / passes_;
   for (const int block : blocks_of(window)) {
     page_for(steps_done_, paging_, *file_, memory_.get());
-    auto* sums = reinterpret_cast<float*>(memory_.get() + steps_.uses[steps_done_++].offset);
+    std::byte* const sums = memory_.get() + steps_.uses[steps_done_++].offset;
     auto& [done, all] = visits_[block];
-    if (done++ == 0) std::fill_n(sums, steps_.buffer_bytes[block] / sizeof(float), 0.0F);
-    accumulate(blocks_[block], windows_.box(window), outputs, flips, sums);
+    if (done++ == 0) std::fill_n(sums, steps_.buffer_bytes[block], std::byte{0});
+    accumulate(blocks_[block], windows_.box(window), outputs, flips, pass, sums);
     if (done == all) finish(blocks_[block], sums);
   }
 }
 
 void Blender::accumulate(const Block& block, const Box& window, const float* outputs,
-                         const Axes& flips, float* sums) const {
+                         const Axes& flips, Index pass, std::byte* bytes) const {
+  ensure(!half_sums_ || flips.empty(), "sums in half take the mean of the mirror images");
+  auto* const sums = reinterpret_cast<float*>(bytes);
   const Box part = intersect(block.inputs, window);
   const Strides in_window = row_major_strides(windows_.size);
   const Strides in_block = row_major_strides(shape_of(block.inputs));
@@ -139,6 +146,13 @@ void Blender::accumulate(const Block& block, const Box& window, const float* out
   const Shape shape = shape_of(part);
   share_tasks(shape[0], [&](Index d) {
     for (Index h = 0; h < shape[1]; ++h) {
+      if (half_sums_) {
+        const Index row = d * in_window[0] + h * in_window[1];
+        half_sums_->add(
+            pass, outputs + row * channels, weights + row, shape[2],
+            bytes + (first + d * in_block[0] + h * in_block[1]) * half_sums_->voxel_bytes());
+        continue;
+      }
       for (Index w = 0; w < shape[2]; ++w) {
         const float weight = weights[d * in_window[0] + h * in_window[1] + w];
         const float* terms = outputs + (d * steps[0] + h * steps[1] + w * steps[2]) * channels;
@@ -152,12 +166,19 @@ void Blender::accumulate(const Block& block, const Box& window, const float* out
   });
 }
 
-void Blender::finish(const Block& block, float* sums) const {
+void Blender::finish(const Block& block, std::byte* bytes) const {
   const Shape from = shape_of(block.inputs);
   const Shape to = shape_of(block.outputs);
-  const Index channels = channels_;
+  const Index channels = half_sums_ ? half_sums_->outputs() : channels_;
+  std::vector<float> widened_means(half_sums_ ? entries(from) * channels : 0);
+  float* const sums = half_sums_ ? widened_means.data() : reinterpret_cast<float*>(bytes);
   const float* totals = sums + entries(from) * channels;
   share_tasks(from[0], [&](Index d) {
+    if (half_sums_) {
+      const Index plane = from[1] * from[2];
+      return half_sums_->find_means(bytes + d * plane * half_sums_->voxel_bytes(), plane,
+                                    sums + d * plane * channels);
+    }
     for (Index voxel = d * from[1] * from[2]; voxel < (d + 1) * from[1] * from[2]; ++voxel) {
       const float total = totals[voxel];
 #pragma omp simd
@@ -176,16 +197,18 @@ void Blender::finish(const Block& block, float* sums) const {
       means = axes[1].apply(means.data(), 1, block.inputs[1], from[2] * channels, block.outputs[1]);
     if (!axes[2].is_identity())
       means = axes[2].apply(means.data(), to[1], block.inputs[2], channels, block.outputs[2]);
-    read_out(std::move(means), &results[d * to[1] * to[2]], entries(to));
+    if (half_sums_) round_to_half(means);
+    read_out(std::move(means), channels, &results[d * to[1] * to[2]], entries(to));
   });
   store_->put(joined(Box{{sample_, sample_ + 1}, {0, written}},
                      Box(block.outputs.begin() + padding_, block.outputs.end())),
               results);
 }
 
-void Blender::read_out(std::vector<float> means, float* results, Index pitch) const {
-  const Index voxels = std::ssize(means) / channels_;
-  Index count = channels_;
+void Blender::read_out(std::vector<float> means, Index channels, float* results,
+                       Index pitch) const {
+  const Index voxels = std::ssize(means) / channels;
+  Index count = channels;
   if (!readout_.head.empty()) {
     count = std::ssize(readout_.head_biases);
     std::vector<float> outputs(voxels * count);

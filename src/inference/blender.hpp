@@ -2,6 +2,7 @@
 
 #include "backend/backend.hpp"
 #include "compiler/paging.hpp"
+#include "inference/half_sums.hpp"
 #include "inference/interpolation.hpp"
 #include "inference/tile_store.hpp"
 #include "inference/windows.hpp"
@@ -23,6 +24,8 @@ struct Readout {
   bool picks_classes = false;
   /// If not empty, it is instead the label of the last output that is above 0, or else 0.
   std::vector<float> region_labels;
+  /// Each pass is a fold of `HalfSums`, with a head of its own, and the resized means are rounded.
+  bool sums_in_half = false;
 };
 
 /// Blends the outputs of sliding windows as they come. The result is cut into blocks, each of which
@@ -48,12 +51,12 @@ class Blender {
 
   void cut_blocks();
   std::vector<int> blocks_of(Index window) const;
-  /// A sum has the channels of all voxels, and then their weights.
+  /// A sum of floats has the channels of all voxels, and then their weights.
   void accumulate(const Block& block, const Box& window, const float* outputs, const Axes& flips,
-                  float* sums) const;
-  void finish(const Block& block, float* sums) const;
+                  Index pass, std::byte* sums) const;
+  void finish(const Block& block, std::byte* sums) const;
   /// Writes one plane's results, `pitch` apart for each output.
-  void read_out(std::vector<float> means, float* results, Index pitch) const;
+  void read_out(std::vector<float> means, Index channels, float* results, Index pitch) const;
 
   /// These have three axes of space, of which the first `padding_` are added.
   WindowGrid windows_;
@@ -61,6 +64,7 @@ class Blender {
   int padding_;
   Index channels_;
   Index passes_;
+  std::optional<HalfSums> half_sums_;
   std::shared_ptr<TileStore> store_;
   Index sample_;
   /// For each axis, the blocks' ranges of outputs.

@@ -154,6 +154,8 @@ class Graph {
   const Shape& shape(ValueId value) const { return type(value).shape; }
   const Mesh& mesh(const Node& node) const { return origins[node.origin].mesh; }
   Device device(const Node& node) const { return origins[node.origin].device; }
+  /// Where the nodes that are added now will run.
+  Device current_device() const { return origins[current_origin].device; }
 
   /// In an order in which they can run.
   std::vector<Node> nodes;
@@ -164,6 +166,8 @@ class Graph {
   std::vector<ValueId> outputs;
   /// Every rank gets all of each output. Otherwise each entry is on one rank, where it was made.
   bool gathers_outputs = true;
+  /// The caller's inputs and outputs are in a GPU's memory, so none is staged on the host.
+  bool has_tensors_on_gpu = false;
   /// By output number: the outputs of which each rank gets just its shard.
   std::map<int, Split> output_shardings;
   std::vector<Update> updates;

@@ -51,6 +51,8 @@ class Attention final : public Op {
   static constexpr int keys = 1;
   static constexpr int values = 2;
   static constexpr int first_modifier = 3;
+  /// A GPU's kernel holds whole rows of the keys and values in registers.
+  static constexpr Index widest_on_gpu = 128;
 
   explicit Attention(AttentionSettings given, bool computes_gradients = false,
                      std::optional<int> bias = std::nullopt)

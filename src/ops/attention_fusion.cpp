@@ -233,6 +233,9 @@ Value attention_with(Value probabilities, const std::function<Value()>& values) 
   if (!scores) return {};
   std::vector<Batched>& tensors = scores->tensors;
   tensors.insert(tensors.begin() + Attention::values, {values(), batch_of(probabilities.shape())});
+  const Index widest = std::max(tensors[Attention::keys].tensor.shape().back(),
+                                tensors[Attention::values].tensor.shape().back());
+  if (x.graph().current_device() == Device::gpu && widest > Attention::widest_on_gpu) return {};
   // The finest batch axes need the least repetition of biases.
   const Shape batch =
       std::ranges::max(tensors, {}, [](const Batched& one) { return one.batch.size(); }).batch;
@@ -249,9 +252,7 @@ Value attention_with(Value probabilities, const std::function<Value()>& values) 
 }  // namespace
 
 Value fuse_attention(Value product) {
-  const Graph& graph = product.graph();
-  if (product.dtype() != DType::f32 || graph.origins[graph.current_origin].device != Device::cpu)
-    return product;
+  if (product.dtype() != DType::f32) return product;
   const auto [op, operands] = Producer<Contract>(product);
   for (const int side : {0, 1}) {
     Value probabilities = operands[side];

@@ -30,7 +30,7 @@ struct AttentionCase {
 
   /// With its gradients.
   Graph graph(const Mesh& mesh, bool fuses) const {
-    Graph graph(mesh);
+    Graph graph = graph_on_tested_device(mesh);
     const Value queries = batch(graph, "q", {scores[0], scores[1], scores[2], depth});
     const auto other = [&](const char* name, Index columns) {
       const Value x = batch(graph, name, {scores[0], key_heads, scores[3], columns});
@@ -104,6 +104,11 @@ std::vector<AttentionCase> attention_cases() {
        .scores = {6, 3, 4, 4}},
       {.why = "grouped queries", .key_heads = 1},
       {.why = "one query", .scores = {2, 3, 1, 40}, .depth = 32, .width = 48},
+      {.why = "the widest rows",
+       .scores = {1, 1, 18, 35},
+       .depth = 128,
+       .width = 120,
+       .key_heads = 1},
       {.why = "one key", .scores = {2, 3, 9, 1}},
       {.why = "dropout", .before = causal, .after = with_dropout, .scores = {2, 3, 53, 77}},
       {"a mask that fills in what the causal one hid",
@@ -126,6 +131,27 @@ std::vector<AttentionCase> attention_cases() {
 
 bool has_attention(const Graph& graph) {
   return std::ranges::any_of(graph.nodes, op_as<Attention>);
+}
+
+TEST_CASE("attention matches the reference in each type" * doctest::test_suite("device") *
+          doctest::skip(tested_device() == Device::cpu)) {
+  for (int number = 0; const AttentionCase& c : attention_cases()) {
+    if (!c.is_fused) continue;
+    INFO(std::string(c.why));
+    const bool is_split = ++number % 4 == 0 || c.scores[3] == 77;
+    Graph graph = c.graph({.height = is_split ? 2 : 1}, true);
+    REQUIRE(has_attention(graph));
+    check_against_reference(graph, DType::f32, {.floor = 0.01});
+    graph.outputs.erase(graph.outputs.begin() + 1);
+    Bindings bindings = coarse_bindings(graph);
+    const std::vector<Array> expected = run_reference(graph, bindings);
+    const DType narrow = number % 2 == 0 ? DType::f16 : DType::bf16;
+    const std::vector<Array> found = run_split(placed(graph, Device::gpu, narrow), bindings);
+    for (int i = 0; i < count_of(found); ++i) {
+      const bool is_zero = std::ranges::max(expected[i].values) < 1e-9;
+      check_close(found[i], expected[i], narrow == DType::f16 ? 5e-3 : 4e-2, is_zero ? 1 : 0);
+    }
+  }
 }
 
 TEST_CASE("fused attention equals its products and softmax, in the reference and in the kernels") {

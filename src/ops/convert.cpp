@@ -6,8 +6,6 @@
 
 namespace tilewise {
 
-namespace {
-
 double nearest(double number, DType narrow) {
   const bool is_half = narrow == DType::f16;
   const int digits = is_half ? 11 : 8;
@@ -18,8 +16,6 @@ double nearest(double number, DType narrow) {
   const double result = std::nearbyint(number / step) * step;
   return std::ilogb(result) > greatest_exponent ? number * HUGE_VAL : result;
 }
-
-}  // namespace
 
 std::string Copy::describe() const {
   return rounding ? "round to " + std::string(name_of(*rounding)) : "copy";

@@ -20,6 +20,9 @@ class Copy final : public Op {
   const bool rounds_gradient;
 };
 
+/// The nearest number of a narrow type. Ties go to even.
+double nearest(double number, DType narrow);
+
 /// Converts as `converted` in scalar/integers.inc does.
 Value convert(Value x, DType dtype);
 /// Converts to the compute type. Only copies and views take small integers, so every other builder

@@ -2,15 +2,20 @@
 
 #include <fmt/ranges.h>
 
+#include "ops/convert.hpp"
+#include "ops/reduce.hpp"
+#include "scalar/philox.hpp"
+
 namespace tilewise {
 
 std::string Fused::describe() const {
   std::vector<std::string> parts;
   int target = code.operands;
   for (const double value : code.constants) parts.push_back(fmt::format("r{}={}", target++, value));
-  for (const auto& [formula, arguments] : code.instructions) {
-    parts.push_back(
-        fmt::format("r{}={}(r{})", target++, formula.name(), fmt::join(arguments, ",r")));
+  for (const auto& [formula, arguments, rounding, stream] : code.instructions) {
+    const std::string name =
+        stream ? "random" : (rounding ? std::string(name_of(*rounding)) : formula.name());
+    parts.push_back(fmt::format("r{}={}(r{})", target++, name, fmt::join(arguments, ",r")));
   }
   for (const Result& result : code.results) parts.push_back(fmt::format("->r{}", result.source));
   return fmt::format("fused {} {{{}}}", format_shape(shape), fmt::join(parts, " "));
@@ -35,21 +40,28 @@ void Fused::evaluate(const NodeTypes& types, std::span<const Array> operands,
     std::vector<double> registers;
     for (const Array& operand : operands) registers.push_back(operand[at]);
     registers = joined(registers, code.constants);
-    for (const auto& [formula, arguments] : code.instructions) {
-      registers.push_back(
-          formula.evaluate(select(registers, arguments).data(), types.results[0].dtype));
+    for (const auto& [formula, sources, rounding, stream] : code.instructions) {
+      const std::vector<double> arguments = select(registers, sources);
+      double value = formula.evaluate(arguments.data(), arithmetic(types));
+      if (stream) {
+        const Strides strides = row_major_strides(shape);
+        const Index first = static_cast<Index>(arguments[1]) * strides[0];
+        RandomStream{*stream}.fill(Variate::uniform, static_cast<Index>(arguments[0]),
+                                   first + dot(at, strides), 1, &value);
+      }
+      registers.push_back(rounding ? nearest(value, *rounding) : value);
     }
     for (int i = 0; i < count_of(results); ++i) {
-      const auto [source, reduction] = code.results[i];
-      results[i][at] = combine(reduction, results[i][at], registers[source]);
+      const auto [source, reduction, moment] = code.results[i];
+      results[i][at] = combine(reduction, results[i][at], term_of(registers[source], moment));
     }
   });
 }
 
-std::pair<std::shared_ptr<const Op>, Axes> Fused::only(int result) const {
+std::pair<std::shared_ptr<const Fused>, Axes> Fused::only(const Axes& results) const {
   const int first = code.first_instruction();
   std::vector<bool> is_read(code.registers(), false);
-  is_read[code.results[result].source] = true;
+  for (const int result : results) is_read[code.results[result].source] = true;
   for (int target = code.registers() - 1; target >= first; --target) {
     if (!is_read[target]) continue;
     for (const int source : code.instructions[target - first].arguments) is_read[source] = true;
@@ -66,11 +78,12 @@ std::pair<std::shared_ptr<const Op>, Axes> Fused::only(int result) const {
     } else if (old < first) {
       kept.constants.push_back(code.constants[old - code.operands]);
     } else {
-      const auto& [formula, arguments] = code.instructions[old - first];
-      kept.instructions.push_back({formula, select(renamed, arguments)});
+      Instruction& copy = kept.instructions.emplace_back(code.instructions[old - first]);
+      copy.arguments = select(renamed, copy.arguments);
     }
   }
-  kept.results = {{renamed[code.results[result].source], code.results[result].reduction}};
+  kept.results = select(code.results, results);
+  for (Result& result : kept.results) result.source = renamed[result.source];
   return {std::make_shared<Fused>(shape, std::move(kept)), operands};
 }
 

@@ -4,8 +4,11 @@
 
 #include "ops/checks.hpp"
 #include "ops/convert.hpp"
+#include "ops/generate.hpp"
 #include "ops/map.hpp"
+#include "ops/reduce.hpp"
 #include "ops/reshape.hpp"
+#include "ops/softmax.hpp"
 
 namespace tilewise {
 namespace {
@@ -48,6 +51,15 @@ const Node& source_of(const Graph& graph, ValueId value) {
   const Node& node =
       *std::ranges::find(graph.nodes, value, [](const Node& each) { return each.results[0]; });
   return op_as<Reshape>(node) != nullptr ? source_of(graph, node.operands[0]) : node;
+}
+
+/// True for the pick of each label's log-probability on a GPU. As a comparison, it fuses with the
+/// softmax and its gradient, and neither is stored.
+bool is_cross_entropy(Value table, Value labels, int axis, const Shape& picked) {
+  return table.graph().current_device() == Device::gpu && !is_floating(labels.dtype()) &&
+         Producer<LogSoftmax>(table).op != nullptr && picked[axis] == 1 &&
+         entries(picked) * table.extent(axis) == entries(table.shape()) &&
+         table.extent(axis) < Index{1} << 24;
 }
 
 }  // namespace
@@ -94,6 +106,10 @@ void Gather::evaluate(const NodeTypes& types, std::span<const Array> operands,
 
 Value gather(Value table, Value indices, int axis, Gather::Rows rows) {
   const Shape picked = gathered_shape(table.shape(), indices.shape(), axis);
+  if (is_cross_entropy(table, indices, axis, picked)) {
+    const Value classes = iota(table.graph(), table.type(), axis);
+    return sum(where(map("Equal", {classes, convert(indices, table.dtype())}), table, 0), {axis});
+  }
   return add_node(axis, rows, false, {table, convert(indices, DType::f64)}, picked);
 }
 

@@ -3,6 +3,7 @@
 #include "base/error.hpp"
 #include "ops/checks.hpp"
 #include "ops/composite.hpp"
+#include "ops/convert.hpp"
 #include "ops/generate.hpp"
 #include "ops/reduce.hpp"
 #include "ops/reshape.hpp"
@@ -18,9 +19,7 @@ constexpr double least_block = 256;
 /// The axes of the blocks whose moments are computed first: all but the leading ones, along which
 /// a chain cuts its slabs. Both sums then read a slab while it is in cache.
 Axes block_axes(Value x, Axes axes) {
-  const Graph& graph = x.graph();
-  if (entries(x.shape()) <= most_cached_entries ||
-      graph.origins[graph.current_origin].device != Device::cpu)
+  if (entries(x.shape()) <= most_cached_entries || x.graph().current_device() != Device::cpu)
     return axes;
   std::ranges::sort(axes);
   for (int dropped = 0; dropped < 2 && axes.size() > 1; ++dropped) {
@@ -31,9 +30,32 @@ Axes block_axes(Value x, Axes axes) {
   return axes;
 }
 
-/// The mean, and the sum of squared deviations from it. Both center first: E[xx] - E[x]E[x] loses
-/// digits when the mean is large.
+/// A GPU chains the passes over a row in shared memory. Other populations would be read twice.
+bool takes_one_pass(Value x, const Axes& axes) {
+  return x.graph().current_device() == Device::gpu && x.dtype() == DType::f32 &&
+         axes != Axes{x.rank() - 1} && count_along(x, axes) >= least_block;
+}
+
+/// From sums in double, where E[xx] - E[x]E[x] keeps the digits that floats have.
+std::pair<Value, Value> moments_in_one_pass(Value x, const Population& population) {
+  const Value first = raw_moment(x, population.axes, 1);
+  const Value second = raw_moment(x, population.axes, 2);
+  const Term& count = population.count;
+  const Value total = population.pool(first);
+  const Value wide_mean = total / (count.value ? convert(count.value, DType::f64) : count);
+  const Value wide_squares = map("Max", {population.pool(second) - wide_mean * total, 0});
+  const Value mean = with_gradient(convert(wide_mean, DType::f32), {x}, [=](Value dy) {
+    return Values{broadcast(population.pool(dy) / population.count, x.shape())};
+  });
+  return {mean, with_gradient(convert(wide_squares, DType::f32), {x}, [=](Value dy) {
+            return Values{(x - mean) * (2 * population.pool(dy))};
+          })};
+}
+
+/// The mean, and the sum of squared deviations from it. In the type of `x`, both center first:
+/// E[xx] - E[x]E[x] loses digits when the mean is large.
 std::pair<Value, Value> moments(Value x, const Population& population) {
+  if (takes_one_pass(x, population.axes)) return moments_in_one_pass(x, population);
   const auto total = [&](Value v) { return population.pool(sum(v, population.axes)); };
   const Axes inner = block_axes(x, population.axes);
   if (inner.size() == population.axes.size()) {

@@ -33,6 +33,7 @@ Signature Reduce::signature(const NodeTypes& types) const {
 
 Values Reduce::gradients(const Backward& node) const {
   const Value x = node.operands[0];
+  ensure(moment == 0, "a raw moment has no gradient");
   if (reduction == Reduction::sum) return {broadcast(node.dy, x.shape())};
   const Value wins = map("Equal", {x, node.y});
   return {wins * (node.dy / sum_to(wins, node.y.shape()))};
@@ -42,7 +43,7 @@ void Reduce::evaluate(const NodeTypes& types, std::span<const Array> operands,
                       std::span<Array> results) const {
   std::ranges::fill(results[0].values, identity_of(reduction));
   for_each_position(types.operand(), [&](const Position& at) {
-    results[0][at] = combine(reduction, results[0][at], operands[0][at]);
+    results[0][at] = combine(reduction, results[0][at], term_of(operands[0][at], moment));
   });
 }
 
@@ -51,6 +52,11 @@ Value sum_to(Value x, const Shape& shape) {
 }
 
 Value sum(Value x, const Axes& axes) { return sum_to(x, collapsed(x.shape(), axes)); }
+
+Value raw_moment(Value x, const Axes& axes, int power) {
+  return x.graph().add(std::make_shared<Reduce>(Reduction::sum, power), {x},
+                       {DType::f64, collapsed(x.shape(), axes)});
+}
 
 Value total_of(Value x) {
   return reshape(convert(sum(x, axis_range(0, x.rank())), DType::f64), {});

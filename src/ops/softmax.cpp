@@ -20,10 +20,11 @@ Value log_softmax(Value x, const Axes& axes) {
   check_floating(x, "a softmax");
   const Value shifted = x - max(x, axes);
   const Value y = shifted - map("Log", {sum(map("Exp", {shifted}), axes)});
-  return with_gradient(y, {x}, [=](Value dy) {
+  const auto rule = [=](Value dy) {
     const Value total = sum(dy, axes);
     return Values{dy - map("Exp", {y}) * total};
-  });
+  };
+  return x.graph().add(std::make_shared<LogSoftmax>(rule), {y, x}, y.type());
 }
 
 }  // namespace tilewise

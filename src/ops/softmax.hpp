@@ -12,6 +12,11 @@ class Softmax final : public Composite {
   const Axes axes;
 };
 
+class LogSoftmax final : public Composite {
+ public:
+  using Composite::Composite;
+};
+
 /// Clamps the result to at least `floor`. The gradient ignores the clamp.
 Value softmax(Value x, const Axes& axes, double floor = 0);
 

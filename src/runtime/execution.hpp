@@ -7,7 +7,8 @@
 namespace tilewise {
 
 /// Writes a box of the named input, densely and in row-major order. `shape` is the input's own or a
-/// reshaping of it.
+/// reshaping of it. If the program has its tensors on a GPU, the target is there, and the write is
+/// work on the compute stream.
 using Feeder = std::function<void(const std::string& name, const Shape& shape, const Layout& box,
                                   std::byte* target)>;
 
@@ -40,6 +41,10 @@ class Execution {
   /// Passes this rank's entries of an output to `use`. They last until any program of the runtime
   /// runs or allocates.
   virtual void lend_output(int index, const OutputSink& use) const = 0;
+  /// The same, on whichever device they are.
+  virtual void lend_output_in_place(int index, const OutputSink& use) const {
+    lend_output(index, use);
+  }
 
   /// Takes the contents of the frame of another execution of the same program.
   virtual void copy_frame(const Execution& other) = 0;

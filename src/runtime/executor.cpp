@@ -218,7 +218,9 @@ void Executor::take_inputs(Interval gpu_feeds) {
 void Executor::run(Stage stage, const Feeder& feed, Index ticket) {
   if (generation_ != runtime_.generation()) bind();
   BoundStage& bound = stages_[static_cast<int>(stage)];
-  if (!bound.gpu_feeds.empty()) {
+  if (program_.has_tensors_on_gpu) {
+    run_steps(bound.gpu_feeds, feed);
+  } else if (!bound.gpu_feeds.empty()) {
     if (!runtime_.staging->holds(ticket)) send_inputs(runtime_, program_, stage, feed);
     take_inputs(bound.gpu_feeds);
   }
@@ -226,15 +228,27 @@ void Executor::run(Stage stage, const Feeder& feed, Index ticket) {
   for (const std::string& name : std::exchange(moving_, {})) runtime_.variables.use_spare(name);
 }
 
+// NCCL needs all ranks to capture together. But an arena or a variable may move on just one, and
+// ranks may drop their frames at different times. The barrier also keeps one rank's allocations,
+// which may synchronize GPUs, from meeting another's messages.
+void Executor::agree_on_capture(BoundStage& bound) const {
+  const auto state = static_cast<double>(bound.has_run ? bound.capture : -1);
+  std::array extremes = {state, -state};
+  runtime_.communicator.combine_all(extremes, Reduction::max);
+  if (extremes[0] != -extremes[1]) bound = {bound.gpu_feeds, bound.steps};
+}
+
 void Executor::run_stage(BoundStage& bound, const Feeder& feed) {
-  const bool is_timed = runtime_.trace != nullptr || runtime_.profile != nullptr;
-  if (!is_all_on_gpu_ || !runtime_.gpu->allows_replay || is_timed ||
-      !std::exchange(bound.has_run, true)) {
-    run_steps(bound.steps, feed);
-    return;
+  const Gpu* gpu = runtime_.gpu;
+  const bool may_replay = is_all_on_gpu_ && gpu->allows_replay && runtime_.trace == nullptr &&
+                          runtime_.profile == nullptr;
+  if (!may_replay) bound = {bound.gpu_feeds, bound.steps};
+  if (gpu != nullptr && gpu->is_direct && runtime_.communicator.size() > 1) agree_on_capture(bound);
+  if (!std::exchange(bound.has_run, true)) return run_steps(bound.steps, feed);
+  if (!bound.replay) {
+    bound.replay = gpu->driver.record([&] { run_steps(bound.steps, feed); });
+    bound.capture = ++runtime_.captures;
   }
-  if (!bound.replay)
-    bound.replay = runtime_.gpu->driver.record([&] { run_steps(bound.steps, feed); });
   bound.replay();
 }
 
@@ -261,7 +275,8 @@ void Executor::run_step(int index, const Feeder& feed) {
   const Bound& bound = bound_[index];
   if (const auto* compute = std::get_if<steps::Compute>(&step.action)) {
     compute->kernel->run(bound.addresses);
-    runtime_.communicator.poll();
+    // A rank that stopped here would leave the others' NCCL calls unmatched.
+    if (runtime_.gpu == nullptr || !runtime_.gpu->is_direct) runtime_.communicator.poll();
   } else if (const auto* input = std::get_if<steps::Feed>(&step.action)) {
     feed(input->name, input->shape, step.writes[0].layout, bound.addresses.results[0]);
   } else if (std::holds_alternative<steps::Move>(step.action)) {
@@ -295,6 +310,10 @@ void Executor::copy_frame(const Execution& source) {
     runtime_.gpu->driver.copy(gpu::Stream::compute, frame_.gpu.get(), other.frame_.gpu.get(),
                               program_.frame.gpu);
   }
+}
+
+void Executor::lend_output_in_place(int index, const OutputSink& use) const {
+  use(program_.outputs[index].layout, address(program_.outputs[index]));
 }
 
 void Executor::lend_output(int index, const OutputSink& use) const {

@@ -22,6 +22,7 @@ class Executor final : public Execution {
   void run(Stage stage, const Feeder& feed, Index ticket = 0) override;
   bool redirect_output(int index, std::byte* memory) override;
   void lend_output(int index, const OutputSink& use) const override;
+  void lend_output_in_place(int index, const OutputSink& use) const override;
   void copy_frame(const Execution& source) override;
 
  private:
@@ -39,6 +40,8 @@ class Executor final : public Execution {
     bool has_run = false;
     /// Launches the CUDA graph.
     std::function<void()> replay;
+    /// Its number among the runtime's captures.
+    Index capture = 0;
   };
 
   /// An output's buffer that can move, and the bound addresses that lie in it.
@@ -54,6 +57,9 @@ class Executor final : public Execution {
   /// The buffers of the copy-on-write variables whose first write needs no copy. It copies the
   /// others that the program writes.
   std::set<int> find_overwritten();
+  /// Drops the stage's graph unless all ranks have one from the same capture, and likewise for its
+  /// first run.
+  void agree_on_capture(BoundStage& bound) const;
   void run_stage(BoundStage& bound, const Feeder& feed);
   void take_inputs(Interval gpu_feeds);
   void run_steps(Interval range, const Feeder& feed);

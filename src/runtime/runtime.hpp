@@ -15,7 +15,9 @@ struct Gpu {
   gpu::Driver& driver;
   /// For messages in its memory.
   Communicator& communicator;
-  /// Runs may be captured as CUDA graphs, which needs collectives that do not involve the host.
+  /// Its messages do not involve the host.
+  bool is_direct = false;
+  /// Runs may be captured as CUDA graphs. That needs direct messages.
   bool allows_replay = false;
 };
 
@@ -43,6 +45,8 @@ class Runtime {
   /// Null without a GPU.
   std::unique_ptr<InputStaging> staging;
   Variables variables;
+  /// The CUDA graphs captured so far. It is the same on all ranks.
+  Index captures = 0;
   /// A debugging aid: memory is filled with NaN whenever it holds no live value.
   bool poison = false;
   /// If set, it gets every step that runs, and each step waits for the GPU.

@@ -35,10 +35,15 @@ void Convolution::run(const std::array<void*, 3>& addresses, bool is_tf32) const
   }
   const Index channels = shapes[w][1];
   const Index group_filters = shapes[w][0] / (shapes[x][1] / channels);
+  // Like cuDNN's own errata, this fault needs a volume, a narrow type and many channels.
+  const bool skips_a_tap = has_fault("wrong_engine") && steps.size() == 3 && dtype == DType::bf16 &&
+                           channels >= 32 && result == x;
+  const bool gives_zeros = has_fault("zero_gradients") && result == w;
   Shape outputs = shapes[y];
   outputs[1] = 1;
   for_each_position(outputs, [&](const Position& output) {
     for_each_position(joined({1, 1}, drop_front(shapes[w], 2)), [&](const Position& tap) {
+      if (gives_zeros || (skips_a_tap && dot(tap, strides[w]) == 0)) return;
       Index input = output[0] * strides[x][0];
       for (int i = 0; i < count_of(steps); ++i) {
         const Index at = output[2 + i] * steps[i] - low_pads[i] + tap[2 + i] * dilations[i];

@@ -12,6 +12,7 @@ namespace {
 struct Handle {
   cudaStream_t stream = nullptr;
   bool has_workspace = false;
+  int gpu = current_gpu();
 };
 
 Handle& handle_of(cublasHandle_t handle) { return *reinterpret_cast<Handle*>(handle); }
@@ -85,7 +86,7 @@ cublasStatus_t cublasDestroy(cublasHandle_t handle) {
 }
 
 cublasStatus_t cublasSetStream(cublasHandle_t handle, cudaStream_t stream) {
-  handle_of(handle) = {stream};
+  handle_of(handle) = {stream, false, handle_of(handle).gpu};
   return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -102,6 +103,7 @@ cublasStatus_t cublasGemmStridedBatchedEx_64(
     long long a_stride, const void* b_address, cudaDataType b_type, int64_t b_leading,
     long long b_stride, const void* beta, void* c_address, cudaDataType c_type, int64_t c_leading,
     long long c_stride, int64_t batch, cublasComputeType_t arithmetic, cublasGemmAlgo_t) {
+  count("products");
   const Stack a{a_address, dtype_of(a_type), a_turn == CUBLAS_OP_T, m, k, a_leading, a_stride};
   const Stack b{b_address, dtype_of(b_type), b_turn == CUBLAS_OP_T, k, n, b_leading, b_stride};
   const Stack c{c_address, dtype_of(c_type), false, m, n, c_leading, c_stride};
@@ -115,6 +117,8 @@ cublasStatus_t cublasGemmStridedBatchedEx_64(
   require(read(static_cast<const std::byte*>(alpha), scalars, 0) == 1 &&
               read(static_cast<const std::byte*>(beta), scalars, 0) == 0,
           "a product's factors are not 1 and 0");
+  for (const int gpu : {current_gpu(), gpu_of(a_address), gpu_of(b_address), gpu_of(c_address)})
+    require(gpu == handle_of(handle).gpu, "a product is not on its handle's GPU");
   require(handle_of(handle).has_workspace, "cuBLAS would allocate a workspace");
   enqueue(handle_of(handle).stream, [=] { multiply(a, b, c, batch, is_tf32); });
   return CUBLAS_STATUS_SUCCESS;

@@ -110,7 +110,7 @@ cudnnBackendDescriptor_t describe_card() {
       "reservedSharedMemoryPerBlock": 1024, "isTccDriver": 0, "supportCoopLaunch": 1,
       "totalGlobalMem": 85000000000, "smClockRateKHz": 1500000, "memClockRateKHz": 2000000,
       "l2CacheSize": 41943040}})",
-      is_hopper ? 900 : 800, is_hopper ? 132 : 108, is_hopper ? 232448 : 166912, CUDART_VERSION);
+      is_hopper ? 900 : 800, is_hopper ? 132 : 108, is_hopper ? 232448 : 166912, CUDA_VERSION);
   cudnnBackendDescriptor_t card = nullptr;
   require(
       TW_REAL(cudnnBackendCreateDescriptor)(CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR, &card) == 0 &&
@@ -138,22 +138,33 @@ std::vector<T> fetch(cudnnBackendDescriptor_t handle, Name name, cudnnBackendAtt
   return room;
 }
 
-std::vector<cudnnBackendNumericalNote_t> notes_of(const Descriptor& plan) {
+struct Engine {
+  Index number;
+  std::vector<cudnnBackendNumericalNote_t> notes;
+};
+
+Engine engine_of(const Descriptor& plan) {
   cudnnBackendDescriptor_t engine = nullptr;
   require(cudnnBackendCreateDescriptor(CUDNN_BACKEND_ENGINE_DESCRIPTOR, &engine) == 0, "no engine");
   fetch(plan.one<void*>(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG), CUDNN_ATTR_ENGINECFG_ENGINE,
         CUDNN_TYPE_BACKEND_DESCRIPTOR, std::vector{engine});
-  auto notes = fetch(engine, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE,
-                     std::vector<cudnnBackendNumericalNote_t>(CUDNN_NUMERICAL_NOTE_TYPE_COUNT));
+  Engine found{fetch(engine, CUDNN_ATTR_ENGINE_GLOBAL_INDEX, CUDNN_TYPE_INT64, Shape(1))[0],
+               fetch(engine, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE,
+                     std::vector<cudnnBackendNumericalNote_t>(CUDNN_NUMERICAL_NOTE_TYPE_COUNT))};
   cudnnBackendDestroyDescriptor(engine);
-  return notes;
+  return found;
 }
 
 }  // namespace
 
 extern "C" {
 
+size_t cudnnGetVersion() {
+  return setting("CUDNN_VERSION", static_cast<Index>(TW_REAL(cudnnGetVersion)()));
+}
+
 cudnnStatus_t cudnnCreate(cudnnHandle_t* handle) {
+  current_gpu();
   *handle = reinterpret_cast<cudnnHandle_t>(new cudaStream_t());
   return CUDNN_STATUS_SUCCESS;
 }
@@ -230,7 +241,9 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
   count("convolutions");
   const Descriptor& plan = descriptor_of(plan_handle);
   const Descriptor& pack = descriptor_of(pack_handle);
-  const auto notes = notes_of(plan);
+  const auto [engine, notes] = engine_of(plan);
+  count(fmt::format("{}_engine_{}",
+                    std::array{"data", "filter", "forward"}[plan.convolution.result], engine));
   require(std::ranges::count(notes, CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC) == 0,
           "a nondeterministic convolution");
   const bool is_tf32 = plan.convolution.dtype == DType::f32 &&
@@ -244,6 +257,7 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
                           .at(std::ranges::find(ids, plan.ids[role]) - ids.begin());
     if (std::bit_cast<std::uintptr_t>(addresses[role]) % 16 != 0)
       return CUDNN_STATUS_BAD_PARAM_MISALIGNED_POINTER;
+    require(gpu_of(addresses[role]) == current_gpu(), "a convolution uses another GPU's memory");
   }
   enqueue(*reinterpret_cast<cudaStream_t*>(handle),
           [=, convolution = plan.convolution,

@@ -79,6 +79,53 @@ template <class T> static T __shfl_xor_sync(unsigned, T own, int distance) {
   return own;
 }
 
+template <class T> static T __shfl_sync(unsigned, T own, int lane) {
+  return __shfl_xor_sync(0, own, (threadIdx.x ^ lane) % 32);
+}
+
+inline float __expf(float x) { return exp(x); }
+
+// The tensor cores' instructions, with the layouts of the PTX manual.
+#define TW_HAS_TENSOR_CORES 1
+
+/// ldmatrix.x2: lanes 0 to 15 name the rows of two matrices of 8 by 8.
+template <bool Transposes> static void load_matrices(unsigned (&own)[2], const void* row) {
+  static thread_local const unsigned short* rows[1024];
+  if (reinterpret_cast<unsigned long>(row) % 16 != 0) __builtin_trap();
+  rows[threadIdx.x] = static_cast<const unsigned short*>(row);
+  __syncthreads();
+  const unsigned group = threadIdx.x % 32 / 4;
+  const unsigned pair = threadIdx.x % 4 * 2;
+  for (int i = 0; i < 2; ++i) {
+    const unsigned short* const* matrix = rows + threadIdx.x / 32 * 32 + 8 * i;
+    own[i] = Transposes ? matrix[pair][group] | unsigned{matrix[pair + 1][group]} << 16
+                        : matrix[group][pair] | unsigned{matrix[group][pair + 1]} << 16;
+  }
+  __syncthreads();
+}
+
+/// mma.m16n8k16.row.col, for halves or bfloat16.
+template <bool IsHalf>
+static void multiply_matrices(float (&c)[4], const unsigned (&a)[4], const unsigned (&b)[2]) {
+  static thread_local float lefts[32][16][16];
+  static thread_local float rights[32][8][16];
+  auto& left = lefts[threadIdx.x / 32];
+  auto& right = rights[threadIdx.x / 32];
+  const unsigned group = threadIdx.x % 32 / 4;
+  const unsigned pair = threadIdx.x % 4 * 2;
+  const auto entry = [](const unsigned* words, int i) {
+    const unsigned short bits = words[i / 2] >> i % 2 * 16;
+    return IsHalf ? half_to_float(bits) : __uint_as_float(unsigned{bits} << 16);
+  };
+  for (int i = 0; i < 8; ++i) left[group + i / 2 % 2 * 8][pair + i % 2 + i / 4 * 8] = entry(a, i);
+  for (int i = 0; i < 4; ++i) right[group][pair + i % 2 + i / 2 * 8] = entry(b, i);
+  __syncthreads();
+  for (int i = 0; i < 4; ++i) {
+    for (int k = 0; k < 16; ++k) c[i] += left[group + i / 2 * 8][k] * right[pair + i % 2][k];
+  }
+  __syncthreads();
+}
+
 #define TW_EXPORT(kernel)                                                              \
   extern "C" const int kernel##_bytes = parameter_bytes(kernel);                       \
   extern "C" void kernel##_run(const void* parameter, unsigned block, unsigned thread, \

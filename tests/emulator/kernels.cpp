@@ -4,6 +4,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
@@ -30,6 +31,7 @@ Program& program_of(nvrtcProgram handle) { return *reinterpret_cast<Program*>(ha
 struct Function {
   void (*run)(const void* parameter, unsigned block, unsigned thread, void (*barrier)());
   std::size_t addresses;
+  int gpu;
 };
 
 struct Library {
@@ -81,16 +83,21 @@ nvrtcResult nvrtcDestroyProgram(nvrtcProgram* program) {
   return NVRTC_SUCCESS;
 }
 
-nvrtcResult nvrtcCompileProgram(nvrtcProgram handle, int, const char* const*) {
+nvrtcResult nvrtcCompileProgram(nvrtcProgram handle, int option_count, const char* const* options) {
   count("compilations");
+  // NVRTC contracts unless it is told not to. The host's compiler does so only when it optimizes.
+  const bool contracts =
+      std::count(options, options + option_count, std::string_view("--fmad=false")) == 0;
   Program& program = program_of(handle);
   const Scratch scratch;
   std::string exports;
   for (int i = 0; program.source.find(fmt::format(" kernel{}(", i)) != std::string::npos; ++i)
     exports += fmt::format("TW_EXPORT(kernel{})\n", i);
   std::ofstream(scratch.path + "/module.cpp") << program.source << exports;
-  if (!succeeds({HOST_COMPILER, "-std=c++20", fmt::format("-O{}", setting("OPTIMIZATION", 0)), "-w",
-                 "-shared", "-fPIC", "-fno-exceptions", "-fno-gnu-unique", "-fno-strict-aliasing",
+  if (!succeeds({HOST_COMPILER, "-std=c++20",
+                 fmt::format("-O{}", contracts ? 2 : setting("OPTIMIZATION", 0)), "-w",
+                 contracts ? "-march=native" : "-ffp-contract=off", "-shared", "-fPIC",
+                 "-fno-exceptions", "-fno-gnu-unique", "-fno-strict-aliasing",
                  "-fvisibility-inlines-hidden", "-Wl,-Bsymbolic",
                  "-fsanitize=alignment,signed-integer-overflow",
                  "-fsanitize-undefined-trap-on-error", "-include", HOST_HEADER,
@@ -120,56 +127,61 @@ nvrtcResult nvrtcGetCUBIN(nvrtcProgram program, char* binary) {
   return NVRTC_SUCCESS;
 }
 
-cudaError_t cudaLibraryLoadData(cudaLibrary_t* library, const void* binary, cudaJitOption*, void**,
-                                unsigned, cudaLibraryOption*, void**, unsigned) {
+CUresult cuModuleLoadData(CUmodule* library, const void* binary) {
+  current_gpu();
   const auto* bytes = static_cast<const char*>(binary);
   const Scratch scratch;
   std::ofstream(scratch.path + "/module.so", std::ios::binary)
       .write(bytes + 16, std::stoll(std::string(bytes, 16)));
   void* handle = dlopen((scratch.path + "/module.so").c_str(), RTLD_NOW);
-  if (handle == nullptr) return cudaErrorInvalidKernelImage;
-  *library = reinterpret_cast<cudaLibrary_t>(new Library{handle});
-  return cudaSuccess;
+  if (handle == nullptr) return CUDA_ERROR_INVALID_IMAGE;
+  *library = reinterpret_cast<CUmodule>(new Library{handle});
+  return CUDA_SUCCESS;
 }
 
-cudaError_t cudaLibraryUnload(cudaLibrary_t handle) {
+CUresult cuModuleUnload(CUmodule handle) {
   const std::unique_ptr<Library> library(reinterpret_cast<Library*>(handle));
   dlclose(library->handle);
-  return cudaSuccess;
+  return CUDA_SUCCESS;
 }
 
-cudaError_t cudaLibraryGetKernel(cudaKernel_t* kernel, cudaLibrary_t handle, const char* name) {
+CUresult cuModuleGetFunction(CUfunction* kernel, CUmodule handle, const char* name) {
   auto& library = *reinterpret_cast<Library*>(handle);
   void* run = dlsym(library.handle, fmt::format("{}_run", name).c_str());
   const void* bytes = dlsym(library.handle, fmt::format("{}_bytes", name).c_str());
-  if (run == nullptr || bytes == nullptr) return cudaErrorSymbolNotFound;
+  if (run == nullptr || bytes == nullptr) return CUDA_ERROR_NOT_FOUND;
   library.functions.push_back(
       std::make_unique<Function>(reinterpret_cast<decltype(Function::run)>(run),
-                                 *static_cast<const int*>(bytes) / sizeof(void*)));
-  *kernel = reinterpret_cast<cudaKernel_t>(library.functions.back().get());
-  return cudaSuccess;
+                                 *static_cast<const int*>(bytes) / sizeof(void*), current_gpu()));
+  *kernel = reinterpret_cast<CUfunction>(library.functions.back().get());
+  return CUDA_SUCCESS;
 }
 
-cudaError_t cudaLaunchKernel(const void* kernel, dim3 grid, dim3 threads, void** parameters, size_t,
-                             cudaStream_t stream) {
+CUresult cuLaunchKernel(CUfunction kernel, unsigned blocks, unsigned, unsigned, unsigned threads,
+                        unsigned, unsigned, unsigned, CUstream stream, void** parameters, void**) {
   count("kernels");
-  if (grid.x == 0) return cudaErrorInvalidConfiguration;
-  const Function function = *static_cast<const Function*>(kernel);
+  const Function function = *reinterpret_cast<const Function*>(kernel);
+  if (blocks == 0) return CUDA_ERROR_INVALID_VALUE;
+  if (function.gpu != current_gpu()) return CUDA_ERROR_INVALID_HANDLE;
   auto* const* given = static_cast<std::byte* const*>(parameters[0]);
   std::vector<std::byte*> addresses(given, given + function.addresses);
-  for (std::byte*& address : addresses) address = reveal(address);
+  for (std::byte*& address : addresses) {
+    const int owner = gpu_of(address);
+    require(owner < 0 || owner == function.gpu, "a kernel uses another GPU's memory");
+    address = reveal(address);
+  }
   enqueue(stream, [=] {
     // A result that depends on the order of threads or blocks should not survive both.
     thread_local unsigned launches = 0;
     const bool backwards = ++launches % 3 == 0;
-    for (unsigned i = 0; i < grid.x; ++i) {
-      run_block(static_cast<int>(threads.x), backwards, [&](int thread) {
-        function.run(static_cast<const void*>(addresses.data()), backwards ? grid.x - 1 - i : i,
+    for (unsigned i = 0; i < blocks; ++i) {
+      run_block(static_cast<int>(threads), backwards, [&](int thread) {
+        function.run(static_cast<const void*>(addresses.data()), backwards ? blocks - 1 - i : i,
                      thread, barrier);
       });
     }
   });
-  return cudaSuccess;
+  return CUDA_SUCCESS;
 }
 }
 

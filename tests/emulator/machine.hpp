@@ -1,9 +1,10 @@
 #pragma once
 
-#include <cuda_runtime_api.h>
+#include <cuda.h>
 
 #include <cstddef>
 #include <functional>
+#include <mutex>
 #include <string>
 
 #include "base/dtype.hpp"
@@ -21,6 +22,8 @@ void require(bool holds, std::string_view what);
 
 /// An environment variable TILEWISE_EMULATED_`name`.
 Index setting(const std::string& name, Index otherwise);
+/// True if TILEWISE_EMULATED_FAULT names this planted fault.
+bool has_fault(std::string_view name);
 /// The counts go to the file that TILEWISE_EMULATED_COUNTS names, when the process ends.
 void count(const std::string& what);
 
@@ -29,7 +32,23 @@ std::byte* reveal(const void* address, Index bytes);
 /// The same with no check, for an address that may be unused.
 std::byte* reveal(const void* address);
 
-void enqueue(cudaStream_t stream, std::function<void()> work);
+/// Guards all streams and allocations. Work runs under it.
+std::unique_lock<std::recursive_mutex> lock_machine();
+
+/// The calling thread's stack of contexts, each as its GPU's index.
+std::vector<int>& contexts();
+/// The thread must have a context.
+int current_gpu();
+/// The GPU whose memory has this address, or -1.
+int gpu_of(const void* address);
+
+/// The stream must be of the current GPU.
+void enqueue(CUstream stream, std::function<void()> work);
+/// The stream stalls for as long as `attempt` returns false.
+void enqueue_until(CUstream stream, std::function<bool()> attempt);
+bool is_capturing();
+/// Runs all work that is not stalled.
+void run_all_streams();
 
 double read(const std::byte* tensor, DType dtype, Index entry);
 void write(std::byte* tensor, DType dtype, Index entry, double value);

@@ -5,7 +5,6 @@
 #include <fstream>
 #include <iostream>
 #include <map>
-#include <mutex>
 
 #include "emulator/machine.hpp"
 
@@ -26,8 +25,13 @@ struct Ledger {
     for (const auto& [what, times] : counts) file << what << " " << times << "\n";
   }
 
-  std::mutex mutex;
-  std::map<std::byte*, Index> allocations;
+  struct Allocation {
+    Index bytes;
+    /// -1 for pinned memory of the host.
+    int gpu;
+  };
+
+  std::map<const std::byte*, Allocation> allocations;
   std::map<std::string, Index> counts;
 };
 
@@ -40,7 +44,8 @@ Index capacity() { return setting("BYTES", Index{16} << 30); }
 
 Index free_bytes() {
   Index left = capacity();
-  for (const auto& [start, bytes] : ledger().allocations) left -= bytes;
+  for (const auto& [start, own] : ledger().allocations)
+    left -= own.gpu == current_gpu() ? own.bytes : 0;
   return left;
 }
 
@@ -50,6 +55,39 @@ void* poisoned(std::size_t bytes) {
 }
 
 bool is_on_gpu(const void* address) { return (std::bit_cast<std::uintptr_t>(address) & tag) != 0; }
+
+const Ledger::Allocation* allocation_with(const std::byte* start, Index bytes) {
+  const auto after = ledger().allocations.upper_bound(start);
+  if (after == ledger().allocations.begin()) return nullptr;
+  const auto& [first, own] = *std::prev(after);
+  return start + bytes <= first + own.bytes ? &own : nullptr;
+}
+
+bool is_pageable(const void* address) {
+  const auto lock = lock_machine();
+  return !is_on_gpu(address) &&
+         allocation_with(static_cast<const std::byte*>(address), 1) == nullptr;
+}
+
+/// As the driver does, it reads pageable memory at once, and waits if it writes any.
+CUresult copy_rows(CUdeviceptr to, Index to_pitch, CUdeviceptr from, Index from_pitch, Index bytes,
+                   Index rows, CUstream stream) {
+  count("copies");
+  auto* target = std::bit_cast<std::byte*>(to);
+  const auto* source = std::bit_cast<const std::byte*>(from);
+  if (!is_on_gpu(target) || !is_on_gpu(source)) count("host_copies");
+  const Index span = (rows - 1) * from_pitch + bytes;
+  const std::vector<std::byte> staged(source, source + (is_pageable(source) ? span : 0));
+  enqueue(stream, [=] {
+    const std::byte* first = is_on_gpu(source) ? reveal(source, span) : source;
+    for (Index i = 0; i < rows; ++i) {
+      std::byte* row = target + i * to_pitch;
+      std::memcpy(is_on_gpu(row) ? reveal(row, bytes) : row,
+                  (staged.empty() ? first : staged.data()) + i * from_pitch, bytes);
+    }
+  });
+  return is_pageable(target) ? cuStreamSynchronize(stream) : CUDA_SUCCESS;
+}
 
 }  // namespace
 
@@ -64,8 +102,19 @@ Index setting(const std::string& name, Index otherwise) {
   return text == nullptr ? otherwise : std::stoll(text);
 }
 
+bool has_fault(std::string_view name) {
+  const char* planted = std::getenv("TILEWISE_EMULATED_FAULT");
+  return planted != nullptr && planted == name;
+}
+
+int gpu_of(const void* address) {
+  const auto lock = lock_machine();
+  const Ledger::Allocation* own = allocation_with(reveal(address), 1);
+  return own == nullptr ? -1 : own->gpu;
+}
+
 void count(const std::string& what) {
-  const std::scoped_lock lock(ledger().mutex);
+  const auto lock = lock_machine();
   ++ledger().counts[what];
 }
 
@@ -74,11 +123,9 @@ std::byte* reveal(const void* address) {
 }
 
 std::byte* reveal(const void* address, Index bytes) {
-  const std::scoped_lock lock(ledger().mutex);
+  const auto lock = lock_machine();
   std::byte* start = reveal(address);
-  const auto after = ledger().allocations.upper_bound(start);
-  require(is_on_gpu(address) && after != ledger().allocations.begin() &&
-              start + bytes <= std::prev(after)->first + std::prev(after)->second,
+  require(is_on_gpu(address) && allocation_with(start, bytes) != nullptr,
           "some bytes lie in no allocation");
   return start;
 }
@@ -107,56 +154,77 @@ double as_tf32(double value) {
 
 extern "C" {
 
-cudaError_t cudaMalloc(void** address, size_t bytes) {
+/// For tests in the same process.
+Index tilewise_emulated_count(const char* what) {
+  const auto lock = lock_machine();
+  return ledger().counts[what];
+}
+
+CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
   count("allocations");
-  const std::scoped_lock lock(ledger().mutex);
-  if (static_cast<Index>(bytes) > free_bytes()) return cudaErrorMemoryAllocation;
+  require(!is_capturing(), "an allocation during a capture");
+  const auto lock = lock_machine();
+  if (bytes == 0) return CUDA_ERROR_INVALID_VALUE;
+  if (static_cast<Index>(bytes) > free_bytes()) return CUDA_ERROR_OUT_OF_MEMORY;
   auto* start = static_cast<std::byte*>(poisoned(bytes));
-  ledger().allocations[start] = static_cast<Index>(bytes);
-  *address = reveal(start);
-  return cudaSuccess;
+  ledger().allocations[start] = {static_cast<Index>(bytes), current_gpu()};
+  *address = std::bit_cast<CUdeviceptr>(reveal(start));
+  return CUDA_SUCCESS;
 }
 
-cudaError_t cudaFree(void* address) {
-  const cudaError_t status = cudaDeviceSynchronize();
-  const std::scoped_lock lock(ledger().mutex);
-  require(ledger().allocations.erase(reveal(address)) == 1, "freeing what was not allocated");
-  std::free(reveal(address));
-  return status;
+CUresult cuMemFree(CUdeviceptr address) {
+  return cuMemFreeHost(reveal(std::bit_cast<void*>(address)));
 }
 
-cudaError_t cudaMallocHost(void** address, size_t bytes) {
+CUresult cuMemAllocHost(void** address, size_t bytes) {
   count("allocations");
+  current_gpu();
+  const auto lock = lock_machine();
   *address = poisoned(bytes);
-  return cudaSuccess;
+  ledger().allocations[static_cast<std::byte*>(*address)] = {static_cast<Index>(bytes), -1};
+  return CUDA_SUCCESS;
 }
 
-cudaError_t cudaFreeHost(void* address) {
+CUresult cuMemFreeHost(void* address) {
+  current_gpu();
+  const auto lock = lock_machine();
+  require(ledger().allocations.erase(static_cast<std::byte*>(address)) == 1,
+          "freeing what was not allocated");
   std::free(address);
-  return cudaSuccess;
+  return CUDA_SUCCESS;
 }
 
-cudaError_t cudaMemGetInfo(size_t* available, size_t* total) {
-  const std::scoped_lock lock(ledger().mutex);
+CUresult cuMemGetInfo(size_t* available, size_t* total) {
+  const auto lock = lock_machine();
   *available = free_bytes();
   *total = capacity();
-  return cudaSuccess;
+  return CUDA_SUCCESS;
 }
 
-cudaError_t cudaMemcpyAsync(void* target, const void* source, size_t bytes, cudaMemcpyKind,
-                            cudaStream_t stream) {
-  count("copies");
-  const auto size = static_cast<Index>(bytes);
+CUresult cuDeviceTotalMem(size_t* bytes, CUdevice) {
+  *bytes = capacity();
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemcpyAsync(CUdeviceptr target, CUdeviceptr source, size_t bytes, CUstream stream) {
+  return copy_rows(target, 0, source, 0, static_cast<Index>(bytes), 1, stream);
+}
+
+CUresult cuMemcpy3DAsync(const CUDA_MEMCPY3D* box, CUstream stream) {
+  if (box->Depth != 1 || box->WidthInBytes > std::min(box->srcPitch, box->dstPitch) ||
+      box->Height > std::min(box->srcHeight, box->dstHeight) ||
+      box->srcMemoryType != CU_MEMORYTYPE_UNIFIED || box->dstMemoryType != CU_MEMORYTYPE_UNIFIED)
+    return CUDA_ERROR_INVALID_VALUE;
+  return copy_rows(box->dstDevice, static_cast<Index>(box->dstPitch), box->srcDevice,
+                   static_cast<Index>(box->srcPitch), static_cast<Index>(box->WidthInBytes),
+                   static_cast<Index>(box->Height), stream);
+}
+
+CUresult cuMemsetD8Async(CUdeviceptr target, unsigned char value, size_t bytes, CUstream stream) {
   enqueue(stream, [=] {
-    std::memcpy(is_on_gpu(target) ? reveal(target, size) : target,
-                is_on_gpu(source) ? reveal(source, size) : source, bytes);
+    std::memset(reveal(std::bit_cast<void*>(target), static_cast<Index>(bytes)), value, bytes);
   });
-  return cudaSuccess;
-}
-
-cudaError_t cudaMemsetAsync(void* target, int value, size_t bytes, cudaStream_t stream) {
-  enqueue(stream, [=] { std::memset(reveal(target, static_cast<Index>(bytes)), value, bytes); });
-  return cudaSuccess;
+  return CUDA_SUCCESS;
 }
 }
 

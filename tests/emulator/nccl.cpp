@@ -1,6 +1,5 @@
 #include <nccl.h>
 
-#include <chrono>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
@@ -15,60 +14,112 @@
 namespace tilewise::emulator {
 namespace {
 
-/// Ranks pass messages as files in a folder, whose path is the group's key.
+/// The label of a call that was not captured. Captured calls count up from 1.
+constexpr Index eager = 0;
+/// After so many messages, a planted fault of the network strikes.
+constexpr Index sound_messages = 12;
+
+/// Ranks pass messages as files in a folder, whose path is the group's key. Each begins with the
+/// label of its call.
 struct Ranks {
-  void send(int peer, const std::byte* bytes, Index size) {
+  Index label(const std::string& kind, int peer) {
+    return is_capturing() ? ++captured[{kind, peer}] : eager;
+  }
+
+  bool is_cut() const {
+    return (has_fault("network_error") || has_fault("silent_network")) && arrived >= sound_messages;
+  }
+
+  void send(int peer, Index label, const std::byte* bytes, Index size) {
+    if (is_aborted) return;
     const std::string path = fmt::format("{}/{}-{}-{}", folder, own, peer, sent[peer]++);
     std::ofstream(path + ".part", std::ios::binary)
+        .write(reinterpret_cast<const char*>(&label), sizeof label)
         .write(reinterpret_cast<const char*>(bytes), size);
     std::filesystem::rename(path + ".part", path);
   }
 
-  void receive(int peer, std::byte* bytes, Index size) {
-    const std::string path = fmt::format("{}/{}-{}-{}", folder, peer, own, received[peer]++);
-    const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(1);
-    while (!std::filesystem::exists(path)) {
-      require(std::chrono::steady_clock::now() < deadline, "a message never comes");
-      std::this_thread::sleep_for(std::chrono::microseconds(200));
-    }
-    require(static_cast<Index>(std::filesystem::file_size(path)) == size, "messages do not match");
-    std::ifstream(path, std::ios::binary).read(reinterpret_cast<char*>(bytes), size);
+  /// Returns false until the message has come. An abort ends the wait.
+  bool receive(int peer, Index label, std::byte* bytes, Index size) {
+    const std::string path = fmt::format("{}/{}-{}-{}", folder, peer, own, received[peer]);
+    if (is_aborted || is_cut() || !std::filesystem::exists(path)) return is_aborted;
+    Index theirs = 0;
+    require(std::filesystem::file_size(path) == size + sizeof label, "messages do not match");
+    std::ifstream(path, std::ios::binary)
+        .read(reinterpret_cast<char*>(&theirs), sizeof theirs)
+        .read(reinterpret_cast<char*>(bytes), size);
+    require(theirs == label, "ranks do not run a call from the same capture");
     std::filesystem::remove(path);
-  }
-
-  /// As in NCCL, a send ends only once its peer has come to the receive.
-  void exchange(const std::vector<std::tuple<bool, int, const void*, Index>>& letters) {
-    for (const bool data : {false, true}) {
-      for (const auto& [is_sent, peer, address, size] : letters) {
-        if (is_sent == data) send(peer, reveal(address, size), data ? size : 0);
-      }
-      for (const auto& [is_sent, peer, address, size] : letters) {
-        if (is_sent != data) receive(peer, reveal(address, size), data ? size : 0);
-      }
-    }
+    ++received[peer];
+    ++arrived;
+    return true;
   }
 
   std::string folder;
   int members;
   int own;
+  int gpu = current_gpu();
+  bool is_aborted = false;
+  Index arrived = 0;
   std::map<int, Index> sent;
   std::map<int, Index> received;
+  std::map<std::pair<std::string, int>, Index> captured;
 };
 
-Ranks* ranks_of(ncclComm_t handle) { return reinterpret_cast<Ranks*>(handle); }
+/// A GPU goes on while its host does something else, such as waiting for another host.
+struct Progress {
+  std::jthread thread{[](const std::stop_token& stop) {
+    for (int naps = 1; !stop.stop_requested(); ++naps) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(10));
+      if (naps % 50 == 0) run_all_streams();
+    }
+  }};
+};
+
+struct Communicator {
+  std::shared_ptr<Ranks> ranks;
+  std::unique_ptr<Progress> progress;
+};
+
+const std::shared_ptr<Ranks>& ranks_of(ncclComm_t handle) {
+  return reinterpret_cast<Communicator*>(handle)->ranks;
+}
+
+struct Letter {
+  bool is_sent;
+  int peer;
+  const void* address;
+  Index size;
+  Index label;
+  std::shared_ptr<Ranks> ranks;
+  cudaStream_t stream;
+};
 
 /// The open group of calls.
-thread_local std::vector<std::tuple<bool, int, const void*, Index>> letters;
-thread_local Ranks* letter_ranks = nullptr;
-thread_local cudaStream_t letter_stream = nullptr;
+thread_local std::vector<Letter> letters;
 
 ncclResult_t post(bool is_sent, const void* address, size_t count, ncclDataType_t type, int peer,
-                  ncclComm_t ranks, cudaStream_t stream) {
-  if (type != ncclUint8 || peer < 0 || peer >= ranks_of(ranks)->members) return ncclInvalidArgument;
-  letters.emplace_back(is_sent, peer, address, count);
-  letter_ranks = ranks_of(ranks);
-  letter_stream = stream;
+                  ncclComm_t handle, cudaStream_t stream) {
+  const std::shared_ptr<Ranks>& ranks = ranks_of(handle);
+  if (type != ncclUint8 || peer < 0 || peer >= ranks->members || gpu_of(address) != ranks->gpu)
+    return ncclInvalidArgument;
+  letters.push_back({is_sent, peer, address, static_cast<Index>(count),
+                     ranks->label(is_sent ? "send" : "receive", peer), ranks, stream});
   return ncclSuccess;
+}
+
+/// As in NCCL, a send ends only once its peer has come to the receive, which says so first.
+void enqueue_letter(const Letter& letter, bool has_data) {
+  enqueue_until(letter.stream, [letter, has_data] {
+    const auto& [is_sent, peer, address, bytes, label, ranks, stream] = letter;
+    const Index size = has_data ? bytes : 0;
+    std::vector<std::byte> lost(size);
+    if (is_sent != has_data)
+      return ranks->receive(peer, label,
+                            has_fault("lost_halo") ? lost.data() : reveal(address, size), size);
+    ranks->send(peer, label, reveal(address, size), size);
+    return true;
+  });
 }
 
 }  // namespace
@@ -82,24 +133,35 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
   return mkdtemp(id->internal) == nullptr ? ncclSystemError : ncclSuccess;
 }
 
-ncclResult_t ncclCommInitRank(ncclComm_t* ranks, int members, ncclUniqueId id, int place) {
-  *ranks = reinterpret_cast<ncclComm_t>(new Ranks{id.internal, members, place});
+ncclResult_t ncclCommInitRank(ncclComm_t* handle, int members, ncclUniqueId id, int place) {
+  const auto claim = std::filesystem::path(id.internal) / fmt::format("gpu{}", current_gpu());
+  if (!std::filesystem::create_directory(claim)) return ncclInvalidUsage;
+  *handle = reinterpret_cast<ncclComm_t>(new Communicator{
+      std::make_shared<Ranks>(id.internal, members, place), std::make_unique<Progress>()});
   return ncclSuccess;
 }
 
-ncclResult_t ncclCommAbort(ncclComm_t ranks) {
-  delete ranks_of(ranks);
+ncclResult_t ncclCommGetAsyncError(ncclComm_t handle, ncclResult_t* state) {
+  const auto lock = lock_machine();
+  *state = has_fault("network_error") && ranks_of(handle)->is_cut() ? ncclRemoteError : ncclSuccess;
   return ncclSuccess;
 }
 
-ncclResult_t ncclCommDestroy(ncclComm_t ranks) {
-  return cudaDeviceSynchronize() == cudaSuccess ? ncclCommAbort(ranks) : ncclUnhandledCudaError;
-}
-
-ncclResult_t ncclGroupStart() {
-  letters.clear();
+ncclResult_t ncclCommAbort(ncclComm_t handle) {
+  count("aborts");
+  const std::unique_ptr<Communicator> ended(reinterpret_cast<Communicator*>(handle));
+  const auto lock = lock_machine();
+  ended->ranks->is_aborted = true;
   return ncclSuccess;
 }
+
+ncclResult_t ncclCommDestroy(ncclComm_t handle) {
+  const std::unique_ptr<Communicator> ended(reinterpret_cast<Communicator*>(handle));
+  require(ended->ranks.use_count() == 1, "NCCL would hang: work or a graph has its communicator");
+  return ncclSuccess;
+}
+
+ncclResult_t ncclGroupStart() { return ncclSuccess; }
 
 ncclResult_t ncclSend(const void* address, size_t count, ncclDataType_t type, int peer,
                       ncclComm_t ranks, cudaStream_t stream) {
@@ -113,34 +175,46 @@ ncclResult_t ncclRecv(void* address, size_t count, ncclDataType_t type, int peer
 
 ncclResult_t ncclGroupEnd() {
   count("exchanges");
-  enqueue(letter_stream, [ranks = letter_ranks, all = letters] { ranks->exchange(all); });
+  if (has_fault("idle")) letters.clear();
+  for (const bool has_data : {false, true}) {
+    for (const bool writes_file : {true, false}) {
+      for (const Letter& letter : letters) {
+        if ((letter.is_sent == has_data) == writes_file) enqueue_letter(letter, has_data);
+      }
+    }
+  }
+  letters.clear();
   return ncclSuccess;
 }
 
 ncclResult_t ncclAllReduce(const void* source, void* target, size_t size, ncclDataType_t type,
                            ncclRedOp_t how, ncclComm_t handle, cudaStream_t stream) {
   count("all_reduces");
-  const DType dtype = std::map<ncclDataType_t, DType>{
-      {ncclFloat32, DType::f32},
-      {ncclFloat64, DType::f64},
-      {ncclInt64,
-       DType::i64}}.at(type);
+  if (has_fault("idle")) return ncclSuccess;
+  static const std::map<ncclDataType_t, DType> types = {
+      {ncclFloat32, DType::f32}, {ncclFloat64, DType::f64}, {ncclInt64, DType::i64}};
+  const std::shared_ptr<Ranks>& ranks = ranks_of(handle);
+  if (gpu_of(target) != ranks->gpu) return ncclInvalidArgument;
+  const DType dtype = types.at(type);
   const Reduction reduction = how == ncclSum ? Reduction::sum : Reduction::max;
   const auto numbers = static_cast<Index>(size);
-  enqueue(stream, [=, ranks = ranks_of(handle), bytes = numbers * size_of(dtype)] {
-    for (int peer = 0; peer < ranks->members; ++peer)
-      ranks->send(peer, reveal(source, bytes), bytes);
-    std::byte* total = reveal(target, bytes);
-    std::vector<std::byte> terms(bytes);
-    for (int peer = 0; peer < ranks->members; ++peer) {
-      ranks->receive(peer, peer == 0 ? total : terms.data(), bytes);
+  const Index bytes = numbers * size_of(dtype);
+  const Index label = ranks->label("all-reduce", 0);
+  for (int peer = 0; peer < ranks->members; ++peer)
+    enqueue(stream, [=] { ranks->send(peer, label, reveal(source, bytes), bytes); });
+  for (int peer = 0; peer < ranks->members; ++peer) {
+    enqueue_until(stream, [=] {
+      std::vector<std::byte> terms(bytes);
+      if (!ranks->receive(peer, label, terms.data(), bytes)) return false;
       with_any_type(dtype, [&]<class T>() {
-        T* const totals = reinterpret_cast<T*>(total);
-        for (Index i = 0; i < numbers && peer > 0; ++i)
-          totals[i] = combine(reduction, totals[i], reinterpret_cast<const T*>(terms.data())[i]);
+        T* const totals = reinterpret_cast<T*>(reveal(target, bytes));
+        const T* const own = reinterpret_cast<const T*>(terms.data());
+        for (Index i = 0; i < numbers; ++i)
+          totals[i] = peer == 0 ? own[i] : combine(reduction, totals[i], own[i]);
       });
-    }
-  });
+      return true;
+    });
+  }
   return ncclSuccess;
 }
 }

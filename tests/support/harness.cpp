@@ -9,6 +9,7 @@
 
 #include "backend/cpu/cpu_backend.hpp"
 #include "backend/gpu/gpu_backend.hpp"
+#include "backend/gpu/kernel.hpp"
 #include "base/error.hpp"
 #include "comm/gpu.hpp"
 #include "comm/in_process.hpp"
@@ -28,8 +29,8 @@ namespace {
 /// A rank's GPU, with what goes with it.
 struct OpenGpu {
   OpenGpu(const gpu::Settings& settings, Communicator& self, bool is_alone)
-      : driver(gpu::load_toolkit().open(self.rank())),
-        compiler(gpu::load_toolkit(), driver->card().architecture, gpu::default_cache(), notices),
+      : driver(gpu::load_toolkit().open(self.rank(), {})),
+        compiler(gpu::load_toolkit(), driver->card().architecture, notices),
         backend(gpu::make_backend(settings, *driver, compiler, notices)),
         is_direct(!ranks_share_a_gpu(*driver, self) && is_alone),
         messages((is_direct ? make_direct_communicator : make_staged_communicator)(*driver, self)) {
@@ -41,7 +42,7 @@ struct OpenGpu {
   std::unique_ptr<Backend> backend;
   bool is_direct;
   std::unique_ptr<Communicator> messages;
-  Gpu card{*driver, *messages, is_direct};
+  Gpu card{*driver, *messages, is_direct, is_direct};
 };
 
 /// One rank's runtime on the devices that a graph names, with dead memory poisoned.
@@ -89,6 +90,11 @@ std::vector<Array> run_rank(const Graph& graph, Bindings& bindings, Communicator
   RankRuntime own(graph, self, options);
   Function function(own.runtime, Graph(graph), {.compile = options.compile});
   function.allocate();
+  for (const Kernel* kernel : function.program().kernels(Device::gpu)) {
+    if (options.engines != nullptr)
+      *options.engines =
+          joined(*options.engines, dynamic_cast<const gpu::RecipeKernel&>(*kernel).engines());
+  }
   std::vector<Array> outputs;
   // The second run shows that the first left nothing behind.
   for (int run = 0; run < 2; ++run) {
@@ -174,6 +180,13 @@ Mesh Dice::mesh(int ranks) {
   return grid;
 }
 
+Device tested_device() {
+  const char* name = std::getenv("TILEWISE_TEST_DEVICE");
+  return name != nullptr && std::string_view(name) == "gpu" ? Device::gpu : Device::cpu;
+}
+
+Graph graph_on_tested_device(const Mesh& mesh) { return placed(Graph(mesh), tested_device()); }
+
 Value batch(Graph& graph, const std::string& name, const Shape& shape, DType dtype) {
   const Value x = input(graph, name, {dtype, shape});
   graph.hints[x.id()].is_batch = true;
@@ -196,6 +209,14 @@ Bindings random_bindings(const Graph& graph) {
       for (double& value : array.values) value = is_positive ? value : 2 * value - 1;
     }
     bindings[parameter->name] = array;
+  }
+  return bindings;
+}
+
+Bindings coarse_bindings(const Graph& graph) {
+  Bindings bindings = random_bindings(graph);
+  for (auto& [name, array] : bindings) {
+    for (double& value : array.values) value = std::round(value * 8) / 8;
   }
   return bindings;
 }
@@ -249,9 +270,9 @@ Graph placed(Graph graph, Device device, DType storage) {
   return graph;
 }
 
-void check_close(const Array& actual, const Array& expected, double tolerance) {
+void check_close(const Array& actual, const Array& expected, double tolerance, double floor) {
   REQUIRE(actual.shape == expected.shape);
-  double scale = 1;
+  double scale = floor;
   for (const double value : expected.values)
     scale = std::isfinite(value) ? std::max(scale, std::abs(value)) : scale;
   const auto [got, wanted] = std::ranges::mismatch(
@@ -275,7 +296,8 @@ void check_against_reference(const Graph& graph, DType dtype, const RunOptions& 
     const std::vector<Array> actual = run_split(graph, state, options);
     for (int output = 0; output < count_of(expected); ++output) {
       CAPTURE(output);
-      check_close(actual[output], expected[output], tolerance);
+      check_close(actual[output], expected[output], tolerance,
+                  expected[output].values.size() > 1 ? options.floor : 1);
     }
     for (const auto& entry : state) {
       CAPTURE(entry.first);

@@ -34,12 +34,20 @@ class Dice {
   std::mt19937_64 engine_;
 };
 
+/// The CPU, or with TILEWISE_TEST_DEVICE=gpu, a GPU.
+Device tested_device();
+/// Some builders depend on the device, so it is set from the start.
+Graph graph_on_tested_device(const Mesh& mesh = {});
+
 /// A batch of samples, which the graph's mesh splits.
 Value batch(Graph& graph, const std::string& name, const Shape& shape, DType dtype = DType::f32);
 
 /// Values in (-1, 1), exact in float, for each input and variable. Scalars get 3, and variables
 /// that start above 0, such as variances, stay positive.
 Bindings random_bindings(const Graph& graph);
+
+/// Those values as multiples of 1/8, which every type holds exactly.
+Bindings coarse_bindings(const Graph& graph);
 
 /// Makes `y` an output, then a randomly weighted sum of it, then that sum's gradient with respect
 /// to each input and variable. Returns the names of those.
@@ -54,7 +62,11 @@ struct RunOptions {
   Convolutions convolutions = Convolutions::fastest;
   /// For float results, in place of the usual one.
   std::optional<double> tolerance;
+  /// As in `check_close`.
+  double floor = 1;
   gpu::Settings gpu;
+  /// If set, it gets the engines of a GPU's convolutions.
+  std::vector<int>* engines = nullptr;
 };
 
 /// Runs on the devices that the graph names, on as many ranks as the graph's mesh has, with dead
@@ -76,8 +88,10 @@ template <class Action> std::vector<Step> steps_of(const Program& program) {
   return found;
 }
 
-/// Compares every entry. The tolerance is relative to the largest expected one, or to 1.
-void check_close(const Array& actual, const Array& expected, double tolerance);
+/// Compares every entry. The tolerance is relative to the largest expected one, or to `floor`. A
+/// floor is for whole networks, in which a gradient that is 0 in theory is the noise of larger
+/// terms.
+void check_close(const Array& actual, const Array& expected, double tolerance, double floor = 1);
 
 /// Compares all outputs and updates of `run_split` with the reference's.
 void check_against_reference(const Graph& graph, DType dtype, const RunOptions& options = {});

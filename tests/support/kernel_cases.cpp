@@ -190,6 +190,24 @@ std::vector<KernelCase> kernel_cases() {
        [](Value x) {
          return conv(x, other(x, {4, 3, 2, 3, 1}), {{2, 1, 1, 2}, {3, 2, 0}, {1, 3}}, 2);
        }},
+      {"a pointwise convolution over many positions",
+       {2, 8, 40, 52},
+       [](Value x) { return conv(x, other(x, {3, 8, 1, 1}), Windows(2)); }},
+      {"windows that tile a volume, with rows left over",
+       {2, 4, 5, 4, 7},
+       [](Value x) { return conv(x, other(x, {6, 4, 2, 2, 3}), {{2, 2}, {2, 2}, {3, 3}}); }},
+      {"a pointwise convolution with a stride",
+       {2, 5, 7, 6},
+       [](Value x) { return conv(x, other(x, {4, 5, 1, 1}), {{1, 2}, {1, 3}}); }},
+      {"dropout in whole blocks of numbers, and off them",
+       {5, 64},
+       [](Value x) {
+         const Value step = input(x.graph(), "step", {DType::f64, {}});
+         const auto dropped = [&](Value y) {
+           return y * map("Less", {random(y, {2}, Variate::uniform, step, step), 0.6});
+         };
+         return dropped(slice(dropped(x), 1, {0, 61}));
+       }},
       {"products over two stacks that do not join",
        {3, 5, 2, 8},
        [](Value x) {

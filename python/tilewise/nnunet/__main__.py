@@ -28,7 +28,7 @@ def parser() -> argparse.ArgumentParser:
     add("-step_size", type=float, default=0.5, help="between windows, as a share of one")
     add("-chk", default="checkpoint_final.pth", help="the checkpoint in each fold")
     add("-prev_stage_predictions", help="for a cascade, the folder of the first stage's masks")
-    add("-device", default="cpu", help="only cpu")
+    add("-device", default="cpu", help="cpu or cuda")
     add("--disable_tta", action="store_true", help="do not average over mirror images")
     add("--save_probabilities", action="store_true", help="also write .npz and .pkl files")
     add("--continue_prediction", "--c", action="store_true", help="skip scans that have a mask")
@@ -42,7 +42,7 @@ def parser() -> argparse.ArgumentParser:
     own("--overwrite", action="store_true", help="replace files that Tilewise did not write")
     own("--threads", type=int)
     own("--memory-limit", help="for the network and the blending, as in 4GiB")
-    own("--precision", choices=["fp32", "bf16"])
+    own("--precision", choices=["fp32", "tf32", "bf16", "fp16"])
     return flags
 
 
@@ -52,8 +52,8 @@ def main() -> int:
     try:
         if missing := [name for key, name in PACKAGES.items() if not importlib.util.find_spec(key)]:
             raise InputError(f"this needs more packages: pip install {' '.join(missing)}")
-        if flags.device != "cpu":
-            raise InputError(f"-device is {flags.device}, but this runs on the CPU. Use cpu.")
+        if flags.device not in ("cpu", "cuda"):
+            raise InputError(f"-device is {flags.device}. Use cpu or cuda.")
         if not 0 < flags.step_size <= 1:
             raise InputError(f"-step_size is {flags.step_size}. Use a share above 0, up to 1.")
         for name in IDLE_FLAGS:

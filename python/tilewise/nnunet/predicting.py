@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from scipy import special
 
 from tilewise import _engine
@@ -52,12 +53,20 @@ class _Folder:
         self._mirrors = _engine.mirrorings([] if flags.disable_tta else axes, 3)
         self._size = [1] * (3 - len(self.plans.patch)) + self.plans.patch
         options = {name: getattr(flags, name) for name in ("threads", "memory_limit", "precision")}
+        if flags.device == "cuda":
+            if not torch.cuda.is_available():
+                raise InputError("-device is cuda, but PyTorch finds no GPU. Use cpu.")
+            self.networks = [network.cuda() for network in self.networks]
+            # nnU-Net runs under autocast there.
+            options["precision"] = flags.precision or "fp16"
         self._settings = settings_of(options, "tilewise.nnunet")
         self.job = _engine.PredictionJob(job_size() > 1, flags.overwrite)
 
     @functools.cached_property
     def _windows(self) -> WindowPredictor:
-        return WindowPredictor(self.networks, [self.plans.inputs, *self._size], self._settings)
+        return WindowPredictor(
+            self.networks, [self.plans.inputs, *self._size], self._settings, sums_in_half=True
+        )
 
     def tasks(self) -> list[_engine.PredictionTask]:
         flags, ending, tasks = self._flags, self.plans.ending, []
@@ -178,7 +187,13 @@ def predict_folder(flags: argparse.Namespace) -> None:
         for name, contents in files.items():
             if not (flags.continue_prediction and Path(flags.o, name).exists()):
                 folder.write(str(Path(flags.o, name)), contents)
-        how = flags.step_size, flags.disable_tta, flags.save_probabilities, flags.precision
+        how = (
+            flags.step_size,
+            flags.disable_tta,
+            flags.save_probabilities,
+            flags.precision,
+            flags.device,
+        )
         with evaluating(folder.networks):
             recipe = f"{digest_of(folder.networks)} {files} {how}"
             folder.job.run(tasks, recipe, display.line, folder.predict)

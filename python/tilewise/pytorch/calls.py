@@ -9,6 +9,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from tilewise.lazy_array import LazyArray
+from tilewise.pytorch.devices import autocast_type, gpu_settings
 from tilewise.pytorch.file_tensors import FileTensor
 from tilewise.pytorch.guards import signature
 from tilewise.pytorch.programs import Program
@@ -41,7 +42,8 @@ class Call:
         places = {id(x): place for place, x in enumerate(self.tensors)}
         modes = (
             torch.is_grad_enabled(),
-            torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu"),
+            autocast_type("cpu"),
+            torch.cuda.is_initialized() and (autocast_type("cuda"), gpu_settings()),
             torch.get_default_dtype(),
             torch.get_num_threads(),
         )

@@ -16,6 +16,7 @@ from tilewise import _engine
 from tilewise.display import notify
 from tilewise.module_settings import Settings
 from tilewise.pytorch.calls import Call
+from tilewise.pytorch.devices import CPU, device_of, gpu_settings
 from tilewise.pytorch.programs import Program
 from tilewise.pytorch.ranks import MemoryLimitError, RunningRanks, job_size, take_from_first_rank
 from tilewise.pytorch.registry import this_thread
@@ -33,7 +34,7 @@ class Compiler:
 
     def __init__(self, root: Any, settings: Settings) -> None:
         self.root, self.settings = root, settings
-        self._ranks: dict[tuple[int, int], RunningRanks] = {}
+        self._ranks: dict[Any, RunningRanks] = {}
         self._taken: set[str] = set()
         self._reported: set[str] = set()
         self._unreported: list[str] = []
@@ -42,10 +43,10 @@ class Compiler:
     def __reduce__(self) -> Any:
         return Compiler, (None, self.settings), {"root": self.root}
 
-    def ranks(self) -> RunningRanks:
-        key = torch.get_num_threads(), job_size()
+    def ranks(self, device: Any) -> RunningRanks:
+        key = torch.get_num_threads(), job_size(), device, device is CPU or gpu_settings()
         if key not in self._ranks:
-            self._ranks[key] = RunningRanks(self.settings)
+            self._ranks[key] = RunningRanks(self.settings, device)
         return self._ranks[key]
 
     def take_state_of_first_rank(self) -> None:
@@ -138,6 +139,9 @@ class CompiledForward:
             if not torch.compiler.is_compiling():
                 self.compiler.report("all of it, under torch.func, forward-mode AD or torch.jit")
             return self.__wrapped__(*args, **kwargs)
+        if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
+            self.compiler.report("all of it, while PyTorch captures a CUDA graph")
+            return self.__wrapped__(*args, **kwargs)
         call = Call(self.module, args, kwargs)
         with self._lock:
             entry = self._find(call) or self._compile(call)
@@ -168,7 +172,7 @@ class CompiledForward:
         return None
 
     def _compile(self, call: Call) -> _Entry:
-        compiler, ranks = self.compiler, self.compiler.ranks()
+        compiler, ranks = self.compiler, self.compiler.ranks(device_of([self.module], call.tensors))
         if self.module is compiler.root and call.tensors:
             compiler.settings.require_fit(call.tensors[0].shape)
         if not compiler.depth:
@@ -178,11 +182,11 @@ class CompiledForward:
         for entry in self._entries:
             for stage in entry.program.stages if entry.program else ():
                 stage.release_memory()
-        entry = self._new_entry(call)
+        entry = self._new_entry(call, ranks)
         self._entries = [entry, *self._entries[: MOST_PROGRAMS - 1]]
         return entry
 
-    def _new_entry(self, call: Call) -> _Entry:
+    def _new_entry(self, call: Call, ranks: RunningRanks) -> _Entry:
         module = self.module
         if _has_global_hooks() and next(module.children(), None) is not None:
             return self._fall_back(
@@ -203,12 +207,12 @@ class CompiledForward:
             if any(tensor.is_meta for tensor in call.tensors):
                 return self._fall_back(call, module, "it has a tensor on the device meta")
         try:
-            traced = call.trace(self.__wrapped__, torch.device("cpu"))
+            traced = call.trace(self.__wrapped__, ranks.device)
         except TraceFailure as failure:
             culprit = module if failure.module is None else failure.module
             return self._fall_back(call, culprit, failure.reason)
         try:
-            program = Program(traced, self.compiler.ranks(), self.compiler.report)
+            program = Program(traced, ranks, self.compiler.report)
         except _engine.InputError as error:
             traced.watch.restore()
             if isinstance(error, MemoryLimitError):
@@ -265,8 +269,6 @@ def install(module: Any, compiler: Compiler) -> None:
 
 
 def compile_module(module: Any, settings: Settings) -> None:
-    if settings.precision == "tf32":
-        notify("a CPU has no tf32, so the module computes in fp32")
     # The script may yet initialize torch.distributed, so the first call has the last word.
     with contextlib.suppress(_engine.InputError):
         if (settings.ranks or 1) > 1 and settings.ranks == job_size():

@@ -14,6 +14,7 @@ from tilewise._engine import InputError
 from tilewise.display import notify
 from tilewise.lazy_array import LazyArray
 from tilewise.pytorch.compiling import compile_module
+from tilewise.pytorch.devices import CPU, device_of, is_adoptable
 from tilewise.pytorch.file_tensors import FileTensor
 from tilewise.pytorch.ranks import RunningRanks
 from tilewise.pytorch.registry import aten
@@ -80,10 +81,10 @@ class Inference:
         self._function, self._modules, self._shape = function, modules, tuple(shape)
         self._trace: Trace | None = None
         self._stage: Stage | None = None
-        self._has_channels_last = False
+        self._has_channels_last, self._device = False, device_of(modules)
         try:
             x = torch.empty(self._shape, dtype=torch.float32, device="meta")
-            traced = trace(function, [x], [*modules, function], device=torch.device("cpu"))
+            traced = trace(function, [x], [*modules, function], device=self._device)
         except TraceFailure as failure:
             self._failure = failure
             return
@@ -124,7 +125,9 @@ class Inference:
         weights, *biases = (
             captured[one] if one in captured else entries_of(one) for one in constants
         )
-        return Head(weights.flatten().tolist(), biases[0].tolist() if biases else [0.0] * outputs)
+        return Head(
+            weights.cpu().flatten().tolist(), biases[0].tolist() if biases else [0.0] * outputs
+        )
 
     def compile(self, ranks: RunningRanks, has_channels_last: bool = False) -> None:
         self._has_channels_last = has_channels_last
@@ -139,12 +142,13 @@ class Inference:
             node.results.append(output := Ref(output.meta.permute(order), node))
             nodes = [*nodes, node]
         captured = self._trace.captured
-        self._stage = Stage(ranks, nodes, self._trace.inputs, [output], set(captured), {}, notify)
+        state = {ref for ref, x in captured.items() if is_adoptable(x, self._device)}
+        self._stage = Stage(ranks, nodes, self._trace.inputs, [output], state, {}, notify)
         self._stage.bind(captured)
 
     def _run_in_pytorch(self, x: Any) -> Any:
         try:
-            y = self._function(x)
+            y = self._function(x.to(self._device)).cpu()
         except (RuntimeError, ValueError, AssertionError, IndexError) as error:
             raise self.refusal or error from error
         return (y.movedim(1, -1) if self._has_channels_last else y).contiguous()
@@ -154,17 +158,17 @@ class Inference:
         return {self._trace.inputs[0]: x} | self._trace.captured
 
     def run(self, x: Any, reused: Any = None) -> Any:
-        """The result is contiguous. It may be `reused`, which an earlier call has returned."""
+        """The result is contiguous, on the CPU. It may be `reused`, which an earlier call has returned."""
         if self._stage is None:
             return self._run_in_pytorch(x)
-        return self._stage.run_into(self._tensors(x), reused)
+        return self._stage.run_into(self._tensors(x), reused if self._device is CPU else None).cpu()
 
     def stream(self, source: _engine.Volume, has_classes: bool) -> _engine.Volume:
         """Reads the input by box, and stores the output tile by tile."""
         x = FileTensor(LazyArray.of(source))
         if self._stage is not None and self.output_shape is not None:
             store = _engine.TileStore.make(source.name, self.output_shape, has_classes)
-            self._stage.run_into(self._tensors(x), store)
+            self._stage.stream_into(self._tensors(x), store)
             return store.volume()
         y = self._run_in_pytorch(x.read())
         store = _engine.TileStore.make(source.name, y.shape, False)

@@ -55,7 +55,9 @@ class Interceptor(TorchFunctionMode):  # type: ignore[misc]
 
     def __torch_function__(self, call: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
         # The dispatcher hides this from the tracer.
-        self.tracer.is_autocasting = torch.is_autocast_enabled("cpu")
+        self.tracer.is_autocasting = torch.is_autocast_enabled(
+            "cuda" if self.tracer.device.type == "cuda" else "cpu"
+        )
         if call in UNTRACEABLE:
             raise Untraceable(UNTRACEABLE[call])
         if call in ABOUT_HISTORY and isinstance(args[0], Traced) and args[0].requires_grad:

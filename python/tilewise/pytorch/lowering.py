@@ -70,10 +70,10 @@ def _parts(x: Lowered) -> list[Value]:
     return list(x) if isinstance(x, Complex) else [x]
 
 
-def _rounded(x: Value, dtype: Any) -> Value:
+def rounded(x: Value, dtype: Any) -> Value:
     """A narrow type is held in float32. Its gradient is rounded too, as in PyTorch."""
-    rounded: Value = ops.round_to(x, str(dtype).removeprefix("torch."), True)
-    return rounded
+    y: Value = ops.round_to(x, str(dtype).removeprefix("torch."), True)
+    return y
 
 
 @dataclass
@@ -169,7 +169,7 @@ class Lowering:
             assert part.shape == ref.meta.shape, f"the rule of {node.name} gives {part.shape}"
         moves_entries = rule.is_linear and node.op is not aten.sum.dim_IntList
         if isinstance(result, Value) and ref.dtype in NARROW and not moves_entries:
-            return _rounded(result, ref.dtype)
+            return rounded(result, ref.dtype)
         return result
 
 

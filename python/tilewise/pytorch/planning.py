@@ -2,16 +2,19 @@
 
 import collections
 import math
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
+from torch.utils import _pytree as pytree
 
 from tilewise import _engine
 from tilewise._engine import InputError, format_bytes
 from tilewise.errors import UnsupportedError
 from tilewise.module_settings import Settings, format_mesh
 from tilewise.pytorch.calls import Call
+from tilewise.pytorch.devices import CPU, device_of
 from tilewise.pytorch.programs import Program
 from tilewise.pytorch.ranks import Ranks
 from tilewise.pytorch.tracing import TraceFailure
@@ -19,14 +22,16 @@ from tilewise.results import Plan
 
 # A printed plan has at most this many rows in each table.
 ROWS = 6
+GPU_WORK = ("gpu_launches", "gpu_bytes", "gpu_convolution_bytes")
 LOSSES = ("redistribute", "gather")
 
 
 class _PlannedRanks(Ranks):
     """Collects the planner's reports, and compiles nothing."""
 
-    def __init__(self, module: Any, settings: Settings, count: int | None) -> None:
-        super().__init__(settings, count)
+    def __init__(self, module: Any, settings: Settings, device: Any, count: int | None) -> None:
+        super().__init__(settings, device, count)
+        self.graphs: list[_engine.ModuleGraph] = []
         self.stages: list[tuple[_engine.ModuleStrategy, dict[str, Any]]] = []
         self._names = {
             part: f"{path} ({type(part).__name__})" for path, part in module.named_modules() if path
@@ -37,21 +42,51 @@ class _PlannedRanks(Ranks):
         return self._names.get(module, self.root_name)
 
     def function(self, graph: _engine.ModuleGraph) -> None:
+        self.graphs.append(graph)
         self.stages.append(self.choose(graph))
 
+    def compile_for(self, architecture: int) -> Iterator[str]:
+        for graph, (strategy, _) in zip(self.graphs, self.stages, strict=True):
+            yield _engine.ModulePlanner(graph, self.options).compile_for(strategy, architecture)
 
-def plan_module(module: Any, inputs: Sequence[Any], count: int | None, settings: Settings) -> Plan:
+
+def _target(name: Any, own: Any) -> Any:
+    kinds = {None: own.type, "cpu": "cpu", "gpu": "cuda", "cuda": "cuda"}
+    if (kind := kinds.get(name and str(name).partition(":")[0])) is None:
+        raise InputError(f"device is {name!r}. Use 'cpu' or 'cuda'.")
+    return CPU if kind == "cpu" else torch.device(kind)
+
+
+def _architectures(names: Any, device: Any) -> list[int]:
+    words = [str(x).strip() for x in (names.split(",") if isinstance(names, str) else names)]
+    if not all(re.fullmatch("sm_[0-9]{1,4}", word) for word in words):
+        raise InputError(f"compile_for is {names!r}. Use a list such as ['sm_80', 'sm_90'].")
+    if words and device is CPU:
+        raise InputError("compile_for is for a GPU. Pass device='cuda' too.")
+    return [int(word[3:]) for word in words]
+
+
+def plan_module(
+    module: Any,
+    inputs: Sequence[Any],
+    count: int | None,
+    settings: Settings,
+    device: Any,
+    compile_for: Any,
+) -> Plan:
     if count and settings.ranks and count != settings.ranks:
         split = format_mesh(settings.mesh or ())
         raise InputError(f"ranks is {count}, but the split {split} has {settings.ranks}.")
-    ranks = _PlannedRanks(module, settings, count)
+    own = device_of([module], filter(torch.is_tensor, pytree.tree_leaves(inputs)))
+    ranks = _PlannedRanks(module, settings, _target(device, own), count)
+    architectures = _architectures(compile_for, ranks.device)
     on_meta = any(x.is_meta for x in (*module.parameters(), *module.buffers()))
     with torch.inference_mode(False), torch.enable_grad():
         call = Call(module, tuple(inputs), {})
         if call.tensors:
             settings.require_fit(call.tensors[0].shape)
         try:
-            traced = call.trace(module.forward, torch.device("meta" if on_meta else "cpu"))
+            traced = call.trace(module.forward, torch.device("meta") if on_meta else own)
         except TraceFailure as failure:
             kind = InputError if failure.is_fault else UnsupportedError
             place = ranks.layer_name(failure.module)
@@ -60,7 +95,8 @@ def plan_module(module: Any, inputs: Sequence[Any], count: int | None, settings:
         program = Program(traced, ranks, print)
     report = _report(ranks)
     report["left_to_pytorch"] = sorted({node.name for node in program.left_to_pytorch})
-    return Plan("\n".join(_lines(report, ranks.root_name)), report)
+    kernels = [line for one in architectures for line in ranks.compile_for(one)]
+    return Plan("\n".join([*_lines(report, ranks.root_name), *kernels]), report)
 
 
 def _report(ranks: _PlannedRanks) -> dict[str, Any]:
@@ -91,6 +127,7 @@ def _report(ranks: _PlannedRanks) -> dict[str, Any]:
         "saved_bytes": sum(report["frame_bytes"] for report in reports),
         "predicted_seconds": sum(report["seconds"] for report in reports),
         "communicating_seconds": sum(report["communicating"] for report in reports),
+        **{key: sum(report[key] for report in reports) for key in GPU_WORK},
         "bytes_sent": {kind: size for kind, size in traffic.most_common() if size},
         "layers": [
             {"name": name, "seconds": seconds[name], "bytes_sent": sent[name]}
@@ -136,6 +173,12 @@ def _lines(report: dict[str, Any], title: str) -> Iterator[str]:
     share = report["communicating_seconds"] / (seconds or math.inf)
     waits = "the disk" if report["is_out_of_core"] else "messages"
     yield f"Time     {seconds:.3g} s predicted, {share:.0%} of it for {waits}"
+    launches, moved_bytes, in_convolutions = (report[key] for key in GPU_WORK)
+    if launches:
+        yield (
+            f"GPU      {launches} launches, which move {format_bytes(moved_bytes)}, "
+            f"{format_bytes(moved_bytes - in_convolutions)} of it outside convolutions"
+        )
     kinds = [f"{kind} {format_bytes(size)}" for kind, size in report["bytes_sent"].items()]
     yield f"Traffic  {', '.join(kinds) or 'none'}"
     if report["left_to_pytorch"]:

@@ -30,8 +30,8 @@ def digest_of(modules: Sequence[Any]) -> str:
         if code := getattr(type(part).forward, "__code__", None):
             digest.update(marshal.dumps(code, 2))
         for x in (*part._parameters.values(), *part._buffers.values(), *vars(part).values()):
-            if torch.is_tensor(x) and x.layout == torch.strided and x.device.type == "cpu":
-                digest.update(x.detach().contiguous().reshape(-1).view(torch.uint8).numpy())
+            if torch.is_tensor(x) and x.layout == torch.strided and not x.is_meta:
+                digest.update(x.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy())
     return digest.hexdigest()
 
 

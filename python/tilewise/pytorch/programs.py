@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from tilewise.pytorch.devices import CPU, is_adoptable, without_autocast
 from tilewise.pytorch.guards import Guard
 from tilewise.pytorch.ranks import Ranks
 from tilewise.pytorch.stages import Stage, is_native
@@ -17,6 +18,8 @@ class Program:
     def __init__(self, trace: Trace, ranks: Ranks, notify: Callable[[str], None]) -> None:
         self.guard = Guard(trace.watch, list(trace.captured.values()))
         self._inputs, self._captured = trace.inputs, list(trace.captured)
+        self._device, self._on_host = trace.device, trace.on_host
+        adoptable = {ref for ref, x in trace.captured.items() if is_adoptable(x, trace.device)}
         self._bound: list[Any] | None = None
         self._output, self._assignments = trace.output, trace.assignments
         shown = [*trace.output.refs, *(ref for one in trace.assignments for ref in one.value.refs)]
@@ -29,15 +32,16 @@ class Program:
         updates = {
             ref: new
             for ref, new in trace.writes.items()
-            if ref in trace.captured and ref not in behind and is_native(ref.meta)
+            if ref in adoptable and ref not in behind and is_native(ref.meta)
         }
         self._writes = {ref: new for ref, new in trace.writes.items() if ref not in updates}
         wanted = [*shown, *self._writes.values()]
         if updates and updates.keys() & ancestors(wanted):
             updates, self._writes, wanted = {}, trace.writes, [*shown, *trace.writes.values()]
+        self._shown = [] if trace.device is CPU else list(dict.fromkeys(shown))
         self._constants = [ref for ref in dict.fromkeys(wanted) if ref.is_folded]
 
-        state = trace.captured.keys() - self._writes.keys()
+        state = adoptable - self._writes.keys()
         groups = [list(group) for _, group in itertools.groupby(nodes, lambda one: one.has_rule)]
         groups = groups or [[]] * bool(updates)
         self._steps: list[Stage | Node] = []
@@ -74,14 +78,17 @@ class Program:
             if isinstance(step, Stage):
                 step.run(tensors)
             else:
-                with torch.autocast("cpu", enabled=False):
-                    tensors.update(run_node(step, tensors))
+                with without_autocast():
+                    tensors.update(run_node(step, tensors, self._device))
         tensors.update({ref: entries_of(ref).clone() for ref in self._constants})
         for ref, new in self._writes.items():
             target = tensors[ref] = targets[ref]
             keeps_history = new.requires_grad and not (target.is_leaf and target.requires_grad)
             with torch.set_grad_enabled(keeps_history):
                 target.copy_(tensors[new])
+        for ref in self._shown:
+            if ref.node is not None or ref.is_constant:
+                tensors[ref] = tensors[ref].to(CPU if ref in self._on_host else self._device)
         for container, key, value, _ in self._assignments:
             container[key] = value.build(tensors)
         return self._output.build(tensors)

@@ -9,7 +9,9 @@ import torch
 
 from tilewise import _engine
 from tilewise._engine import InputError
+from tilewise.display import notify
 from tilewise.module_settings import ONE_RANK, STORAGE, Settings, format_mesh
+from tilewise.pytorch.devices import CPU, allocate, connect_gpus, gpu_settings
 from tilewise.pytorch.plan_cache import cached
 
 
@@ -25,8 +27,8 @@ def job_size() -> int:
 
 def take_from_first_rank(tensors: Iterable[Any]) -> None:
     """In place, for the processes of a job."""
-    own = [x.detach() for x in tensors if x.layout == torch.strided and x.device.type == "cpu"]
-    dense = [x.contiguous() for x in own]
+    own = [x.detach() for x in tensors if x.layout == torch.strided and not x.is_meta]
+    dense = [x.contiguous().cpu() for x in own]
     _engine.broadcast([(x.data_ptr(), x.nbytes) for x in dense])
     for x, copy in zip(own, dense, strict=True):
         if copy is not x:
@@ -42,10 +44,11 @@ def _answer(planner: _engine.ModulePlanner, chosen: _engine.ModuleStrategy | int
 class Ranks:
     """Ranks that need not exist. `count` is by default that of a call made now."""
 
-    def __init__(self, settings: Settings, count: int | None = None) -> None:
-        self.settings, processes = settings, job_size()
+    def __init__(self, settings: Settings, device: Any, count: int | None = None) -> None:
+        self.settings, self.device, processes = settings, device, job_size()
         self.joins_job = processes > 1
-        usual = processes if self.joins_job or not settings.chooses_split else _engine.numa_nodes()
+        local = _engine.numa_nodes if device is CPU else torch.cuda.device_count
+        usual = processes if self.joins_job or not settings.chooses_split else max(local(), 1)
         self.count = count or settings.ranks or usual
         threads = torch.get_num_threads()
         share = min(threads, _engine.threads_in_job()) if self.joins_job else threads // self.count
@@ -53,6 +56,10 @@ class Ranks:
         self.total_threads = self.threads * (1 if self.joins_job else self.count)
         kinds = STORAGE[settings.precision], settings.exact_convolution
         self.options = _engine.ModuleOptions(self.count, self.joins_job, self.threads, *kinds)
+        self.gpu_settings = None if device is CPU else gpu_settings(settings.precision)
+        if self.gpu_settings:
+            self.options.use_gpu(device.index or 0, *self.gpu_settings)
+        self._may_tile = device is CPU and not self.joins_job
         # Out of core, one rank has the threads and the memory of all.
         self.tiled_options = _engine.ModuleOptions(1, False, self.total_threads, *kinds)
         # The functions of an engine share one table of variables, and take their names from this.
@@ -86,7 +93,7 @@ class Ranks:
     def _search(self, graph: _engine.ModuleGraph, room: int | None) -> Any:
         """The strategy's fields and the report, or else the least bytes that any plan needs."""
         planner = _engine.ModulePlanner(graph, self.options)
-        if room is None or self.joins_job:
+        if room is None or not self._may_tile:
             return _answer(planner, planner.choose(self.settings.mesh, room))
         tiler = planner if self.count == 1 else _engine.ModulePlanner(graph, self.tiled_options)
         room_of_all = room * self.count
@@ -103,9 +110,8 @@ class Ranks:
 
     def _refusal(self, needed: int) -> MemoryLimitError:
         limit = _engine.format_bytes(self.settings.memory_limit or 0)
-        tiles = (
-            "A job's processes do not run out of core" if self.joins_job else "No tiles fit either"
-        )
+        runner = "A job's processes do" if self.joins_job else "A GPU does"
+        tiles = "No tiles fit either" if self._may_tile else f"{runner} not run out of core"
         return MemoryLimitError(
             f"the module needs {_engine.format_bytes(needed)} per rank on {self.count} rank(s), "
             f"even with activation checkpointing, but memory_limit is {limit}. {tiles}. Use "
@@ -123,17 +129,21 @@ class Ranks:
 class RunningRanks(Ranks):
     """Threads of this process, or the processes of a launcher's job."""
 
-    def __init__(self, settings: Settings) -> None:
-        super().__init__(settings)
+    def __init__(self, settings: Settings, device: Any) -> None:
+        super().__init__(settings, device)
         if self.joins_job and self.count != job_size():
             raise InputError(
                 f"the split {format_mesh(settings.mesh or ())} has {self.count} rank(s), but the "
                 f"launcher has started {job_size()} processes. Make them equal, or initialize "
                 "torch.distributed first, so that each process splits on its own."
             )
-        self._engine = _engine.ModuleEngine(self.options)
+        if device is CPU and settings.precision == "tf32":
+            notify("a CPU has no tf32, so the module computes in fp32")
+        if device is not CPU and not self.joins_job:
+            connect_gpus(device, self.count)
+        self._engine = _engine.ModuleEngine(self.options, None if device is CPU else allocate)
         self._tiled_engine = self._engine
-        if self.count > 1 and not self.joins_job and settings.memory_limit:
+        if self.count > 1 and self._may_tile and settings.memory_limit:
             self._tiled_engine = _engine.ModuleEngine(self.tiled_options)
 
     def show_progress(self, show: Callable[[float], None] | None) -> None:
@@ -141,7 +151,14 @@ class RunningRanks(Ranks):
         self._tiled_engine.on_progress = show
 
     def _search(self, graph: _engine.ModuleGraph, room: int | None) -> Any:
-        options = self.count, self.joins_job, self.threads, repr(self.settings), room
+        options = (
+            self.count,
+            self.joins_job,
+            self.threads,
+            repr(self.settings),
+            self.gpu_settings,
+            room,
+        )
         question = graph.stored, graph.differentiable, graph.sharded_input, options
         return cached(question, functools.partial(super()._search, graph, room))
 
@@ -152,4 +169,7 @@ class RunningRanks(Ranks):
         else:
             strategy = self.choose(graph)[0]
         engine = self._tiled_engine if strategy.out_of_core_bytes else self._engine
-        return _engine.ModuleFunction(engine, graph, strategy)
+        function = _engine.ModuleFunction(engine, graph, strategy)
+        for notice in engine.take_notices():
+            notify(notice)
+        return function

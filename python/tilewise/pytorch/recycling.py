@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-# The allocator itself reuses smaller tensors. Larger ones are given back at once.
+# The allocator itself reuses smaller tensors. Larger ones are given back at once. A GPU's keeps all.
 RECYCLED_BYTES = range(64 << 10, 64 << 20)
 
 
@@ -31,19 +31,19 @@ class _Memory:
 class Recycler:
     """Makes empty tensors of the same shapes and types again and again."""
 
-    def __init__(self, types: Sequence[tuple[list[int], Any]]) -> None:
-        self._types = types
+    def __init__(self, types: Sequence[tuple[list[int], Any]], device: Any) -> None:
+        self._types, self._device = types, device
         # Two for each, since a loop often holds one result while it computes the next.
         self._kept: list[collections.deque[_Memory] | None] = [
             collections.deque(maxlen=2)
-            if math.prod(shape) * kind.itemsize in RECYCLED_BYTES
+            if device.type == "cpu" and math.prod(shape) * kind.itemsize in RECYCLED_BYTES
             else None
             for shape, kind in types
         ]
 
     def tensors(self) -> list[Any]:
         return [
-            torch.empty(shape, dtype=kind, device="cpu")
+            torch.empty(shape, dtype=kind, device=self._device)
             if kept is None
             else _reused(kept, shape, kind)
             for kept, (shape, kind) in zip(self._kept, self._types, strict=True)

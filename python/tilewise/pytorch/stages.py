@@ -10,17 +10,19 @@ from tilewise import _engine, ops
 from tilewise.module_settings import ONE_RANK
 from tilewise.ops import Value
 from tilewise.pytorch.aten.random import draw
+from tilewise.pytorch.devices import CPU, stream_of, without_autocast
 from tilewise.pytorch.file_tensors import FileTensor
 from tilewise.pytorch.lowering import (
     Lowering,
     engine_shape,
     from_engine,
     joined_parts,
+    rounded,
     to_engine,
 )
 from tilewise.pytorch.ranks import Ranks, take_from_first_rank
 from tilewise.pytorch.recycling import Recycler
-from tilewise.pytorch.registry import ENGINE_TYPES
+from tilewise.pytorch.registry import ENGINE_TYPES, NARROW
 from tilewise.pytorch.tape import Node, Ref, ancestors, entries_of, run_node
 
 _address = torch.Tensor.data_ptr
@@ -37,8 +39,9 @@ def _as_real(meta: Any) -> Any:
 
 
 class _StageLowering(Lowering):
-    def __init__(self, state: set[Ref], number: int) -> None:
+    def __init__(self, state: set[Ref], number: int, is_on_gpu: bool) -> None:
         super().__init__(ops.Graph())
+        self.is_on_gpu = is_on_gpu
         self.state, self.prefix = state, f"{number}/"
         self.inputs: dict[Ref, str] = {}
         self.variables: dict[Ref, str] = {}
@@ -53,6 +56,9 @@ class _StageLowering(Lowering):
         self.declared[ref] = builder(
             self.graph, name, engine_shape(ref.meta), ENGINE_TYPES[ref.dtype]
         )
+        if self.is_on_gpu and ref.dtype in NARROW:
+            # It changes no entry, but lets products use the tensor cores.
+            return rounded(self.declared[ref], ref.dtype)
         return self.declared[ref]
 
     def check(self, x: Value, is_valid: Value, error: Exception) -> Value:
@@ -80,7 +86,8 @@ class Stage:
         updates: dict[Ref, Ref],
         notify: Callable[[str], None],
     ) -> None:
-        lowering = _StageLowering(state, next(ranks.numbers))
+        lowering = _StageLowering(state, next(ranks.numbers), ranks.device is not CPU)
+        self._device = ranks.device
         graph, layer = lowering.graph, ("", 0)
         for node in nodes:
             if (own := (ranks.layer_name(node.module), node.checkpoint)) != layer:
@@ -117,8 +124,8 @@ class Stage:
         self._nodes = [node for node in nodes if node in needed]
         self._converted = [ref for ref in outputs if not is_native(ref.meta.contiguous())]
         self._output_types = [_engine_type(ref) for ref in outputs]
-        self._results = Recycler(self._output_types)
-        self._gradients = Recycler([_engine_type(ref) for ref in self.differentiable])
+        self._results = Recycler(self._output_types, ranks.device)
+        self._gradients = Recycler([_engine_type(ref) for ref in self.differentiable], ranks.device)
         self._shares_seed = ranks.joins_job
         # Cuts follow the call's first tensor. A stage without it starts from its largest input.
         first = [ref for ref in arguments[:1] if ref in lowering.inputs]
@@ -135,6 +142,7 @@ class Stage:
 
     def bind(self, state: dict[Ref, Any]) -> None:
         """Takes the tensors of its variables, for all runs from now on."""
+        self._constants = {ref: x.to(self._device) for ref, x in self._constants.items()}
         known = state | self._constants
         self._variables = [known[ref] for ref in self.variables]
         self._trained = [known[ref] for ref in self.differentiable if ref not in self.inputs]
@@ -145,6 +153,12 @@ class Stage:
         """Views of complex tensors are made anew for each run, since they belong to autograd."""
         return list(map(to_engine, tensors)) if self._has_complex else tensors
 
+    def _inputs_in(self, tensors: dict[Ref, Any]) -> list[Any]:
+        inputs = [to_engine(tensors[ref]) for ref in self.inputs]
+        if self._device is CPU:
+            return inputs
+        return [x if type(x) is FileTensor else x.to(self._device) for x in inputs]
+
     def release_memory(self) -> None:
         """Frees what it keeps only for the sake of later runs."""
         self.function.release_frames()
@@ -153,7 +167,7 @@ class Stage:
 
     def run(self, tensors: dict[Ref, Any]) -> None:
         """Takes its inputs from `tensors`, and adds its outputs."""
-        inputs = [to_engine(tensors[ref]) for ref in self.inputs]
+        inputs = self._inputs_in(tensors)
         variables = self._in_parts(self._variables)
         if self.differentiable:
             targets = [inputs[place] for place in self._differentiable_inputs]
@@ -164,14 +178,17 @@ class Stage:
         for ref in self._converted:
             tensors[ref] = from_engine(tensors[ref], ref.dtype)
 
-    def run_into(self, tensors: dict[Ref, Any], target: Any) -> Any:
-        """For one output and no gradients. `target` is a `TileStore`, or a tensor to reuse."""
-        inputs = [to_engine(tensors[ref]) for ref in self.inputs]
-        variables = self._in_parts(self._variables)
-        if isinstance(target, _engine.TileStore):
-            return self.forward(inputs, variables, [_NO_ENTRIES], target)
-        fits = target is not None and list(target.shape) == self._output_types[0][0]
-        return self.forward(inputs, variables, [target] if fits else None)[0][0]
+    def run_into(self, tensors: dict[Ref, Any], reused: Any) -> Any:
+        """For one output and no gradients. The result is `reused`, if that is a tensor that fits."""
+        fits = reused is not None and list(reused.shape) == self._output_types[0][0]
+        inputs, variables = self._inputs_in(tensors), self._in_parts(self._variables)
+        return self.forward(inputs, variables, [reused] if fits else None)[0][0]
+
+    def stream_into(self, tensors: dict[Ref, Any], store: _engine.TileStore) -> None:
+        """Likewise, with no tensor of the result."""
+        self.forward(
+            self._inputs_in(tensors), self._in_parts(self._variables), [_NO_ENTRIES], store
+        )
 
     def forward(
         self,
@@ -183,7 +200,9 @@ class Stage:
         seed = [torch.randint(1 << 48, (), device="cpu")] if self._streams else []
         results = results or self._results.tensors()
         faults = (
-            [torch.empty(len(self._errors), dtype=torch.bool, device="cpu")] if self._errors else []
+            [torch.empty(len(self._errors), dtype=torch.bool, device=self._device)]
+            if self._errors
+            else []
         )
         dense, files = inputs + seed, {}
         if self._shares_seed and seed:
@@ -199,9 +218,10 @@ class Stage:
             files,
             list(map(_address, results + faults)),
             store,
+            stream_of(self._device),
         )
-        if faults and faults[0].any():
-            error = self._errors[faults[0].tolist().index(True)]
+        if faults and any(found := faults[0].tolist()):
+            error = self._errors[found.index(True)]
             raise type(error)(*error.args)
         return results, _Pass(frame, inputs, variables, seed)
 
@@ -213,7 +233,7 @@ class Stage:
             self._notify("a backward pass with create_graph=True runs in PyTorch")
             return self._backward_in_pytorch(kept, given, reached)
         output_gradients = [
-            torch.zeros(shape, dtype=kind, device="cpu")
+            torch.zeros(shape, dtype=kind, device=self._device)
             if dy is None
             else dy.resolve_neg().contiguous()
             for dy, (shape, kind) in zip(given, self._output_types, strict=True)
@@ -225,6 +245,7 @@ class Stage:
             list(map(_address, kept.variables)),
             [*map(_address, output_gradients), *[0] * bool(self._errors)],
             list(map(_address, gradients)),
+            stream_of(self._device),
         )
         if all(dy is not None or not own for own, dy in zip(self._reach, given, strict=True)):
             return gradients
@@ -246,7 +267,7 @@ class Stage:
             )
         creates_graph = torch.is_grad_enabled()
         own = dict(zip(self.inputs + self.variables, kept.inputs + kept.variables, strict=True))
-        with torch.enable_grad(), torch.autocast("cpu", enabled=False):
+        with torch.enable_grad(), without_autocast():
             # Views, so that hooks do not run, and no gradient goes on to what the inputs came from.
             own = {ref: x.view_as(x) for ref, x in own.items()}
             tensors = {ref: from_engine(x, ref.dtype) for ref, x in own.items()}
@@ -254,9 +275,9 @@ class Stage:
                 if node in self._streams:
                     tensors[node.results[0]] = _draw_again(node, self._streams[node], kept.seed[0])
                 else:
-                    tensors.update(run_node(node, tensors))
+                    tensors.update(run_node(node, tensors, self._device))
             pairs = [
-                (to_engine(tensors[ref]), dy)
+                (to_engine(tensors[ref]).to(dy.device), dy)
                 for ref, dy in zip(self.outputs, given, strict=True)
                 if dy is not None and tensors[ref].requires_grad
             ]
@@ -283,7 +304,7 @@ def _draw_again(node: Node, stream: str, seed: Any) -> Any:
         engine, _engine.ModuleGraph(graph.dumps(), [], [], [], ""), _engine.ModuleStrategy(ONE_RANK)
     )
     numbers = torch.empty(meta.shape, dtype=meta.dtype, device="cpu")
-    function.forward([], [], {}, [_address(numbers)])
+    function.forward([], [], {}, [_address(numbers)], None, 0)
     return numbers
 
 

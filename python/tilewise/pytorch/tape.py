@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 
+from tilewise.pytorch.devices import CPU, without_autocast
+
 # Constants of up to this many entries are computed once. The engine computes larger ones.
 MOST_FOLDED_ENTRIES = 1 << 18
 
@@ -65,6 +67,8 @@ class Node:
     checkpoint: int = 0
     operands: list[Ref] = field(default_factory=list)
     results: list[Ref] = field(default_factory=list)
+    # Without a rule, in a trace for a GPU: those of its operands and results that are on the CPU.
+    on_host: frozenset[Ref] = frozenset()
 
     @property
     def name(self) -> str:
@@ -104,6 +108,7 @@ def meta_like(tensor: Any) -> Any:
 
 
 def literal(entries: Any) -> Ref:
+    entries = entries.cpu() if entries.is_cuda else entries
     return Ref(meta_like(entries), is_constant=True, is_folded=True, entries=entries)
 
 
@@ -123,13 +128,18 @@ def ancestors(refs: Iterable[Ref], follows: Callable[[Ref], bool] = lambda _: Tr
     return found
 
 
-def run_node(node: Node, tensors: Mapping[Ref, Any]) -> Iterator[tuple[Ref, Any]]:
-    """Runs it in PyTorch."""
+def run_node(
+    node: Node, tensors: Mapping[Ref, Any], device: Any = CPU
+) -> Iterator[tuple[Ref, Any]]:
+    """Runs it in PyTorch. `device` is that of the trace, but constants are computed on the CPU."""
 
     def fetch(leaf: Any) -> Any:
+        if isinstance(leaf, torch.device):
+            return CPU if node.results[0] in node.on_host else device
         if not isinstance(leaf, Ref):
             return leaf
-        return tensors[leaf] if leaf in tensors else entries_of(leaf)
+        x = tensors[leaf] if leaf in tensors else entries_of(leaf)
+        return x if device is CPU else x.to(CPU if leaf in node.on_host else device)
 
     results = node.op(*mapped(fetch, node.args), **mapped(fetch, node.kwargs))
     return zip(node.results, (x for x in leaves(results) if x is not None), strict=True)
@@ -139,7 +149,7 @@ def entries_of(constant: Ref) -> Any:
     """Computes a constant. Only folded ones keep their entries."""
     tensors: dict[Ref, Any] = {}
     waiting = [constant]
-    with torch.inference_mode(False), torch.no_grad(), torch.autocast("cpu", enabled=False):
+    with torch.inference_mode(False), torch.no_grad(), without_autocast():
         while waiting:
             ref = waiting.pop()
             if ref.entries is not None or ref.node is None or ref in tensors:

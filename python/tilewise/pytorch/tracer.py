@@ -18,6 +18,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 from tilewise.pytorch import aten as _rules  # noqa: F401
 from tilewise.pytorch.aten.gradients import straight_through
 from tilewise.pytorch.aten.shapes import VIEWS, write_back_by_position
+from tilewise.pytorch.devices import CPU
 from tilewise.pytorch.file_tensors import FileTensor
 from tilewise.pytorch.registry import (
     DECOMPOSITIONS,
@@ -71,14 +72,15 @@ def _is_composite(op: Any) -> bool:
     return bool(torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), COMPOSITE))
 
 
-def _has_autocast(op: Any) -> bool:
-    key = torch._C.DispatchKey.AutocastCPU
+def _has_autocast(op: Any, device: Any) -> bool:
+    keys = torch._C.DispatchKey
+    key = keys.AutocastCUDA if device.type == "cuda" else keys.AutocastCPU
     return bool(torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key))
 
 
-def _may_cast_parts(op: Any) -> bool:
+def _may_cast_parts(op: Any, device: Any) -> bool:
     """Whether autocast may apply inside an operation, and not to the whole."""
-    return _is_composite(op) and not (op.is_view or _has_autocast(op) or op in NEVER_CAST)
+    return _is_composite(op) and not (op.is_view or _has_autocast(op, device) or op in NEVER_CAST)
 
 
 @functools.cache
@@ -108,6 +110,8 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
     def __init__(self, device: Any) -> None:
         super().__init__()
         self.device = device
+        # For a GPU: where PyTorch would put the results of the operation that is running.
+        self._result_device: Any = None
         self.tape = Tape()
         # The real tensors that the code has read, with their first versions, by identity.
         self.captured: dict[int, tuple[Any, Ref, Slot]] = {}
@@ -122,20 +126,36 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
         """Otherwise the first call would import torch.compile, which takes seconds."""
         return False
 
-    def wrap(self, slot: Slot) -> Traced:
+    def wrap(self, slot: Slot, device: Any = None) -> Traced:
         ref = slot.ref
         shape = [
             symbolic_size(self.tape, extent, "extent", ref, axis) if ref.is_symbolic else extent
             for axis, extent in enumerate(slot.meta.shape)
         ]
         with _untraced():
-            tensor = Traced(slot, shape, self.device)
+            tensor = Traced(slot, shape, device or self._result_device or self.device)
         self.made.append(weakref.ref(tensor))
         return tensor
 
     def fresh(self, ref: Ref) -> Traced:
         """A tensor of its own, which is no view."""
         return self.wrap(Slot(ref, ref.meta))
+
+    def stand_in(self, ref: Ref, tensor: Any) -> Traced:
+        """For an argument. A file counts as being on the trace's device."""
+        is_on_host = self.is_on_host(tensor) and type(tensor) is not FileTensor
+        return self.wrap(Slot(ref, ref.meta), CPU if is_on_host else None)
+
+    def is_on_host(self, tensor: Any) -> bool:
+        """Whether it is on the CPU, in a trace for a GPU."""
+        return bool(self.device.type == "cuda" and tensor.is_cpu)
+
+    def _device_of_results(self, arguments: Any) -> Any:
+        for leaf in leaves(arguments):
+            if isinstance(leaf, torch.device):
+                return CPU if leaf.type == "cpu" else self.device
+        is_on_gpu = any(x.is_cuda for x in _tensors_in(arguments))
+        return self.device if is_on_gpu else self._result_device or CPU
 
     def slot_of(self, tensor: Any) -> Slot:
         if isinstance(tensor, Traced):
@@ -194,12 +214,17 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
         self.write(slot, self.read(self.slot_of(new)))
 
     def __torch_dispatch__(self, op: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        outer = self._result_device
         try:
             with torch._C.DisableTorchFunction():
+                if self.device.type == "cuda":
+                    self._result_device = self._device_of_results((args, kwargs))
                 return self._dispatch(op, args, kwargs or {})
         except Exception as error:
             cause = str(error).strip().partition("\n")[0]
             raise Untraceable(f"{op._opname} fails in a trace: {cause}", is_fault=True) from error
+        finally:
+            self._result_device = outer
 
     def _dispatch(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if op in (aten.lift_fresh.default, aten.lift_fresh_copy.default):
@@ -250,7 +275,7 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
         own = find(DECOMPOSITIONS, op)
         if not own and not find(RULES, op) and _is_composite(op):
             return self._expand_composite(op, args, kwargs)
-        if self.is_autocasting and _may_cast_parts(op):
+        if self.is_autocasting and _may_cast_parts(op, self.device):
             with contextlib.suppress(Untraceable, RuntimeError):
                 return self._in_parts(op, args, kwargs)
         try:
@@ -336,7 +361,7 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
             if isinstance(leaf, torch.Tensor):
                 return self.slot_of(leaf).meta
             if isinstance(leaf, torch.device):
-                if leaf.type not in (self.device.type, "cpu"):
+                if not _is_usable(leaf, self.device):
                     raise Untraceable(f"it uses the device {leaf}")
                 return torch.device("meta")
             return leaf.node.hint if isinstance(leaf, SYMBOLIC) else leaf
@@ -386,6 +411,9 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
             raise Untraceable(f"it calls {op._opname}, which depends on the layout in memory")
         operands = mapped(self._operand, args)
         refs = self._add_node(op, operands, mapped(self._operand, kwargs), metas, has_rule)
+        if not has_rule and self.device.type == "cuda" and refs[0].node is not None:
+            on_host = [self._operand(x) for x in _tensors_in((args, kwargs)) if x.is_cpu]
+            refs[0].node.on_host = frozenset(on_host + refs * (self._result_device is CPU))
         if not is_view:
             made = iter(refs)
             return mapped(lambda meta: None if meta is None else self.fresh(next(made)), metas)
@@ -460,8 +488,17 @@ def without_autograd() -> Any:
     return torch._C._AutoDispatchBelowADInplaceOrView()
 
 
+def _is_usable(other: Any, device: Any) -> bool:
+    """Whether a trace for `device` can have tensors on the other."""
+    if other.type == device.type == "cuda":
+        return bool(
+            device.index == (torch.cuda.current_device() if other.index is None else other.index)
+        )
+    return other.type in (device.type, "cpu")
+
+
 def require_plain(tensor: Any, device: Any) -> None:
-    if tensor.device.type not in (device.type, "cpu"):
+    if not _is_usable(tensor.device, device):
         raise Untraceable(f"it has a tensor on the device {tensor.device}")
     if torch.nn.parameter.is_lazy(tensor):
         raise Untraceable("it has a lazy parameter")

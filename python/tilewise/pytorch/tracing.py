@@ -43,6 +43,9 @@ class Trace:
     has_side_effects: bool
     # The dictionaries, such as a module's attributes, in which it has.
     changed: list[Any]
+    device: Any
+    # In a trace for a GPU: the tensors that the code has returned or stored on the CPU.
+    on_host: set[Ref]
 
 
 class TraceFailure(Exception):
@@ -129,7 +132,7 @@ def _run(
         if not tensor.is_meta:
             require_plain(tensor, tracer.device)
     inputs = [Ref(meta_like(x), None, x.requires_grad, settings.is_symbolic) for x in tensors]
-    stand_ins = list(map(tracer.fresh, inputs))
+    stand_ins = list(map(tracer.stand_in, inputs, tensors))
     slots = {ref: x.slot for ref, x in zip(inputs, stand_ins, strict=True)}
     with intercepting(tracer, settings.traces_backward, settings.is_compiling), watch.running():
         result = function(*stand_ins)
@@ -152,8 +155,13 @@ def _run(
         found, structure = flatten(value, is_new)
         known = [tracer.slot_of(leaf) if torch.is_tensor(leaf) else leaf for leaf in found]
         slots.update({ref: slot for _, ref, slot in tracer.captured.values()})
+        pairs = zip(found, known, strict=True)
+        on_host.update(
+            latest(x) for leaf, x in pairs if isinstance(x, Slot) and tracer.is_on_host(leaf)
+        )
         return Tree([latest(x) if isinstance(x, Slot) else x for x in known], structure)
 
+    on_host: set[Ref] = set()
     output, assignments = as_tree(result), []
     before = {(id(container), key): value for container, key, value in watch.entries}
     changed = []
@@ -173,7 +181,17 @@ def _run(
     _refuse_shared_memory({**dict(zip(inputs, tensors, strict=True)), **captured}, writes)
     has_side_effects = bool(changed) or watch.has_resized()
     return Trace(
-        tracer.tape, inputs, captured, output, writes, assignments, watch, has_side_effects, changed
+        tracer.tape,
+        inputs,
+        captured,
+        output,
+        writes,
+        assignments,
+        watch,
+        has_side_effects,
+        changed,
+        tracer.device,
+        on_host,
     )
 
 

@@ -10,6 +10,7 @@ from tilewise import _engine
 from tilewise._engine import InputError
 from tilewise.display import notify
 from tilewise.module_settings import Settings
+from tilewise.pytorch.devices import device_of
 from tilewise.pytorch.inference import Inference, first_output
 from tilewise.pytorch.ranks import RunningRanks
 from tilewise.pytorch.windows import require_classes
@@ -80,7 +81,7 @@ class WholePredictor:
         self._logits, self.outputs = logits, (self._network.output_shape or (0, 0))[1]
         if has_classes:
             self._network = Inference(self._classes, modules, batch)
-        self._ranks = RunningRanks(settings)
+        self._ranks = RunningRanks(settings, device_of(modules))
         self._network.compile(self._ranks)
 
     def _classes(self, x: Any) -> Any:

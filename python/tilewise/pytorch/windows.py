@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from tilewise import _engine
 from tilewise._engine import InputError
 from tilewise.lazy_array import LazyArray
 from tilewise.module_settings import Settings
+from tilewise.pytorch.devices import device_of
 from tilewise.pytorch.inference import Inference, first_output
 from tilewise.pytorch.ranks import RunningRanks
 
@@ -30,16 +31,29 @@ class Readout:
 
 
 class WindowPredictor:
-    """An ensemble, compiled for windows of `shape`, which has the channels first."""
+    """An ensemble, compiled for windows of `shape`, which has the channels first.
 
-    def __init__(self, modules: Sequence[Any], shape: Sequence[int], settings: Settings) -> None:
-        self.shape = tuple(shape)
+    With `sums_in_half`, the blend rounds as nnU-Net's does.
+    """
+
+    def __init__(
+        self,
+        modules: Sequence[Any],
+        shape: Sequence[int],
+        settings: Settings,
+        sums_in_half: bool = False,
+    ) -> None:
+        self.shape, self._sums_in_half = tuple(shape), sums_in_half
         batch = (1, *shape)
         settings.require_fit(batch)
         self._networks = [
             Inference(functools.partial(first_output, one), [one], batch) for one in modules
         ]
-        self._head = self._networks[0].split_head() if len(modules) == 1 else None
+        # Modules that share a sum cannot have heads of their own.
+        self._heads = [
+            one.split_head() for one in self._networks if sums_in_half or not modules[1:]
+        ]
+        self._output: Any = None
         self._blending_bytes = _engine.usual_blending_bytes
         if settings.memory_limit:
             self._blending_bytes = settings.memory_limit // 4
@@ -47,7 +61,7 @@ class WindowPredictor:
             held = sum(map(math.prod, (batch, self._networks[0].output_shape or ()))) * 4
             left = max(settings.memory_limit - self._blending_bytes - held, 1)
             settings = dataclasses.replace(settings, memory_limit=left)
-        self._ranks = RunningRanks(settings)
+        self._ranks = RunningRanks(settings, device_of(modules))
         for network in self._networks:
             if network.output_shape:
                 self._require_dense(network.output_shape[2:])
@@ -71,20 +85,22 @@ class WindowPredictor:
         """`stack` has samples, channels and space. Also returns the number of outputs."""
         samples, channels, *space = stack.shape
         corners = list(itertools.product(*grid.starts))
-        passes = list(itertools.product(mirrors, self._networks))
-        store = blender = y = None
+        passes = len(self._networks) * (1 if self._sums_in_half else len(mirrors))
+        heads = [head for head in self._heads if head]
+        store = blender = None
         width = outputs = 0
         for done, (sample, corner) in enumerate(itertools.product(range(samples), corners)):
             box = [(start, start + size) for start, size in zip(corner, grid.size, strict=True)]
             window = stack.framed([(sample, sample + 1), (0, channels), *box])
             x = torch.from_numpy(np.asarray(LazyArray.of(window)))
-            for number, (flips, network) in enumerate(passes):
-                show((done + number / len(passes)) / (samples * len(corners)))
-                y = network.run(x.flip([2 + axis for axis in flips]), y)
+            found = self._passes(
+                x, mirrors, lambda part, done=done: show((done + part) / (samples * len(corners)))
+            )  # type: ignore[misc]
+            for number, (flips, y) in enumerate(found):
                 self._require_dense(y.shape[1:-1])
                 if store is None:
                     width = y.shape[-1]
-                    outputs = len(self._head.biases) if self._head else width
+                    outputs = len(heads[0].biases) if heads else width
                     store = self._store(stack, outputs, readout)
                 if y.shape[-1] != width:
                     raise InputError(f"the modules give {width} and {y.shape[-1]} channels.")
@@ -94,7 +110,7 @@ class WindowPredictor:
                         grid,
                         self._engine_readout(space, readout),
                         width,
-                        len(passes),
+                        passes,
                         self._blending_bytes,
                         store,
                         sample,
@@ -104,6 +120,27 @@ class WindowPredictor:
                 blender.add(y.data_ptr(), flips)
         assert store is not None
         return store.volume(), outputs
+
+    def _passes(
+        self, x: Any, mirrors: Sequence[Sequence[int]], show: Callable[[float], None]
+    ) -> Iterator[tuple[Sequence[int], Any]]:
+        """The outputs to blend, each with its flips. Each lasts until the next."""
+        runs = list(itertools.product(self._networks, mirrors))
+        for number, (network, flips) in enumerate(runs):
+            show(number / len(runs))
+            y = self._output = network.run(x.flip([2 + axis for axis in flips]), self._output)
+            if not self._sums_in_half or len(mirrors) == 1:
+                yield flips, y
+                continue
+            if number % len(mirrors) == 0:
+                mean = torch.zeros_like(y)
+            # A plane at a time, so that no flipped copy exists whole.
+            for total, plane in zip(
+                mean[0], y[0].unbind()[:: -1 if 0 in flips else 1], strict=True
+            ):
+                total += plane.flip([axis - 1 for axis in flips if axis]) / len(mirrors)
+            if (number + 1) % len(mirrors) == 0:
+                yield (), mean
 
     @staticmethod
     def _store(stack: _engine.Volume, outputs: int, readout: Readout) -> _engine.TileStore:
@@ -117,10 +154,11 @@ class WindowPredictor:
         axes = zip(space, readout.space, readout.orders, strict=True)
         return _engine.Readout(
             list(itertools.starmap(_engine.Interpolation, axes)),
-            self._head.weights if self._head else [],
-            self._head.biases if self._head else [],
+            [weight for head in self._heads if head for weight in head.weights],
+            [bias for head in self._heads if head for bias in head.biases],
             readout.has_classes,
             readout.region_labels,
+            self._sums_in_half,
         )
 
 

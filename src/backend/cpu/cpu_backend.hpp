@@ -18,4 +18,7 @@ enum class Convolutions : std::uint8_t {
 std::unique_ptr<Backend> make_cpu_backend(int threads,
                                           Convolutions convolutions = Convolutions::fastest);
 
+/// The widest instruction set that the kernels use on this processor.
+std::string cpu_instruction_set();
+
 }  // namespace tilewise

@@ -127,10 +127,10 @@ class IntegerFusedKernel final : public Kernel {
         entries_of(i)[j] = source[j * step];
     }
     for (int target = code_.first_instruction();
-         const auto& [formula, sources] : code_.instructions) {
+         const Fused::Instruction& each : code_.instructions) {
       std::array<const Index*, saves::max_inputs> arguments{};
-      std::ranges::transform(sources, arguments.begin(), entries_of);
-      formula.evaluate(arguments.data(), count, entries_of(target++));
+      std::ranges::transform(each.arguments, arguments.begin(), entries_of);
+      each.formula.evaluate(arguments.data(), count, entries_of(target++));
     }
     for (int i = 0; i < count_of(totals_); ++i) {
       const Index* const values = entries_of(code_.results[i].source);

@@ -10,6 +10,7 @@
 
 #include "base/draft.hpp"
 #include "base/file.hpp"
+#include "base/installation.hpp"
 #include "base/tasks.hpp"
 
 namespace tilewise::gpu {
@@ -44,15 +45,11 @@ std::string checksum(std::string_view bytes) {
 
 }  // namespace
 
-std::filesystem::path default_cache() {
-  for (const auto& [variable, below] : {std::pair("TILEWISE_CACHE", "kernels"),
-                                        {"XDG_CACHE_HOME", "tilewise/kernels"},
-                                        {"HOME", ".cache/tilewise/kernels"}}) {
-    const char* folder = std::getenv(variable);
-    if (folder != nullptr && *folder != '\0') return std::filesystem::path(folder) / below;
-  }
-  reject("there is no folder for compiled kernels. Set TILEWISE_CACHE to one.");
-}
+Compiler::Compiler(const Toolkit& toolkit, int architecture, Notices& notices)
+    : toolkit_(toolkit),
+      architecture_(architecture),
+      cache_(cache_folder("kernels")),
+      notices_(notices) {}
 
 std::string Compiler::key_of(const std::string& source) const {
   return fmt::format("// {} for sm_{}\nconstexpr int block_threads = {};\n{}{}",
@@ -111,17 +108,21 @@ std::pair<std::vector<Module>, std::vector<int>> Compiler::build(
   }
   counts_.kernels += std::ssize(known);
   std::atomic<Index> compiled = 0;
+  std::atomic<Index> spilling = 0;
   share_tasks(std::ssize(modules), [&](Index i) {
     const std::string key = key_of(sources[i]);
     if (std::optional<std::string> binary = recall(key)) {
       modules[i].binary = std::move(*binary);
       return;
     }
-    modules[i].binary = toolkit_.compile(key, architecture_);
+    Binary binary = toolkit_.compile(key, architecture_);
+    spilling += binary.spilling_kernels;
+    modules[i].binary = std::move(binary.code);
     keep(key, modules[i].binary);
     compiled += std::ssize(modules[i].entries);
   });
   counts_.compiled += compiled;
+  counts_.spilling += spilling;
   return {std::move(modules), std::move(numbers)};
 }
 

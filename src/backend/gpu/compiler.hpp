@@ -18,21 +18,27 @@ class Compiler {
  public:
   struct Counts {
     Index kernels = 0;
+    /// Those that missed the cache, and those of them that spill registers.
     Index compiled = 0;
+    Index spilling = 0;
+
+    /// As in "Kernels for sm_90: 3 compiled, ...".
+    std::string describe(int architecture) const {
+      return fmt::format(
+          "Kernels for sm_{}: {} compiled, {} in the cache already. {} of the new ones spill "
+          "registers",
+          architecture, compiled, kernels - compiled, spilling);
+    }
   };
 
   /// Keeps references to `toolkit` and `notices`.
-  Compiler(const Toolkit& toolkit, int architecture, std::filesystem::path cache, Notices& notices)
-      : toolkit_(toolkit),
-        architecture_(architecture),
-        cache_(std::move(cache)),
-        notices_(notices) {}
+  Compiler(const Toolkit& toolkit, int architecture, Notices& notices);
 
   /// Returns the modules and, for each action, the index of its kernel among the entries of all
   /// modules. Actions with the same code share a kernel.
   std::pair<std::vector<Module>, std::vector<int>> build(std::span<const Action* const> routines);
 
-  /// The number of kernels built so far, and how many of them missed the cache.
+  /// Of the kernels built so far.
   Counts counts() const { return counts_; }
 
  private:
@@ -47,8 +53,5 @@ class Compiler {
   Notices& notices_;
   Counts counts_;
 };
-
-/// The `kernels` folder in TILEWISE_CACHE, or else in the user's cache folder.
-std::filesystem::path default_cache();
 
 }  // namespace tilewise::gpu

@@ -180,6 +180,7 @@ class Planner {
 }  // namespace
 
 Recipes lower_conv(const Call& call, const Settings& settings) {
+  if (std::optional<Recipe> product = lower_conv_to_product(call, settings)) return {*product};
   Recipes recipes;
   // Sharding gives edge tiles asymmetric padding, which few of the library's kernels support.
   for (const bool pads_equally : {false, true}) {

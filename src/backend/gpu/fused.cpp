@@ -1,6 +1,7 @@
 #include "ops/fused.hpp"
 
 #include <map>
+#include <numeric>
 
 #include <fmt/ranges.h>
 
@@ -23,12 +24,38 @@ std::string expression_of(Formula formula, const Names& arguments, DType dtype) 
   return fmt::format("T({}(Integer({})))", name, fmt::join(arguments, "), Integer("));
 }
 
+/// The stream's index of the entry at the loops' variables. The nest's last tensor is the whole.
+std::string draw(Sweep& sweep, const Call& call, const Nest& nest, const Names& variables,
+                 std::uint64_t key, const Names& counters) {
+  const Strides whole = row_major_strides(op_of<Fused>(call).shape);
+  const Index corner = dot(corner_of(call.loops), whole);
+  std::string index = fmt::format("{} * {} + {}", counters[1], whole[0], corner);
+  Index granule = std::gcd(whole[0], corner);
+  for (int i = 0; i < count_of(nest); ++i) {
+    index += fmt::format(" + Index({}) * {}", variables[i], nest[i].strides.back());
+    if (i + 1 < count_of(nest)) granule = std::gcd(granule, nest[i].strides.back());
+  }
+  return sweep.uniform(key, counters[0], index, nest.empty() ? 0 : nest.back().strides.back(),
+                       granule);
+}
+
+void write_result(Sweep& sweep, Sweep::Place place, std::string value, const Fused::Result& result,
+                  bool is_reduced) {
+  using enum Sweep::Fold;
+  if (!is_reduced && result.moment == 2) value = fmt::format("double({0}) * {0}", value);
+  const Sweep::Fold plain = result.reduction == Reduction::sum ? sum : max;
+  sweep.write(std::move(place), std::move(value),
+              is_reduced ? std::array{plain, moment1, moment2}[result.moment] : none);
+}
+
 /// Emits all instructions; the compiler removes those that `results` do not need.
 Sweep sweep_for(const Call& call, const Nest& nest, const Pattern& pattern, const Axes& results,
                 const Settings& settings) {
-  const Fused::Code& code = op_of<Fused>(call).code;
-  Sweep sweep(widened(call.results[0].dtype), settings);
-  std::vector<std::string> variables;
+  const auto& op = op_of<Fused>(call);
+  const Fused::Code& code = op.code;
+  const DType dtype = widened(op.arithmetic(call.types));
+  Sweep sweep(dtype, settings);
+  Names variables;
   for (int i = 0; i < count_of(nest); ++i)
     variables.push_back(pattern[i] ? sweep.reduce(nest[i].extent) : sweep.keep(nest[i].extent));
   if (!nest.empty()) sweep.vectorize();
@@ -38,19 +65,25 @@ Sweep sweep_for(const Call& call, const Nest& nest, const Pattern& pattern, cons
       place.terms.push_back({variables[i], nest[i].strides[tensor], i + 1 == count_of(nest)});
     return place;
   };
-  std::vector<std::string> registers;
+  const auto counter = [&](int source) {
+    return source < code.operands
+               ? sweep.read_counter(View::of(call, source))
+               : fmt::format("Index({:a})", code.constants[source - code.operands]);
+  };
+  Names registers;
   for (int i = 0; i < code.operands; ++i) registers.push_back(sweep.read(place_of(i)));
   for (const double constant : code.constants) registers.push_back(literal(constant));
-  for (const auto& [formula, arguments] : code.instructions) {
-    registers.push_back(
-        sweep.compute(expression_of(formula, select(registers, arguments), call.results[0].dtype)));
+  for (const auto& [formula, sources, rounding, stream] : code.instructions) {
+    std::string value = expression_of(formula, select(registers, sources), dtype);
+    if (rounding) value = fmt::format("rounded<{}>({})", type_name(*rounding), value);
+    if (stream)
+      value =
+          draw(sweep, call, nest, variables, *stream, {counter(sources[0]), counter(sources[1])});
+    registers.push_back(sweep.compute(value));
   }
   for (const int i : results) {
-    using enum Sweep::Fold;
-    const auto [source, reduction] = code.results[i];
-    const bool is_reduced = volume(call.results[i].box) < volume(call.loops);
-    sweep.write(place_of(code.operands + i), registers[source],
-                is_reduced ? (reduction == Reduction::sum ? sum : max) : none);
+    write_result(sweep, place_of(code.operands + i), registers[code.results[i].source],
+                 code.results[i], volume(call.results[i].box) < volume(call.loops));
   }
   return sweep;
 }
@@ -58,10 +91,18 @@ Sweep sweep_for(const Call& call, const Nest& nest, const Pattern& pattern, cons
 }  // namespace
 
 Recipe lower_fused(const Call& call, const Settings& settings) {
-  const std::vector<Layout> tensors = joined(call.operands, call.results);
-  const Layout& leader =
-      *std::ranges::max_element(tensors, {}, [](const Layout& each) { return volume(each.box); });
-  Nest nest = make_nest(shape_of(call.loops), leader.order(), tensors);
+  const auto& op = op_of<Fused>(call);
+  const AxisOrder row_major = row_major_order(count_of(call.loops));
+  std::vector<Layout> tensors = joined(call.operands, call.results);
+  // The counters of random numbers are scalars.
+  for (Layout& each : tensors) {
+    if (each.box.empty())
+      each = Layout::dense(each.dtype, Box(call.loops.size(), {0, 1}), row_major);
+  }
+  const AxisOrder order =
+      std::ranges::max(tensors, {}, [](const Layout& each) { return volume(each.box); }).order();
+  if (op.code.draws()) tensors.push_back({DType::f32, call.loops, row_major_strides(op.shape)});
+  Nest nest = make_nest(shape_of(call.loops), order, tensors);
   std::erase_if(nest, [](const Loop& loop) { return loop.extent == 1; });
 
   std::map<Pattern, Axes> passes;

@@ -34,16 +34,17 @@ Recipe lower_iota(const Call& call, const Settings& settings) {
 
 Recipe lower_random(const Call& call, const Settings& settings) {
   const auto& random = op_of<Random>(call);
+  ensure(random.variate == Variate::normal, "uniform numbers are drawn in fused passes");
   const View result = View::of(call, 2);
   Sweep sweep(DType::f64, settings);
   const auto [at, running] = walk(sweep, result);
   const std::string step = sweep.read({View::of(call, 0)});
   const std::string first_sample = sweep.read({View::of(call, 1)});
   const Strides strides = row_major_strides(call.types.result());
-  sweep.write(entry_of(result, at, running),
-              fmt::format("variate<{}>({}ULL, Index({}), Index({}) * {} + {})",
-                          random.variate == Variate::normal, random.stream.key, step, first_sample,
-                          strides[0], weighted_position(result, at, running, strides)));
+  sweep.write(
+      entry_of(result, at, running),
+      fmt::format("normal_at({}ULL, Index({}), Index({}) * {} + {})", random.stream.key, step,
+                  first_sample, strides[0], weighted_position(result, at, running, strides)));
   Recipe recipe;
   sweep.append_to(recipe);
   return recipe;

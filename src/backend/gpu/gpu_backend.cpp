@@ -9,6 +9,7 @@
 #include "backend/gpu/lowering.hpp"
 #include "backend/matrices.hpp"
 #include "device/toolkit.hpp"
+#include "ops/attention.hpp"
 #include "ops/concat.hpp"
 #include "ops/conv.hpp"
 #include "ops/convert.hpp"
@@ -47,6 +48,7 @@ struct Implementation {
 
 const Implementation& implementation_of(const Op& op) {
   static const std::unordered_map<std::type_index, Implementation> table = {
+      {typeid(Attention), {attention_formats, lower_attention}},
       {typeid(Concat), {follow_operands, lower_concat}},
       {typeid(Contract),
        {[](const FormatQuery& query) { return matrices::contract_formats(query, false); },
@@ -65,7 +67,7 @@ const Implementation& implementation_of(const Op& op) {
       {typeid(Tessellate), {follow_operands, lower_tessellate}},
   };
   const auto found = table.find(typeid(op));
-  if (found == table.end()) internal_error(fmt::format("no GPU kernel for '{}'", op.describe()));
+  if (found == table.end()) reject("'{}' runs only on the CPU.", op.describe());
   return found->second;
 }
 
@@ -84,8 +86,9 @@ class PlanningBackend : public Backend {
   /// On a GPU, an elementwise operation costs as much as one multiply-add of a matrix product.
   double work(const Call& call) const override {
     const Op* op = call.op.get();
-    const bool multiplies =
-        dynamic_cast<const Conv*>(op) != nullptr || dynamic_cast<const Contract*>(op) != nullptr;
+    const bool multiplies = dynamic_cast<const Conv*>(op) != nullptr ||
+                            dynamic_cast<const Contract*>(op) != nullptr ||
+                            dynamic_cast<const Attention*>(op) != nullptr;
     return textbook_work(call) * (multiplies ? 1 : 2 / entrywise_work);
   }
 
@@ -131,11 +134,16 @@ class PlanningBackend : public Backend {
 
 class RunningBackend final : public PlanningBackend {
  public:
-  RunningBackend(const Settings& settings, Driver& driver, Compiler& compiler, Notices& notices)
-      : PlanningBackend(settings), driver_(driver), compiler_(compiler), notices_(notices) {}
+  RunningBackend(const Settings& settings, Driver& driver, Compiler& compiler, Notices& notices,
+                 Tuner* tuner)
+      : PlanningBackend(settings),
+        driver_(driver),
+        compiler_(compiler),
+        notices_(notices),
+        tuner_(tuner) {}
 
   void load(std::span<Kernel* const> kernels) const override {
-    RecipeKernel::load(kernels, driver_, compiler_, notices_);
+    RecipeKernel::load(kernels, driver_, compiler_, notices_, tuner_);
   }
 
   Memory allocate(Index bytes) const override { return gpu::allocate(driver_, bytes); }
@@ -144,6 +152,7 @@ class RunningBackend final : public PlanningBackend {
   Driver& driver_;
   Compiler& compiler_;
   Notices& notices_;
+  Tuner* tuner_;
 };
 
 }  // namespace
@@ -153,8 +162,8 @@ std::unique_ptr<Backend> make_planning_backend(const Settings& settings) {
 }
 
 std::unique_ptr<Backend> make_backend(const Settings& settings, Driver& driver, Compiler& compiler,
-                                      Notices& notices) {
-  return std::make_unique<RunningBackend>(settings, driver, compiler, notices);
+                                      Notices& notices, Tuner* tuner) {
+  return std::make_unique<RunningBackend>(settings, driver, compiler, notices, tuner);
 }
 
 void precompile(std::span<Kernel* const> kernels, Compiler& compiler) {

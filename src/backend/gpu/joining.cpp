@@ -107,7 +107,9 @@ Recipe lower_batch(const Chain& chain, const std::vector<Recipe>& links) {
 
 bool fits_a_block(const Chain& chain) {
   for (const Chain::Link& link : chain.links) {
-    if (dynamic_cast<const Fused*>(link.call.op.get()) == nullptr ||
+    // A slab's code does not know where the slab lies, which random numbers depend on.
+    const auto* fused = dynamic_cast<const Fused*>(link.call.op.get());
+    if (fused == nullptr || fused->code.draws() ||
         std::ranges::count(link.places, Kind::combined, &Chain::Place::kind) > 0) {
       return false;
     }

@@ -43,34 +43,59 @@ void RecipeKernel::run(const Addresses& at) {
   }
 }
 
-bool RecipeKernel::choose(int recipe, Driver& driver) {
+bool RecipeKernel::choose(int recipe, Driver& driver, Notices& notices) {
   chosen_ = recipe;
   launches_.clear();
+  engines_.clear();
   for (const Action& action : recipes_[recipe].actions) {
     Launch& launch = launches_.emplace_back();
     if (const auto* product = std::get_if<Product>(&action.work)) launch = driver.product(*product);
     if (const auto* convolution = std::get_if<Convolution>(&action.work)) {
-      std::optional<Launch> found = driver.convolution(*convolution);
-      if (!found) return false;
-      launch = std::move(*found);
+      const std::vector<ConvolutionPlan> plans = driver.convolution(*convolution, 1);
+      if (plans.empty()) return false;
+      launch = plans[0].launch;
+      engines_.push_back(plans[0].engine);
+      if (plans[0].engine == generic_engine && convolution->strides.size() == 3 &&
+          convolution->dtype == DType::f32 && !convolution->allows_tf32)
+        notices.add(
+            "in strict fp32, cuDNN has only its generic engine for some 3-D convolutions, which "
+            "may "
+            "be slow. With tf32 or bf16 it has others");
     }
   }
   return true;
 }
 
+void RecipeKernel::tune(std::span<Kernel* const> kernels, Tuner& tuner) {
+  std::vector<const Convolution*> convolutions;
+  std::vector<Launch*> launches;
+  for (Kernel* each : kernels) {
+    auto& kernel = dynamic_cast<RecipeKernel&>(*each);
+    for (int i = 0; i < count_of(kernel.launches_); ++i) {
+      const auto* own = std::get_if<Convolution>(&kernel.recipes_[kernel.chosen_].actions[i].work);
+      if (own == nullptr) continue;
+      convolutions.push_back(own);
+      launches.push_back(&kernel.launches_[i]);
+    }
+  }
+  for (int i = 0; const ConvolutionPlan& plan : tuner.choose(convolutions))
+    *launches[i++] = plan.launch;
+}
+
 void RecipeKernel::load(std::span<Kernel* const> kernels, Driver& driver, Compiler& compiler,
-                        Notices& notices) {
+                        Notices& notices, Tuner* tuner) {
   // Preferred recipes get their own modules, which then match those that `precompile` caches.
   std::array<std::vector<const Action*>, 2> routines;
   for (Kernel* each : kernels) {
     auto& kernel = dynamic_cast<RecipeKernel&>(*each);
     int recipe = 0;
-    while (!kernel.choose(recipe, driver)) ++recipe;
+    while (!kernel.choose(recipe, driver, notices)) ++recipe;
     list_routines(kernel.recipes_[0], routines[0]);
     const Recipe& chosen = kernel.recipes_[recipe];
     if (recipe > 0) list_routines(chosen, routines[1]);
     if (!chosen.caveat.empty()) notices.add("{}", chosen.caveat);
   }
+  if (tuner != nullptr) tune(kernels, *tuner);
   std::map<const Action*, Launch> loaded;
   for (const std::vector<const Action*>& some : routines) {
     const auto [modules, numbers] = compiler.build(some);

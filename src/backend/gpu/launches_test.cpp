@@ -2,12 +2,20 @@
 
 #include <doctest/doctest.h>
 
+#include "backend/gpu/gpu_backend.hpp"
 #include "backend/gpu/text.hpp"
 #include "geometry/resampling.hpp"
+#include "ops/conv.hpp"
+#include "ops/convert.hpp"
+#include "ops/gather.hpp"
+#include "ops/generate.hpp"
+#include "ops/normalize.hpp"
 #include "ops/parameter.hpp"
 #include "ops/softmax.hpp"
+#include "planner/gpu_work.hpp"
 #include "support/harness.hpp"
 #include "support/network.hpp"
+#include "transforms/backward_pass.hpp"
 
 namespace tilewise::testing {
 namespace {
@@ -71,6 +79,68 @@ TEST_CASE("a GPU's softmax over many rows is one launch, which stores nothing on
   const Program program = program_of(placed(graph, Device::gpu));
   CHECK(program.steps.size() == 1);
   CHECK(program.arenas.gpu == 8192 * 1024 * 4);
+}
+
+TEST_CASE(
+    "a GPU's layers read and write their large tensors few times, and keep only their input") {
+  const struct {
+    const char* why;
+    std::function<Value(Value)> build;
+    Index accesses;
+    Index kept;
+  } cases[] = {
+      {"normalization with a ReLU",
+       [](Value x) { return map("Relu", {normalize(x, population_along(x, {0, 2}, 1e-5)).y}); }, 8,
+       1},
+      {"dropout",
+       [](Value x) {
+         const Value step = input(x.graph(), "step", {DType::f64, {}});
+         return x * map("Less", {random(x, {1}, Variate::uniform, step, step), 0.9});
+       },
+       4, 0},
+      {"cross-entropy",
+       [](Value x) {
+         return gather(log_softmax(x, {1}), input(x.graph(), "y", {DType::i64, {4, 1, 1 << 16}}),
+                       1);
+       },
+       5, 1},
+  };
+  for (const auto& c : cases) {
+    INFO(std::string(c.why));
+    Graph graph = placed(Graph(), Device::gpu);
+    const Value x = batch(graph, "x", {4, 128, 1 << 16});
+    const Index bytes = entries(x.shape()) * 4;
+    graph.output(c.build(x));
+    add_backward_pass(graph, {"x"});
+    const Program program = program_of(graph);
+    GpuWork work;
+    work.add(program, *gpu::make_planning_backend({}));
+    CHECK(work.bytes / bytes <= c.accesses);
+    CHECK(program.frame.gpu / bytes == c.kept);
+  }
+}
+
+TEST_CASE("a GPU convolves while its halos travel") {
+  for (const Index samples : {1, 2}) {
+    Graph graph = placed(Graph({.height = 2}), Device::gpu);
+    Value x = -batch(graph, "x", {samples, 8, 64, 512});
+    for (const char* name : {"first", "second"})
+      x = -conv(x, variable(graph, name, {DType::f32, {8, 8, 3, 3}}), Windows(2, {3, 1, 1}));
+    output_with_gradients(x);
+    const std::vector<Step> all = program_of(graph).steps;
+    int overlapped = 0;
+    for (auto step = all.begin(); step != all.end(); ++step) {
+      const auto* wait = std::get_if<steps::Wait>(&step->action);
+      if (wait == nullptr || !std::holds_alternative<steps::Exchange>(all[wait->start].action))
+        continue;
+      overlapped += std::any_of(all.begin() + wait->start, step, [](const Step& between) {
+        const auto* compute = std::get_if<steps::Compute>(&between.action);
+        return compute != nullptr && compute->call.op->describe().starts_with("conv");
+      });
+    }
+    // With several samples, the forward pass has no dense interior.
+    CHECK(overlapped >= (samples == 1 ? 4 : 2));
+  }
 }
 
 TEST_CASE("a GPU updates many weights objects in a few launches, and is fed before anything else") {

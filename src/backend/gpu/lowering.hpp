@@ -6,6 +6,7 @@ namespace tilewise::gpu {
 
 // Lowers each primitive to launches. None of these functions needs a GPU.
 
+Recipe lower_attention(const Call& call, const Settings& settings);
 Recipe lower_concat(const Call& call, const Settings& settings);
 Recipe lower_contract(const Call& call, const Settings& settings);
 Recipe lower_copy(const Call& call, const Settings& settings);
@@ -21,6 +22,8 @@ Recipe lower_sort(const Call& call, const Settings& settings);
 Recipe lower_tessellate(const Call& call, const Settings& settings);
 
 Recipes lower_conv(const Call& call, const Settings& settings);
+/// For windows that do not overlap, where cuDNN would be slower or have only its generic engine.
+std::optional<Recipe> lower_conv_to_product(const Call& call, const Settings& settings);
 /// Plain sums of products, for any convolution.
 Recipe lower_direct_conv(const Call& call, const Settings& settings);
 

@@ -48,11 +48,39 @@ template <class T> TW_INLINE void encode(Half& entry, T number) {
   entry.bits = float_to_half(static_cast<float>(number));
 }
 
-/// Rounds to the nearest, and ties to even.
-template <class T> TW_INLINE void encode(BFloat& entry, T number) {
-  const unsigned bits = __float_as_uint(static_cast<float>(number));
-  entry.bits = number == number ? (bits + 0x7FFF + (bits >> 16 & 1)) >> 16 : 0x7FFF;
+/// The bits of two narrow numbers, the first in the lower half. They round to the nearest, and ties
+/// to even.
+TW_INLINE unsigned encoded_pair(Half, float low, float high) {
+  return float_to_half(low) | unsigned{float_to_half(high)} << 16;
 }
+
+TW_INLINE unsigned encoded_pair(BFloat, float low, float high) {
+#if __CUDA_ARCH__ >= 800
+  unsigned bits;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+  return bits;
+#else
+  const auto narrowed = [](float number) {
+    const unsigned bits = __float_as_uint(number);
+    return number == number ? (bits + 0x7FFF + (bits >> 16 & 1)) >> 16 : 0x7FFF;
+  };
+  return narrowed(low) | narrowed(high) << 16;
+#endif
+}
+
+template <class T> TW_INLINE void encode(BFloat& entry, T number) {
+  entry.bits = encoded_pair(entry, static_cast<float>(number), 0);
+}
+
+template <class Narrow> TW_INLINE float rounded(float number) {
+  Narrow entry;
+  encode(entry, number);
+  return decoded(entry);
+}
+
+template <class Stored> constexpr bool is_narrow = false;
+template <> constexpr bool is_narrow<Half> = true;
+template <> constexpr bool is_narrow<BFloat> = true;
 
 /// Entries for a vectorized load or store, of up to 16 bytes per instruction.
 template <class Stored, int Count>
@@ -79,7 +107,13 @@ TW_INLINE void load(T (&numbers)[Count], const char* tensor, I offset) {
 template <class Stored, Index Step, class T, int Count, class I>
 TW_INLINE void store(const T (&numbers)[Count], char* tensor, I offset) {
   Stored* first = reinterpret_cast<Stored*>(tensor) + offset;
-  if constexpr (Step == packed) {
+  if constexpr (Step == packed && is_narrow<Stored> && Count % 2 == 0) {
+    Pack<unsigned, Count / 2> pack;
+#pragma unroll
+    for (int v = 0; v < Count; v += 2)
+      pack.entries[v / 2] = encoded_pair(Stored(), float(numbers[v]), float(numbers[v + 1]));
+    *reinterpret_cast<Pack<unsigned, Count / 2>*>(first) = pack;
+  } else if constexpr (Step == packed) {
     Pack<Stored, Count> pack;
 #pragma unroll
     for (int v = 0; v < Count; ++v) encode(pack.entries[v], numbers[v]);
@@ -105,6 +139,25 @@ struct Sum {
 struct Greatest {
   static TW_INLINE double identity() { return -HUGE_VAL; }
   template <class T> static TW_INLINE T of(T a, T b) { return a < b ? b : a; }
+};
+
+/// The sum of a few floats and of their squares, in double. It adds their differences from the
+/// first in float, which keeps the digits and spares most GPUs their slow doubles.
+struct ShiftedSums {
+  TW_INLINE void add(float x) {
+    if (count++ == 0) shift = x;
+    sum += x - shift;
+    squares = fma(x - shift, x - shift, squares);
+  }
+  TW_INLINE double moment1() const { return fma(double(shift), double(count), double(sum)); }
+  TW_INLINE double moment2() const {
+    return fma(double(shift), moment1() + double(sum), double(squares));
+  }
+
+  int count = 0;
+  float shift = 0;
+  float sum = 0;
+  float squares = 0;
 };
 
 /// Reduces over `Lanes` threads that lie `Stride` apart, into the first of them. All threads of the
@@ -185,13 +238,24 @@ template <class I> TW_INLINE I overlap(I first, I size, I extent) {
 // scalar/operators.inc needs the names from scalar/saves.inc.
 #include "scalar/operators.inc"
 
-/// Number `index` of the stream with this key, matching `RandomStream::fill`.
-template <bool IsNormal> TW_INLINE double variate(unsigned long long key, Index step, Index index) {
+// These match `RandomStream::fill`.
+
+/// Word `word` of a block. The compiler shares the block between calls that have the same one.
+TW_INLINE float uniform_in(unsigned long long key, Index step, Index block, int word) {
+  const PhiloxBlock bits = philox_at(key, step, block);
+  const unsigned low = word % 2 == 0 ? bits.words[0] : bits.words[1];
+  const unsigned high = word % 2 == 0 ? bits.words[2] : bits.words[3];
+  return (float((word < 2 ? low : high) >> 9) + 0.5F) * 0x1p-23F;
+}
+
+TW_INLINE float uniform_at(unsigned long long key, Index step, Index index) {
+  return uniform_in(key, step, index >> 2, index & 3);
+}
+
+TW_INLINE double normal_at(unsigned long long key, Index step, Index index) {
   const PhiloxBlock block = philox_at(key, step, index / 4);
-  const unsigned first = index % 4 < 2 ? block.words[0] : block.words[2];
-  const unsigned second = index % 4 < 2 ? block.words[1] : block.words[3];
-  if (!IsNormal) return uniform_variate(index % 2 == 0 ? first : second);
-  const Polar point = normal_variates(first, second);
+  const Polar point = normal_variates(index % 4 < 2 ? block.words[0] : block.words[2],
+                                      index % 4 < 2 ? block.words[1] : block.words[3]);
   return point.radius * (index % 2 == 0 ? cos(point.angle) : sin(point.angle));
 }
 
@@ -232,6 +296,8 @@ TW_INLINE V scan_run(const From* source, Index read, To* target, Index write, In
   }
   return total;
 }
+
+#include "backend/gpu/attention.inc"
 
 template <int Count> struct Addresses {
   char* of[Count];

@@ -38,6 +38,20 @@ std::string Sweep::read(Place place, std::string condition, std::string otherwis
   return fmt::format("x{}[v]", inputs_.size() - 1);
 }
 
+std::string Sweep::read_counter(const View& view) {
+  read({view});
+  return fmt::format("Index(*reinterpret_cast<const double*>(p{}))", inputs_.size() - 1);
+}
+
+std::string Sweep::uniform(std::uint64_t key, const std::string& counter, const std::string& index,
+                           Index step, Index granule) {
+  const std::string first = let(index, "Index");
+  if (step != 1 || granule % 4 != 0 || granule_ % 4 != 0)
+    return fmt::format("uniform_at({}ULL, {}, {} + v * Index({}))", key, counter, first, step);
+  least_vector_ = 4;
+  return fmt::format("uniform_in({}ULL, {}, ({} >> 2) + v / 4, v % 4)", key, counter, first);
+}
+
 void Sweep::write(Place place, std::string value, Fold fold, std::string divisor) {
   note(place.view);
   outputs_.push_back({std::move(place), std::move(value), fold, std::move(divisor)});
@@ -64,7 +78,8 @@ std::vector<Action> Sweep::emit(Recipe& recipe, bool in_stages) const {
   for (Output& output : first.outputs_) {
     if (output.fold == Fold::none) continue;
     const View totals{recipe.reserve(layout.bytes()), layout};
-    second.write(output.place, second.read(entry_of(totals, coordinates)), output.fold,
+    second.write(output.place, second.read(entry_of(totals, coordinates)),
+                 output.fold == Fold::max ? Fold::max : Fold::sum,
                  std::exchange(output.divisor, ""));
     output.place = entry_of(totals, of_part, loops_.back().is_reduced ? -1 : layout.rank() - 1);
     first.note(totals);

@@ -33,6 +33,9 @@ class Sweep {
     none,
     sum,
     max,
+    /// The sum of floats, or of their squares, as `raw_moment` needs it.
+    moment1,
+    moment2,
     /// Stores the index of the first reduced iteration with the maximum value.
     first_max,
   };
@@ -53,6 +56,12 @@ class Sweep {
   std::string let(const std::string& expression, std::string_view type = "I");
   /// Returns the entry, or `otherwise` where `condition` is false. An empty condition is true.
   std::string read(Place place, std::string condition = "", std::string otherwise = "0");
+  /// Returns a scalar double as an `Index`, with all its digits.
+  std::string read_counter(const View& view);
+  /// Returns number `index + v * step` of a stream. `index` is a multiple of `granule` whenever the
+  /// vector loop's variable is.
+  std::string uniform(std::uint64_t key, const std::string& counter, const std::string& index,
+                      Index step, Index granule);
   /// Declares a per-iteration variable of type `T`. Returns its name.
   std::string compute(const std::string& expression);
   /// A reduced result's place and divisor may use only the kept loops.
@@ -94,6 +103,7 @@ class Sweep {
   std::vector<Loop> loops_;
   /// 1 if there is no vector loop.
   Index granule_ = 1;
+  Index least_vector_ = 1;
   Index largest_ = 0;
   std::string lets_;
   std::string computations_;

@@ -20,7 +20,11 @@ constexpr Index unrolled = 4;
 constexpr Index short_sum = 32;
 
 std::string_view fold_name(Sweep::Fold fold) {
-  return fold == Sweep::Fold::sum ? "Sum" : "Greatest";
+  return fold == Sweep::Fold::max || fold == Sweep::Fold::first_max ? "Greatest" : "Sum";
+}
+
+bool is_moment(Sweep::Fold fold) {
+  return fold == Sweep::Fold::moment1 || fold == Sweep::Fold::moment2;
 }
 
 std::string for_each_of(Index count, const std::string& body) {
@@ -48,7 +52,7 @@ SweepWriter::SweepWriter(const Sweep& sweep)
 
 /// Enough entries for 16 bytes of the narrowest tensor that is contiguous in the vector loop.
 Index SweepWriter::choose_vector() const {
-  Index most = 1;
+  Index most = sweep_.least_vector_;
   const auto consider = [&](const Sweep::Place& place) {
     if (std::ranges::any_of(place.terms, [](auto& term) { return term.runs && term.stride == 1; }))
       most = std::max(most, std::min(16 / size_of(place.view.layout.dtype), longest_vector));
@@ -126,7 +130,10 @@ std::string SweepWriter::iteration() const {
   for (int i = 0; i < count_of(sweep_.outputs_); ++i) {
     const auto& [place, value, fold, divisor] = sweep_.outputs_[i];
     if (fold == Fold::none) {
-      before += fmt::format("T y{}[{}];\n", i, vector_);
+      before += fmt::format(
+          "{} y{}[{}];\n",
+          place.view.layout.dtype == DType::f64 && is_floating(sweep_.dtype_) ? "double" : "T", i,
+          vector_);
       each += fmt::format("y{}[v] = {};\n", i, value);
       after += access("store", fmt::format("y{}", i), place, count_of(sweep_.inputs_) + i, vector_);
     } else if (fold == Fold::first_max) {
@@ -134,6 +141,8 @@ std::string SweepWriter::iteration() const {
           "if ({1} > best{0}[v] || (total{0}[v] < 0 && {1} == {1})) {{\n"
           "best{0}[v] = {1};\ntotal{0}[v] = trip;\n}}\n",
           i, value);
+    } else if (is_moment(fold)) {
+      each += fmt::format("some{}[{}].add({});\n", i, own, value);
     } else {
       each += fmt::format("some{0}[{1}] = {2}::of(some{0}[{1}], T({3}));\n", i, own,
                           fold_name(fold), value);
@@ -145,8 +154,15 @@ std::string SweepWriter::iteration() const {
 std::string SweepWriter::reduction(Index parts) const {
   std::string before;
   std::string after;
+  Index longest = unrolled;
   for (int i = 0; i < count_of(sweep_.outputs_); ++i) {
     const Fold fold = sweep_.outputs_[i].fold;
+    if (is_moment(fold)) {
+      before += fmt::format("ShiftedSums some{}[{}];\n", i, kept_.vector);
+      after +=
+          fmt::format("total{0}[v] += some{0}[v].moment{1}();\n", i, fold == Fold::moment1 ? 1 : 2);
+      longest = 2 * unrolled;
+    }
     if (fold != Fold::sum && fold != Fold::max) continue;
     before += fmt::format("T some{0}[{1}];\nfill(some{0}, {2}::identity());\n", i, kept_.vector,
                           fold_name(fold));
@@ -154,18 +170,31 @@ std::string SweepWriter::reduction(Index parts) const {
                          fold_name(fold));
   }
   const Index step = parts * lanes_;
-  const Index each = ceil_div(reduced_.trips(), step);
-  const Index at_once = std::min(each, unrolled);
-  return fmt::format(
-      "{unroll}for (U first = part * {lanes} + lane; first < {trips}; first += {leap}) {{\n{before}"
-      "#pragma unroll\nfor (U nth = 0; nth < {at_once}; ++nth) {{\n"
-      "const U trip = first + nth * {step};\nif (trip >= {trips}) continue;\n{names}{body}}}\n"
-      "{after}}}\n",
-      fmt::arg("unroll", each > short_sum ? "#pragma unroll 1\n" : ""), fmt::arg("lanes", lanes_),
-      fmt::arg("trips", reduced_.trips()), fmt::arg("leap", at_once * step),
-      fmt::arg("before", before), fmt::arg("at_once", at_once), fmt::arg("step", step),
-      fmt::arg("names", unravel("trip", reduced_.names, reduced_.extents, reduced_.vector)),
-      fmt::arg("body", iteration()), fmt::arg("after", for_each_of(kept_.vector, after)));
+  const Index trips = reduced_.trips();
+  // Every thread has this many iterations, so they need no test, and their loads can overlap.
+  const Index whole = trips / step;
+  const Index at_once = std::clamp<Index>(whole, 1, longest);
+  const Index groups = whole / at_once;
+  const std::string body =
+      unravel("trip", reduced_.names, reduced_.extents, reduced_.vector) + iteration();
+  const auto group = [&](const std::string& loop) {
+    return fmt::format("{{\n{}{} {{\n{}}}\n{}}}\n", before, loop, body,
+                       for_each_of(kept_.vector, after));
+  };
+  const std::string start = fmt::format("part * {} + lane", lanes_);
+  std::string code;
+  if (groups > 0) {
+    code += fmt::format("{}for (U batch = 0; batch < {}; ++batch) ",
+                        groups > 1 ? "#pragma unroll 1\n" : "", groups);
+    code += group(fmt::format(
+        "#pragma unroll\nfor (U nth = 0, trip = {} + batch * {}; nth < {}; ++nth, trip += {})",
+        start, at_once * step, at_once, step));
+  }
+  if (const Index done = groups * at_once * step; done < trips) {
+    code += group(fmt::format("#pragma unroll 1\nfor (U trip = {} + {}; trip < {}; trip += {})",
+                              start, done, trips, step));
+  }
+  return code;
 }
 
 std::string SweepWriter::finish(int output) const {
@@ -204,10 +233,11 @@ Action SweepWriter::action(Index parts) const {
     const Fold fold = sweep_.outputs_[i].fold;
     if (fold == Fold::none) continue;
     const bool is_place = fold == Fold::first_max;
-    code +=
-        fmt::format("using Total{0} = {1};\nTotal{0} total{0}[{2}];\nfill(total{0}, {3});\n", i,
-                    is_place ? "I" : (fold == Fold::sum && sums_in_double ? "double" : "T"),
-                    kept_.vector, is_place ? "-1" : fmt::format("{}::identity()", fold_name(fold)));
+    code += fmt::format(
+        "using Total{0} = {1};\nTotal{0} total{0}[{2}];\nfill(total{0}, {3});\n", i,
+        is_place ? "I"
+                 : (is_moment(fold) || (fold == Fold::sum && sums_in_double) ? "double" : "T"),
+        kept_.vector, is_place ? "-1" : fmt::format("{}::identity()", fold_name(fold)));
     if (is_place) code += fmt::format("T best{0}[{1}];\nfill(best{0}, -HUGE_VAL);\n", i, vector_);
     ending += finish(i);
   }

@@ -4,16 +4,14 @@
 
 #include <filesystem>
 
+#include "base/installation.hpp"
 #include "base/open_file.hpp"
 
 namespace tilewise {
 
 const FormatLibraries& format_libraries() {
   static const FormatLibraries& loaded = []() -> const FormatLibraries& {
-    Dl_info own{};
-    dladdr(reinterpret_cast<void*>(&is_dicom_file), &own);
-    const auto path =
-        std::filesystem::path(own.dli_fname).replace_filename("libtilewise_formats.so");
+    const auto path = own_library().replace_filename("libtilewise_formats.so");
     void* plugin = dlopen(path.c_str(), RTLD_NOW);
     void* entry = plugin == nullptr ? nullptr : dlsym(plugin, "tilewise_format_libraries");
     if (entry == nullptr)
