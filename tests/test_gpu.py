@@ -173,7 +173,8 @@ def test_a_step_allocates_nothing_and_waits_only_for_its_outputs(emulated):
         train(network(epochs=epochs), "--device=gpu")
         counts.append(emulated())
     # Each of six more steps is sent one buffer, takes two inputs from it and gives two outputs.
-    assert counts[2] - counts[1] == {"replays": 6, "copies": 30, "host_copies": 18, "waits": 12}
+    # The host waits before and after it copies an output.
+    assert counts[2] - counts[1] == {"replays": 6, "copies": 30, "host_copies": 18, "waits": 24}
 
 
 def test_the_plan_is_what_a_run_takes(emulated):
@@ -276,7 +277,8 @@ def volume_convolution(channels, side, window="kernel_size: 3 padding: 1"):
     text += layer("scaled", "voxel", "channelwise_scale_bias {}")
     text += layer("image", "scaled", f"tessellate {{ dims: {[channels, *[side] * 3]} }}")
     text += layer("conv", "image", f"convolution {{ out_channels: {channels} {window} }}")
-    return experiment(text + layer("loss", "conv", "l2_norm2 {}") + objective("loss"), batch=2)
+    text += layer("loss", "conv", "l2_norm2 {}") + objective("loss")
+    return experiment(text, optimizer="sgd { learn_rate: 0.1 }", batch=2)
 
 
 @pytest.mark.parametrize(("version", "allows_forward"), [(91400, False), (91500, True)])

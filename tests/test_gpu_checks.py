@@ -135,7 +135,8 @@ def test_a_library_that_the_process_has_is_the_one_that_is_used(major):
     )
     Path("own.c").write_text(code)
     Path("load.c").write_text(
-        '#include <dlfcn.h>\n__attribute__((constructor)) void load() { dlopen("./own.so", RTLD_NOW); }'
+        "#include <dlfcn.h>\n"
+        '__attribute__((constructor)) void load() { dlopen("./own.so", RTLD_NOW); }'
     )
     for name, soname in (("own", f"libcublas.so.{major}"), ("load", "load.so")):
         subprocess.run(

@@ -54,7 +54,7 @@ def set_search_path(binary: Path, libraries: Path) -> None:
 
 
 def add_networks(python: Path, folder: Path) -> None:
-    code = "import importlib.util as u, sys; print(*(u.find_spec(x).origin for x in sys.argv[1:]), sep='\\n')"
+    code = "import importlib.util as u, sys\nfor x in sys.argv[1:]: print(u.find_spec(x).origin)"
     for origin in output_of(python, "-c", code, *NETWORK_PACKAGES.split()).splitlines():
         package = Path(origin).parent
         unneeded = shutil.ignore_patterns("__pycache__", "*.pt", "*.txt", "*.npy", "tests")

@@ -48,7 +48,7 @@ def plan(
 
     It reads only shapes and types, so the module and the inputs may be on the meta device. The
     options are those of `compile`. With `ranks` and no `split`, it chooses one. `device="cuda"`
-    plans for GPUs that need not exist, and `compile_for=["sm_90"]` fills the cache of their kernels.
+    plans for GPUs that need not exist, and `compile_for=["sm_90"]` caches their kernels.
     """
     require_module(module, "plan")
     settings = settings_of(options, "plan")

@@ -9,6 +9,15 @@ using Current = Context::Current;
 /// CU_DEVICE_ATTRIBUTE_MAX_PITCH, on all GPUs.
 constexpr Index greatest_pitch = (Index{1} << 31) - 1;
 
+bool is_pageable(const std::byte* address) {
+  // Unlike the call for one attribute, this gives 0 for memory that the driver does not know.
+  CUpointer_attribute attribute = CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
+  unsigned type = 0;
+  void* result = &type;
+  check(TW_DRIVER(cuPointerGetAttributes)(1, &attribute, &result, as_pointer(address)));
+  return type == 0;
+}
+
 class CudaEvent final : public gpu::Event {
  public:
   explicit CudaEvent(std::shared_ptr<Context> context) : context_(std::move(context)) {
@@ -78,6 +87,8 @@ class CudaCard final : public gpu::Driver {
   void copy(Stream stream, std::byte* target, const std::byte* source, Index bytes) override {
     if (bytes == 0) return;
     const Current current(*context_);
+    // The driver would block in such a copy, where nothing sees that NCCL has failed.
+    if (is_pageable(target) || is_pageable(source)) context_->wait(context_->stream(stream));
     check(TW_DRIVER(cuMemcpyAsync)(as_pointer(target), as_pointer(source), bytes,
                                    context_->stream(stream)));
   }

@@ -18,7 +18,9 @@ from torch import nn
 
 import tilewise as tw
 
-pytestmark = pytest.mark.filterwarnings("error::tilewise.Notice")
+pytestmark = pytest.mark.filterwarnings(
+    "error::tilewise.Notice", "ignore:in strict fp32, cuDNN has only its generic engine"
+)
 
 
 def counted(what):
@@ -250,7 +252,8 @@ def test_the_processes_of_a_job_each_have_their_gpu():
             module.zero_grad()
             module(x.to(device)).cpu().square().sum().backward()
         layer(x).square().sum().backward()
-        torch.testing.assert_close(module.weight.grad.cpu(), layer.weight.grad, rtol=1e-3, atol=1e-2)
+        found = module.weight.grad.cpu()
+        torch.testing.assert_close(found, layer.weight.grad, rtol=1e-3, atol=1e-2)
         try:
             module((x + tw.rank()).to(device))
         except tw.InputError as error:

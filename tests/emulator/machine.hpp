@@ -55,4 +55,7 @@ void write(std::byte* tensor, DType dtype, Index entry, double value);
 /// Keeps the 10 bits of a float's fraction that tensor cores read.
 double as_tf32(double value);
 
+/// Waits for the work on a stream, and counts no wait.
+CUresult drain(CUstream stream);
+
 }  // namespace tilewise::emulator

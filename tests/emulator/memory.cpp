@@ -86,7 +86,7 @@ CUresult copy_rows(CUdeviceptr to, Index to_pitch, CUdeviceptr from, Index from_
                   (staged.empty() ? first : staged.data()) + i * from_pitch, bytes);
     }
   });
-  return is_pageable(target) ? cuStreamSynchronize(stream) : CUDA_SUCCESS;
+  return is_pageable(target) ? drain(stream) : CUDA_SUCCESS;
 }
 
 }  // namespace
@@ -191,6 +191,16 @@ CUresult cuMemFreeHost(void* address) {
   require(ledger().allocations.erase(static_cast<std::byte*>(address)) == 1,
           "freeing what was not allocated");
   std::free(address);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute* attributes, void** results,
+                                CUdeviceptr pointer) {
+  if (count != 1 || *attributes != CU_POINTER_ATTRIBUTE_MEMORY_TYPE)
+    return CUDA_ERROR_NOT_SUPPORTED;
+  const auto* address = std::bit_cast<const std::byte*>(pointer);
+  const unsigned known = is_on_gpu(address) ? CU_MEMORYTYPE_DEVICE : CU_MEMORYTYPE_HOST;
+  *static_cast<unsigned*>(*results) = is_pageable(address) ? 0 : known;
   return CUDA_SUCCESS;
 }
 

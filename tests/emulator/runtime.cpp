@@ -107,6 +107,12 @@ cudaError_t cudaStreamIsCapturing(cudaStream_t, cudaStreamCaptureStatus* status)
   return cudaSuccess;
 }
 
+cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, cudaStreamCaptureStatus* status,
+                                     unsigned long long*, cudaGraph_t*, const cudaGraphNode_t**,
+                                     const cudaGraphEdgeData**, size_t*) {
+  return cudaStreamIsCapturing(stream, status);
+}
+
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned flags) {
   return through(cuStreamWaitEvent, stream, event, flags);
 }
@@ -123,6 +129,7 @@ cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t stream, uns
   return cudaEventRecord(event, stream);
 }
 
+cudaError_t cudaEventSynchronize(cudaEvent_t event) { return through(cuEventSynchronize, event); }
 cudaError_t cudaEventQuery(cudaEvent_t event) { return through(cuEventQuery, event); }
 cudaError_t cudaEventDestroy(cudaEvent_t event) { return through(cuEventDestroy, event); }
 }

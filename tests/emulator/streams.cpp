@@ -116,6 +116,10 @@ void call_or_capture(Queue* queue, const std::function<void()>& call) {
 
 }  // namespace
 
+CUresult drain(CUstream stream) {
+  return block([=] { return cuStreamQuery(stream); });
+}
+
 std::unique_lock<std::recursive_mutex> lock_machine() {
   static auto* const mutex = new std::recursive_mutex;
   return std::unique_lock(*mutex);
@@ -159,7 +163,7 @@ CUresult cuStreamQuery(CUstream stream) {
 
 CUresult cuStreamSynchronize(CUstream stream) {
   count("waits");
-  return block([=] { return cuStreamQuery(stream); });
+  return drain(stream);
 }
 
 CUresult cuCtxSynchronize() {

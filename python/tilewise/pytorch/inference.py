@@ -158,7 +158,7 @@ class Inference:
         return {self._trace.inputs[0]: x} | self._trace.captured
 
     def run(self, x: Any, reused: Any = None) -> Any:
-        """The result is contiguous, on the CPU. It may be `reused`, which an earlier call has returned."""
+        """The result is contiguous, on the CPU. It may be `reused`, an earlier result."""
         if self._stage is None:
             return self._run_in_pytorch(x)
         return self._stage.run_into(self._tensors(x), reused if self._device is CPU else None).cpu()

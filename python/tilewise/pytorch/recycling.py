@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-# The allocator itself reuses smaller tensors. Larger ones are given back at once. A GPU's keeps all.
+# The allocator itself reuses smaller tensors, and on a GPU all. Larger ones are given back at once.
 RECYCLED_BYTES = range(64 << 10, 64 << 20)
 
 

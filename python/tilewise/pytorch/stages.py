@@ -179,7 +179,7 @@ class Stage:
             tensors[ref] = from_engine(tensors[ref], ref.dtype)
 
     def run_into(self, tensors: dict[Ref, Any], reused: Any) -> Any:
-        """For one output and no gradients. The result is `reused`, if that is a tensor that fits."""
+        """For one output and no gradients. The result is `reused`, if that tensor fits."""
         fits = reused is not None and list(reused.shape) == self._output_types[0][0]
         inputs, variables = self._inputs_in(tensors), self._in_parts(self._variables)
         return self.forward(inputs, variables, [reused] if fits else None)[0][0]

@@ -87,15 +87,17 @@ class WindowPredictor:
         corners = list(itertools.product(*grid.starts))
         passes = len(self._networks) * (1 if self._sums_in_half else len(mirrors))
         heads = [head for head in self._heads if head]
+
+        def show_window(done: int, part: float) -> None:
+            show((done + part) / (samples * len(corners)))
+
         store = blender = None
         width = outputs = 0
         for done, (sample, corner) in enumerate(itertools.product(range(samples), corners)):
             box = [(start, start + size) for start, size in zip(corner, grid.size, strict=True)]
             window = stack.framed([(sample, sample + 1), (0, channels), *box])
             x = torch.from_numpy(np.asarray(LazyArray.of(window)))
-            found = self._passes(
-                x, mirrors, lambda part, done=done: show((done + part) / (samples * len(corners)))
-            )  # type: ignore[misc]
+            found = self._passes(x, mirrors, functools.partial(show_window, done))
             for number, (flips, y) in enumerate(found):
                 self._require_dense(y.shape[1:-1])
                 if store is None:

@@ -111,19 +111,17 @@ template <class Stored, int Rows, int Width, Index RowStride, int Count> struct 
   /// In shared memory. The 16 further bytes avoid bank conflicts.
   template <class Factor> static constexpr int pitch = 16 * fragments + 16 / sizeof(Factor);
 
-  template <class Factor>
-  TW_INLINE void hold(Fragment<Factor> (&held)[fragments], int first_row) const {
+  template <class Factor> TW_INLINE Fragment<Factor> fragment(int f, int first_row) const {
+    float tiles[2][4];
 #pragma unroll
-    for (int f = 0; f < fragments; ++f) {
-      float tiles[2][4];
-#pragma unroll
-      for (int i = 0; i < 8; ++i) {
-        const int row = first_row + tile_row(i % 4);
-        const int column = 16 * f + i / 4 * 8 + tile_column(i);
-        tiles[i / 4][i % 4] = row < Rows && column < Width ? decoded(*entry(row, column)) : 0;
-      }
-      held[f].set(tiles[0], tiles[1]);
+    for (int i = 0; i < 8; ++i) {
+      const int row = first_row + tile_row(i % 4);
+      const int column = 16 * f + i / 4 * 8 + tile_column(i);
+      tiles[i / 4][i % 4] = row < Rows && column < Width ? decoded(*entry(row, column)) : 0;
     }
+    Fragment<Factor> result;
+    result.set(tiles[0], tiles[1]);
+    return result;
   }
 
   /// The whole block copies `Tile` rows to shared memory.
@@ -159,13 +157,38 @@ template <class Stored, int Rows, int Width, Index RowStride, int Count> struct 
   char* first;
 };
 
-/// Adds the dot products of a warp's rows with those of a staged tile.
-template <int Pitch, class Factor, int Count, int Tiles>
-TW_INLINE void add_dot_products(float (&sums)[Tiles][4], const Fragment<Factor> (&held)[Count],
-                                const Factor* staged) {
+/// A warp's rows of a matrix. They stay in registers, unless they would take more than 32 of each
+/// thread's and so make the kernel spill.
+template <class Factor, class M> struct OwnRows {
+  static constexpr bool is_held = M::fragments * sizeof(Fragment<Factor>) <= 128;
+
+  TW_INLINE OwnRows(M whole, int first) : matrix(whole), first_row(first) {
+    if constexpr (is_held) {
 #pragma unroll
-  for (int f = 0; f < Count; ++f) held[f].template multiply<false, Pitch>(sums, staged + 16 * f);
-}
+      for (int f = 0; f < M::fragments; ++f) held[f] = matrix.template fragment<Factor>(f, first);
+    }
+  }
+
+  /// Adds their dot products with the rows of a staged tile.
+  template <int Pitch, int Tiles>
+  TW_INLINE void add_dot_products(float (&sums)[Tiles][4], const Factor* staged) const {
+    if constexpr (is_held) {
+#pragma unroll
+      for (int f = 0; f < M::fragments; ++f)
+        held[f].template multiply<false, Pitch>(sums, staged + 16 * f);
+    } else {
+#pragma unroll 1
+      for (int f = 0; f < M::fragments; ++f) {
+        const auto part = matrix.template fragment<Factor>(f, first_row);
+        part.template multiply<false, Pitch>(sums, staged + 16 * f);
+      }
+    }
+  }
+
+  M matrix;
+  int first_row;
+  Fragment<Factor> held[M::fragments];
+};
 
 /// Adds the rows of a staged tile, with a weight for each pair of rows.
 template <int Pitch, class Factor, int Count, int Tiles>
@@ -215,8 +238,7 @@ TW_INLINE void attend(char* pool, int first, int end, Q queries, K keys, V value
   Factor* const staged_keys = reinterpret_cast<Factor*>(pool);
   Factor* const staged_values = staged_keys + Tile * key_pitch;
   first += threadIdx.x / 32 * 16;
-  Fragment<Factor> held[Q::fragments];
-  queries.hold(held, first);
+  const OwnRows<Factor, Q> rows(queries, first);
   float sums[2 * Y::fragments][4] = {};
   float greatest[2] = {float(-HUGE_VAL), float(-HUGE_VAL)};
   float totals[2] = {};
@@ -227,7 +249,7 @@ TW_INLINE void attend(char* pool, int first, int end, Q queries, K keys, V value
     values.template stage<Tile>(staged_values, start);
     __syncthreads();
     float scores[Tile / 8][4] = {};
-    add_dot_products<key_pitch>(scores, held, staged_keys);
+    rows.template add_dot_products<key_pitch>(scores, staged_keys);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const int query = first + tile_row(2 * half);
@@ -281,10 +303,8 @@ TW_INLINE void attend_backward(char* pool, int first, int begin, int end, A own,
   Factor* const staged = reinterpret_cast<Factor*>(pool);
   Factor* const staged_second = staged + Tile * pitch;
   first += threadIdx.x / 32 * 16;
-  Fragment<Factor> held[A::fragments];
-  Fragment<Factor> held_second[B::fragments];
-  own.hold(held, first);
-  if constexpr (Of != Gradient::values) own_second.hold(held_second, first);
+  const OwnRows<Factor, A> rows(own, first);
+  const OwnRows<Factor, B> second_rows(own_second, first);
   float sums[2 * Y::fragments][4] = {};
 #pragma unroll 1
   for (int start = begin; start < end; start += Tile) {
@@ -294,9 +314,9 @@ TW_INLINE void attend_backward(char* pool, int first, int begin, int end, A own,
     __syncthreads();
     float weights[Tile / 8][4] = {};
     float slopes[Tile / 8][4] = {};
-    add_dot_products<pitch>(weights, held, staged);
+    rows.template add_dot_products<pitch>(weights, staged);
     if constexpr (Of != Gradient::values)
-      add_dot_products<second_pitch>(slopes, held_second, staged_second);
+      second_rows.template add_dot_products<second_pitch>(slopes, staged_second);
 #pragma unroll
     for (int n = 0; n < Tile / 2; ++n) {
       const int row = first + tile_row(n % 4);
