@@ -66,7 +66,7 @@ def test_the_demo_learns():
 @whole_run
 @pytest.mark.skipif(not MRI.exists(), reason="needs Debian's mricron-data")
 def test_the_tutorial_predicts_a_mask_of_the_scans_size():
-    assert "Dice 0." in follow("docs/tutorial.md", "--num_epochs=4 --report=report.json")
+    assert "Dice 0." in follow("docs/guides/brain-mri.md", "--num_epochs=4 --report=report.json")
     losses = objectives(json.loads(Path("report.json").read_text()))
     assert losses[-1] < 0.8 * losses[0]
     assert Path("overlay.png").exists()

@@ -22,7 +22,7 @@ X = np.random.default_rng(10).normal(size=(2, 3, 4, 5))
 def built(tmp_path_factory):
     folder = tmp_path_factory.mktemp("extension")
     with contextlib.chdir(folder):
-        follow("docs/extending.md")
+        follow("docs/guides/extending.md")
     return folder
 
 

@@ -75,7 +75,12 @@ def test_includes_follow_the_layers_of_the_design():
 
 
 def test_the_manual_shows_those_layers():
-    page = (ROOT / "docs/architecture.md").read_text().split("## Folders")[1].split("\n## ")[0]
+    page = (
+        (ROOT / "docs/internals/architecture.md")
+        .read_text()
+        .split("## Folders")[1]
+        .split("\n## ")[0]
+    )
     rows = re.findall(r"^\| `(\w+)` \|.*\|(.*)\|$", page, re.MULTILINE)
     assert {folder: re.findall(r"\w+", below) for folder, below in rows} == BUILDS_ON
     assert {path.name for path in (ROOT / "src").iterdir()} == set(BUILDS_ON)

@@ -1,4 +1,4 @@
-"""Every message of the schema is implemented, or else listed as refused in docs/lbann.md."""
+"""Every message of the schema is implemented, or listed as refused in docs/reference/lbann.md."""
 
 import re
 import sys
@@ -24,7 +24,7 @@ SCHEMA = re.sub(
     "",
     "".join(p.read_text() for p in sorted(ROOT.glob("proto/*.proto")) if p.stem != "events"),
 )
-PAGE = (ROOT / "docs/lbann.md").read_text()
+PAGE = (ROOT / "docs/reference/lbann.md").read_text()
 TABLE = PAGE.split("## Refused")[1].split("\n## ")[0]
 REFUSED = set(re.findall(r"`(\w+)`", " ".join(re.findall(r"^\|(.*?)\|", TABLE, re.MULTILINE))))
 
@@ -107,4 +107,4 @@ def test_a_sites_own_reader_points_to_python(name):
 def test_the_layer_reference_is_up_to_date():
     written = launch([sys.executable, ROOT / "tools/layer_reference.py"]).stdout
     assert written.count("\n## ") == len(members("layer_type"))
-    assert written == (ROOT / "docs/layer-reference.md").read_text()
+    assert written == (ROOT / "docs/reference/layer-reference.md").read_text()

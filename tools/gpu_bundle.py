@@ -102,7 +102,7 @@ def gather(environment: Path, build: Path, folder: Path) -> None:
 
 def main(environment: Path, build: Path, archive: Path, python: Path | None = None) -> None:
     if not (build / PROGRAMS[-1]).exists():
-        sys.exit("error: the build has no CUDA back end. docs/gpu.md says what that needs.")
+        sys.exit("error: the build has no CUDA back end. docs/guides/gpu.md says what that needs.")
     with tempfile.TemporaryDirectory() as scratch:
         gather(environment.resolve(), build, Path(scratch, "tilewise-gpu"))
         if python:

@@ -1,4 +1,4 @@
-"""Prints docs/layer-reference.md, from proto/layers.proto and its comments."""
+"""Prints docs/reference/layer-reference.md, from proto/layers.proto and its comments."""
 
 import re
 import textwrap
@@ -7,7 +7,7 @@ from pathlib import Path
 SCHEMA = Path(__file__).resolve().parents[1] / "proto/layers.proto"
 FIRST_EXTENSION = 10000
 INTRODUCTION = """
-`./run format` writes this page from [`proto/layers.proto`](../proto/layers.proto).
+`./run format` writes this page from [`proto/layers.proto`](../../proto/layers.proto).
 [Layers](layers.md) has what all layers share. A field whose type is in braces is written as in
 `bias { value: false }`, and one with `[]` takes a list. A star marks what LBANN lacks."""
 

@@ -1,4 +1,4 @@
-// An operator and a layer of one's own. docs/extending.md says how to build and use them.
+// An operator and a layer of one's own. docs/guides/extending.md says how to build and use them.
 
 #include <layers/extension.hpp>
 

@@ -1,6 +1,6 @@
 """Trains neural networks whose samples or layers are too big for one device.
 
-A script runs alone or under `mpirun`. docs/python.md is the guide.
+A script runs alone or under `mpirun`. docs/reference/python.md is the guide.
 """
 
 from tilewise import _engine, callbacks, initializers, layers, models, nn, ops, readers, transforms

@@ -44,7 +44,7 @@ def predict(
     `input` is a file, a pattern with `*`, a folder of scans, or a list of those. `output` is a
     file, in which `*` stands for each scan's name, or a folder. Without a `window` the result is
     that of the whole volume. With one it is that of MONAI's `sliding_window_inference`. The other
-    options are those of `compile`. docs/predict.md is the guide.
+    options are those of `compile`. docs/guides/predict.md is the guide.
     """
     members = list(module) if isinstance(module, list | tuple) else [module]
     if not members:

@@ -1,4 +1,7 @@
-"""The engine's file readers, for `fit`, `evaluate` and `predict`. docs/data.md describes them."""
+"""The engine's file readers, for `fit`, `evaluate` and `predict`.
+
+docs/reference/data.md describes them.
+"""
 
 import copy
 import os

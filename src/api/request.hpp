@@ -12,7 +12,8 @@
 #include "base/dtype.hpp"
 #include "base/progress.hpp"
 
-// What goes into the calls of a Session, and what comes out. docs/library.md describes them.
+// What goes into the calls of a Session, and what comes out.
+// docs/reference/library.md describes them.
 
 namespace tilewise {
 

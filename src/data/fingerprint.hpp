@@ -10,7 +10,8 @@ namespace tilewise {
 nlohmann::json outline_of(const Data& data);
 
 /// A fingerprint that detects changed training data. It is computed from parts of some samples,
-/// before transforms, in at most a few seconds per mode. docs/checkpoints.md has the method.
+/// before transforms, in at most a few seconds per mode.
+/// docs/reference/checkpoints.md has the method.
 nlohmann::json fingerprint_of(const Data& data);
 
 /// Throws if `data` differs from the fingerprinted data by more than rounding.

@@ -11,7 +11,8 @@ inline constexpr std::array dtype_names = {"float32", "float64", "float16", "bfl
                                            "int32",   "int16",   "int8",    "uint8",    "bool"};
 
 /// Reads the arguments of a recorded call from JSON, as the types that its builder takes.
-/// docs/graphs.md has the format. A `read` throws `InputError` if the JSON is anything else.
+/// docs/reference/graphs.md has the format.
+/// A `read` throws `InputError` if the JSON is anything else.
 struct ArgumentReader {
   using Json = nlohmann::json;
 

@@ -23,7 +23,7 @@ class GraphRecorder {
   std::vector<int> call(const std::string& builder, std::string_view arguments);
 
   const Type& type(int tensor) const { return tensors_.at(tensor).type(); }
-  /// As JSON, in the format that docs/graphs.md describes.
+  /// As JSON, in the format that docs/reference/graphs.md describes.
   std::string dump() const;
   const nlohmann::json& calls() const { return calls_; }
   const Sizes& sizes() const { return sizes_; }

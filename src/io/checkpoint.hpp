@@ -7,8 +7,8 @@
 
 namespace tilewise {
 
-// docs/checkpoints.md describes the format. Calls that take a `Communicator` are collective: if one
-// rank throws, all do.
+// docs/reference/checkpoints.md describes the format.
+// Calls that take a `Communicator` are collective: if one rank throws, all do.
 
 using Json = nlohmann::json;
 

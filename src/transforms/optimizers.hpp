@@ -6,7 +6,7 @@
 
 namespace tilewise {
 
-// docs/experiments.md has the update rules.
+// docs/reference/experiments.md has the update rules.
 
 struct Sgd {
   double momentum = 0;

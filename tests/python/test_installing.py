@@ -72,7 +72,7 @@ def like_the_present_build(monkeypatch):
 
 
 def type_in(checkout, heading):
-    ((_, _, commands),) = blocks("docs/install.md", heading)
+    ((_, _, commands),) = blocks("docs/getting-started/install.md", heading)
     succeed("bash", "-ec", f'cd "$0"; {commands}', checkout)
 
 
@@ -127,7 +127,7 @@ def test_plain_cmake(checkout, like_the_present_build, monkeypatch):
 
 
 def test_a_program_against_the_installed_library():
-    printed = follow("docs/library.md")
+    printed = follow("docs/reference/library.md")
     assert "slope 3, at -1: -2\n" in printed
     assert "On 3 rank(s), the gradients are off by at most" in printed
     assert "On 1 rank(s)" in succeed("build/library/function")

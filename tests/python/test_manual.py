@@ -12,19 +12,23 @@ from organs import organs
 
 ELSEWHERE = {
     "README.md": "pytorch/test_tutorial.py",
-    "docs/compile.md": "pytorch/test_tutorial.py",
-    "docs/splitting-modules.md": "pytorch/test_tutorial.py",
-    "docs/predict.md": "pytorch/test_tutorial.py",
-    "docs/out-of-core.md": "pytorch/test_tutorial.py",
-    "docs/pytorch.md": "pytorch/test_tutorial.py",
-    "docs/tutorial-pytorch.md": "pytorch/test_tutorial.py",
-    "docs/tutorial.md": "test_examples.py",
-    "docs/extending.md": "test_extension.py",
-    "docs/install.md": "python/test_installing.py",
-    "docs/library.md": "python/test_installing.py",
+    "docs/guides/compile.md": "pytorch/test_tutorial.py",
+    "docs/guides/splitting.md": "pytorch/test_tutorial.py",
+    "docs/guides/predict.md": "pytorch/test_tutorial.py",
+    "docs/guides/memory-limits.md": "pytorch/test_tutorial.py",
+    "docs/guides/from-torch.md": "pytorch/test_tutorial.py",
+    "docs/guides/monai.md": "pytorch/test_tutorial.py",
+    "docs/guides/brain-mri.md": "test_examples.py",
+    "docs/guides/extending.md": "test_extension.py",
+    "docs/getting-started/install.md": "python/test_installing.py",
+    "docs/reference/library.md": "python/test_installing.py",
 }
 # These speak of the reader's own experiment, which the first trains.
-OF_A_NETWORK = ["docs/checkpoints.md", "docs/results.md", "docs/training.md"]
+OF_A_NETWORK = [
+    "docs/reference/checkpoints.md",
+    "docs/reference/results.md",
+    "docs/reference/training.md",
+]
 
 
 @pytest.mark.parametrize(
@@ -35,7 +39,7 @@ def test_a_page_runs(page):
 
 
 def test_the_python_guide_runs_on_two_ranks():
-    first, second = re.findall(r"\{'loss.*?\}", follow("docs/python.md", ranks=2))
+    first, second = re.findall(r"\{'loss.*?\}", follow("docs/reference/python.md", ranks=2))
     assert first == second
 
 

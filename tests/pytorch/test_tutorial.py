@@ -25,15 +25,15 @@ def test_the_readmes_scripts_learn(place, ranks):
 
 
 def test_the_guides():
-    assert "after 1 compilation" in follow("docs/compile.md")
-    assert "Split    depth=8" in follow("docs/splitting-modules.md")
-    assert "mask.npy: 48x64x64" in follow("docs/predict.md")
-    assert "of scratch space" in follow("docs/out-of-core.md")
-    assert "epoch 3 train" in follow("docs/pytorch.md")
+    assert "after 1 compilation" in follow("docs/guides/compile.md")
+    assert "Split    depth=8" in follow("docs/guides/splitting.md")
+    assert "mask.npy: 48x64x64" in follow("docs/guides/predict.md")
+    assert "of scratch space" in follow("docs/guides/memory-limits.md")
+    assert "epoch 3 train" in follow("docs/guides/from-torch.md")
 
 
 def test_the_tutorial_learns_and_its_job_resumes(monkeypatch):
-    text = follow("docs/tutorial-pytorch.md")
+    text = follow("docs/guides/monai.md")
     assert float(re.search(r"Dice (\S+)", text)[1]) > 0.8
 
     monkeypatch.chdir("build/monai")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from driver import ROOT, launch, output_of
 
-PAGES = ["README.md", *(f"docs/{page.name}" for page in sorted(ROOT.glob("docs/*.md")))]
+PAGES = ["README.md", *(str(page.relative_to(ROOT)) for page in sorted(ROOT.glob("docs/**/*.md")))]
 # The start of a block, and why it is left out.
 NOT_RUN = {
     "./run demo": "test_examples.py has the demo, and the other command is this one",

@@ -1,4 +1,7 @@
-"""LBANN's Python front end: `import tilewise.lbann as lbann`. docs/lbann.md has the differences."""
+"""LBANN's Python front end: `import tilewise.lbann as lbann`.
+
+docs/reference/lbann.md has the differences.
+"""
 
 import sys
 

@@ -1,6 +1,6 @@
 """The builders of the engine's graphs, on whole tensors with an explicit batch axis.
 
-There is a function here for each row of the engine's table. docs/graphs.md is the guide.
+There is a function here for each row of the engine's table. docs/reference/graphs.md is the guide.
 """
 
 import functools

@@ -1,1 +1,1 @@
-"""Traces PyTorch modules into graphs. docs/architecture.md has the design."""
+"""Traces PyTorch modules into graphs. docs/internals/architecture.md has the design."""

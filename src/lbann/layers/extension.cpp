@@ -20,7 +20,7 @@ Extension open_library(const std::string& path) {
   if (version == nullptr || extend == nullptr) {
     reject(
         "'{}' has no TILEWISE_EXTENSION. A library that was written for LBANN's classes must be "
-        "written again; see docs/extending.md.",
+        "written again; see docs/guides/extending.md.",
         path);
   }
   if (const std::string_view own = reinterpret_cast<const char* (*)()>(version)();

@@ -7,7 +7,7 @@
 
 namespace tilewise {
 
-// The interface that an extension library implements. docs/extending.md describes it.
+// The interface that an extension library implements. docs/guides/extending.md describes it.
 
 using UserSettings = std::map<std::string, double>;
 
