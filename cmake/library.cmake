@@ -6,7 +6,7 @@ target_include_directories(tilewise_settings INTERFACE src)
 target_compile_definitions(tilewise_settings INTERFACE TILEWISE_VERSION="${PROJECT_VERSION}")
 target_compile_options(tilewise_settings INTERFACE ${warnings})
 target_link_libraries(tilewise_settings INTERFACE fmt::fmt nlohmann_json::nlohmann_json)
-set(private_libraries DNNL::dnnl hwy::hwy PkgConfig::openblas OpenMP::OpenMP_CXX MPI::MPI_C
+set(private_libraries DNNL::dnnl hwy::hwy PkgConfig::openblas OpenMP::OpenMP_CXX
     ZLIB::ZLIB BZip2::BZip2 HDF5::HDF5 PkgConfig::libzip PkgConfig::formats Crc32c::crc32c
     absl::strings CLI11::CLI11 Threads::Threads ${CMAKE_DL_LIBS})
 

@@ -24,7 +24,6 @@ requirements:
     - pkg-config
   # Each library adds the range of versions that the package then needs.
   host:
-    - openmpi >=5,<6
     - onednn >=3.13,<4 omp*
     - openblas >=0.3.28 openmp*
     - libhwy >=1.2,<2
@@ -55,6 +54,7 @@ requirements:
     - numpy >=2
     - protobuf >=5
     - tqdm
+    - openmpi >=5,<6
     - libitk 5.4.*
     - onednn * omp*
     - libopenblas * openmp*

@@ -1,4 +1,5 @@
 #include <iostream>
+#include <thread>
 
 #include "backend/cpu/threads.hpp"
 #include "base/error.hpp"
@@ -38,7 +39,13 @@ int run_alone(const std::vector<std::string>& arguments) {
 }
 
 int run_with_mpi(const std::vector<std::string>& arguments) {
-  const std::unique_ptr<MpiCommunicator> world = MpiCommunicator::create();
+  std::unique_ptr<MpiCommunicator> world;
+  if (const Outcome start = attempt([&] { world = MpiCommunicator::create(); }); !world) {
+    // If rank 0 fails too, the launcher ends the others before they repeat its message.
+    if (announced_rank() > 0) std::this_thread::sleep_for(std::chrono::seconds(5));
+    start.report();
+    return start.status;
+  }
   const Outcome outcome = attempt([&] {
     const auto [neighbours, place] = world->gather_on_host(allowed_processors());
     run_command(arguments, *world, neighbours, place);
@@ -57,6 +64,5 @@ int run_with_mpi(const std::vector<std::string>& arguments) {
 
 int main(int argc, char** argv) {
   const std::vector<std::string> arguments(argv + 1, argv + argc);
-  return tilewise::has_launcher() ? tilewise::run_with_mpi(arguments)
-                                  : tilewise::run_alone(arguments);
+  return tilewise::needs_mpi() ? tilewise::run_with_mpi(arguments) : tilewise::run_alone(arguments);
 }

@@ -9,7 +9,9 @@
 
 #include "base/error.hpp"
 #include "base/process.hpp"
+#include "base/shape.hpp"
 #include "base/text.hpp"
+#include "comm/mpi.hpp"
 
 namespace tilewise {
 namespace {
@@ -38,20 +40,22 @@ bool has_same_setting(const std::string& environment, const char* variable) {
 }
 
 /// True if another process already is this rank of the job. A wrapper script has the same
-/// variables, but has not loaded the `library` that joins the job.
-bool holds_this_rank(pid_t process, const auto& variables, std::string_view library) {
+/// variables, but has not loaded any of the `libraries` that join the job.
+bool holds_this_rank(pid_t process, const auto& variables, const Names& libraries) {
   const std::string environment = '\0' + process_file(process, "environ");
   return process != getpid() &&
          std::ranges::all_of(variables, std::bind_front(has_same_setting, environment)) &&
-         process_file(process, "maps").find(library) != std::string::npos;
+         std::ranges::any_of(libraries, [maps = process_file(process, "maps")](const auto& name) {
+           return maps.find(name) != std::string::npos;
+         });
 }
 
-bool is_started_by_a_rank(const auto& variables, std::string_view library) {
+bool is_started_by_a_rank(const auto& variables, const Names& libraries) {
   // A process that a shell has left in the background is still in the rank's process group.
-  if (holds_this_rank(getpgrp(), variables, library)) return true;
+  if (holds_this_rank(getpgrp(), variables, libraries)) return true;
   for (pid_t process = getppid(); process > 1;
        process = facts_of_process(process).value_or(ProcessFacts()).parent) {
-    if (holds_this_rank(process, variables, library)) return true;
+    if (holds_this_rank(process, variables, libraries)) return true;
   }
   return false;
 }
@@ -61,7 +65,7 @@ void refuse_torchrun() {
   // PyTorch job scripts often set RANK from an MPI launcher's variables.
   const bool is_torchrun = is_set("TORCHELASTIC_RUN_ID") ||
                            (is_set("RANK") && std::ranges::none_of(mpi_variables, is_set));
-  if (size > 1 && is_torchrun && !is_started_by_a_rank(torch_variables, "/libtorch"))
+  if (size > 1 && is_torchrun && !is_started_by_a_rank(torch_variables, {"/libtorch"}))
     reject(
         "torchrun or its like started {0} processes, which Tilewise cannot join into one job. "
         "Start it with 'mpirun -n {0}' instead.",
@@ -73,29 +77,48 @@ void refuse_torchrun() {
 bool has_launcher() {
   // Under srun, all of torchrun's processes would claim their Slurm task's rank.
   return std::ranges::any_of(mpi_variables, is_set) && !is_set("TORCHELASTIC_RUN_ID") &&
-         !is_started_by_a_rank(mpi_variables, "/libmpi");
+         !is_started_by_a_rank(mpi_variables, {"/libtilewise", "/libmpi"});
+}
+
+bool needs_mpi() {
+  if (!has_launcher()) return false;
+  // A launcher's own count comes before Slurm's, since it may run inside a step.
+  for (const char* variable : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE"}) {
+    if (is_set(variable)) return number_in(variable) != 1;
+  }
+  const char* pmix = std::getenv("PMIX_NAMESPACE");
+  const bool is_srun = pmix == nullptr || std::string_view(pmix).starts_with("slurm");
+  return !is_srun || is_set("FLUX_TASK_RANK") || is_set("PALS_RANKID") || is_set("ALPS_APP_PE") ||
+         number_in("SLURM_STEP_NUM_TASKS") != 1;
+}
+
+int announced_rank() {
+  for (const char* variable : {"OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "SLURM_PROCID"}) {
+    if (is_set(variable)) return static_cast<int>(number_in(variable));
+  }
+  return 0;
 }
 
 void require_connected(int job_ranks) {
   if (job_ranks > 1) return;
   refuse_torchrun();
-  if (number_in("OMPI_COMM_WORLD_SIZE") == 1 || !has_launcher()) return;
+  if (!needs_mpi()) return;
   for (const char* variable :
        {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "FLUX_JOB_SIZE",
         "PALS_LOCAL_SIZE", "PMI_RANK", "PMIX_RANK", "PALS_RANKID", "ALPS_APP_PE"}) {
     const bool is_size = std::string_view(variable).ends_with("SIZE");
     if (number_in(variable) > (is_size ? 1 : 0) && !is_set("SLURM_STEP_NUM_TASKS"))
       reject(
-          "a launcher started several processes ({} is {}), but MPI did not connect them. Use the "
-          "mpirun of the MPI that Tilewise was built with.",
-          variable, number_in(variable));
+          "a launcher started several processes ({} is {}), but MPI did not connect them. Name "
+          "the launcher's libmpi in TILEWISE_MPI_LIBRARY, or use the mpiexec of {}.",
+          variable, number_in(variable), mpi_version());
   }
   if (const Index tasks = std::max(number_in("SLURM_STEP_NUM_TASKS"), number_in("PMI_SIZE"));
       tasks > 1)
     reject(
-        "srun started {} tasks, but MPI did not connect them. Try 'srun --mpi=pmix', or the mpirun "
-        "of the MPI that Tilewise was built with.",
-        tasks);
+        "srun started {} tasks, but MPI did not connect them. Try 'srun --mpi=pmix' for Open MPI, "
+        "'srun --mpi=pmi2' for MPICH, or the mpiexec of {}.",
+        tasks, mpi_version());
 }
 
 }  // namespace tilewise

@@ -1,7 +1,5 @@
 #include "comm/mpi.hpp"
 
-#include <mpi.h>
-
 #include <chrono>
 #include <cstdlib>
 #include <map>
@@ -43,7 +41,7 @@ class BulkAllReduce final : public Communication {
 /// Requests that `post` starts all at once. MPI's default error handler ends the job if one fails.
 class Requests final : public Communication {
  public:
-  using Post = std::function<void(std::vector<MPI_Request>&)>;
+  using Post = std::function<void(std::vector<mpi::Handle>&)>;
 
   Requests(BulkQueue& queue, int& in_flight, Post post)
       : queue_(queue), in_flight_(in_flight), post_(std::move(post)) {}
@@ -55,9 +53,7 @@ class Requests final : public Communication {
   }
 
   void wait() override {
-    for (int done = 0; done == 0; queue_.advance()) {
-      MPI_Testall(count_of(requests_), requests_.data(), &done, MPI_STATUSES_IGNORE);
-    }
+    for (bool done = false; !done; queue_.advance()) done = mpi::library().test_all(requests_);
     --in_flight_;
   }
 
@@ -65,7 +61,7 @@ class Requests final : public Communication {
   BulkQueue& queue_;
   int& in_flight_;
   Post post_;
-  std::vector<MPI_Request> requests_;
+  std::vector<mpi::Handle> requests_;
 };
 
 /// Polls until `holds` returns true or the timeout expires.
@@ -82,19 +78,19 @@ class World final : public MpiCommunicator {
  public:
   World() {
     int provided = 0;
-    if (owns_mpi_) MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided);
-    MPI_Comm_rank(MPI_COMM_WORLD, &rank_);
-    MPI_Comm_size(MPI_COMM_WORLD, &size_);
+    if (owns_mpi_) mpi_.init_thread(nullptr, nullptr, mpi::thread_serialized, &provided);
+    mpi_.comm_rank(mpi_.comm_world, &rank_);
+    mpi_.comm_size(mpi_.comm_world, &size_);
     // The embedding program may have its own messages in flight.
-    MPI_Comm_dup(MPI_COMM_WORLD, &everyone_);
+    mpi_.comm_dup(mpi_.comm_world, &everyone_);
     groups_[{axis_range(0, size_), false}] = everyone_;
     // mpi4py sets MPI_ERRORS_RETURN, which the duplicate inherits.
-    MPI_Comm_set_errhandler(everyone_, MPI_ERRORS_ARE_FATAL);
-    MPI_Comm_dup(everyone_, &failures_);
-    MPI_Comm_dup(everyone_, &messages_);
+    mpi_.comm_set_errhandler(everyone_, mpi_.errors_are_fatal);
+    mpi_.comm_dup(everyone_, &failures_);
+    mpi_.comm_dup(everyone_, &messages_);
   }
   ~World() override {
-    if (owns_mpi_ && mpi_is_running()) MPI_Finalize();
+    if (owns_mpi_ && mpi_is_running()) mpi_.finalize();
   }
 
   int rank() const override { return rank_; }
@@ -103,15 +99,17 @@ class World final : public MpiCommunicator {
   std::unique_ptr<Communication> exchange(std::vector<Message> sends,
                                           std::vector<Message> receives) override {
     return std::make_unique<Requests>(
-        bulk_, in_flight_, [=, this](std::vector<MPI_Request>& requests) {
+        bulk_, in_flight_, [=, this](std::vector<mpi::Handle>& requests) {
           for (const Message& message : receives) {
             for_each_piece(message.bytes, [&](std::byte* data, int size) {
-              MPI_Irecv(data, size, MPI_BYTE, message.peer, 0, messages_, &requests.emplace_back());
+              mpi_.irecv(data, size, mpi_.byte, message.peer, 0, messages_,
+                         &requests.emplace_back());
             });
           }
           for (const Message& message : sends) {
             for_each_piece(message.bytes, [&](std::byte* data, int size) {
-              MPI_Isend(data, size, MPI_BYTE, message.peer, 0, messages_, &requests.emplace_back());
+              mpi_.isend(data, size, mpi_.byte, message.peer, 0, messages_,
+                         &requests.emplace_back());
             });
           }
         });
@@ -125,7 +123,7 @@ class World final : public MpiCommunicator {
     if (is_bulk) return std::make_unique<BulkAllReduce>(bulk_, whole);
     return std::make_unique<Requests>(
         bulk_, in_flight_,
-        [whole](std::vector<MPI_Request>& requests) { whole.post(requests.emplace_back()); });
+        [whole](std::vector<mpi::Handle>& requests) { whole.post(requests.emplace_back()); });
   }
 
   void poll() override {
@@ -135,36 +133,32 @@ class World final : public MpiCommunicator {
 
   std::pair<std::vector<std::vector<int>>, int> gather_on_host(
       const std::vector<int>& numbers) override {
-    MPI_Comm host = MPI_COMM_NULL;
-    MPI_Comm_split_type(everyone_, MPI_COMM_TYPE_SHARED, rank_, MPI_INFO_NULL, &host);
+    mpi::Handle host = 0;
+    mpi_.comm_split_type(everyone_, mpi_.comm_type_shared, rank_, mpi_.info_null, &host);
     int place = 0;
     int neighbours = 0;
-    MPI_Comm_rank(host, &place);
-    MPI_Comm_size(host, &neighbours);
+    mpi_.comm_rank(host, &place);
+    mpi_.comm_size(host, &neighbours);
     std::vector<std::vector<int>> gathered(neighbours, numbers);
     for (int root = 0; root < neighbours; ++root) {
       int count = count_of(numbers);
-      MPI_Bcast(&count, 1, MPI_INT, root, host);
+      mpi_.bcast(&count, 1, mpi_.int32, root, host);
       gathered[root].resize(count);
-      MPI_Bcast(gathered[root].data(), count, MPI_INT, root, host);
+      mpi_.bcast(gathered[root].data(), count, mpi_.int32, root, host);
     }
-    MPI_Comm_free(&host);
+    mpi_.comm_free(&host);
     return {gathered, place};
   }
 
   bool fail(int status, const std::function<void()>& report) override {
     // Notify the higher ranks, so that only the lowest failed rank reports.
-    std::vector<MPI_Request> notices(size_ - rank_ - 1);
+    std::vector<mpi::Handle> notices(size_ - rank_ - 1);
     for (int i = 0; i < count_of(notices); ++i) {
-      MPI_Isend(nullptr, 0, MPI_BYTE, rank_ + 1 + i, 0, failures_, &notices[i]);
+      mpi_.isend(nullptr, 0, mpi_.byte, rank_ + 1 + i, 0, failures_, &notices[i]);
     }
-    MPI_Request everyone = MPI_REQUEST_NULL;
-    MPI_Ibarrier(failures_, &everyone);
-    const auto all_failed = [&] {
-      int done = 0;
-      MPI_Test(&everyone, &done, MPI_STATUS_IGNORE);
-      return done != 0;
-    };
+    std::vector<mpi::Handle> everyone(1);
+    mpi_.ibarrier(failures_, everyone.data());
+    const auto all_failed = [&] { return mpi_.test_all(everyone); };
 
     bool has_reported = false;
     if (!becomes_true(2s, all_failed)) {
@@ -174,19 +168,15 @@ class World final : public MpiCommunicator {
       if (!becomes_true(has_reported ? 1s : 10s, all_failed)) abort_mpi_job(status);
     }
     for (int lower = 0; lower < rank_; ++lower) {
-      MPI_Recv(nullptr, 0, MPI_BYTE, lower, 0, failures_, MPI_STATUS_IGNORE);
+      mpi_.irecv(nullptr, 0, mpi_.byte, lower, 0, failures_, &notices.emplace_back());
     }
-    MPI_Waitall(count_of(notices), notices.data(), MPI_STATUSES_IGNORE);
-    int reports = has_reported ? 1 : 0;
-    MPI_Allreduce(MPI_IN_PLACE, &reports, 1, MPI_INT, MPI_SUM, failures_);
-    return reports == 0 && rank_ == 0;
+    while (!mpi_.test_all(notices)) continue;
+    return !holds_on_any_rank(has_reported) && rank_ == 0;
   }
 
   void start_afresh(const std::function<void()>& report) override {
-    int busy = in_flight_ > 0 || !bulk_.is_idle() ? 1 : 0;
-    MPI_Allreduce(MPI_IN_PLACE, &busy, 1, MPI_INT, MPI_MAX, failures_);
-    if (busy == 0) {
-      MPI_Comm_dup(failures_, &messages_);
+    if (!holds_on_any_rank(in_flight_ > 0 || !bulk_.is_idle())) {
+      mpi_.comm_dup(failures_, &messages_);
       return;
     }
     report();
@@ -196,61 +186,69 @@ class World final : public MpiCommunicator {
   }
 
  private:
-  static bool has_message(MPI_Comm communicator) {
+  /// For ranks that have failed.
+  bool holds_on_any_rank(bool holds) const {
+    Index any = holds ? 1 : 0;
+    std::vector<mpi::Handle> request(1);
+    Combination{std::as_writable_bytes(std::span(&any, 1)), DType::i64, Reduction::max, failures_}
+        .post(request[0]);
+    while (!mpi_.test_all(request)) continue;
+    return any != 0;
+  }
+
+  bool has_message(mpi::Handle communicator) const {
     int found = 0;
-    MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, communicator, &found, MPI_STATUS_IGNORE);
+    mpi_.iprobe(mpi_.any_source, mpi::any_tag, communicator, &found, mpi_.status_ignore);
     return found != 0;
   }
 
   /// Only the group's members take part in creating the communicator. Bulk all-reduces have a
   /// separate one, so that small all-reduces can overtake them.
-  MPI_Comm communicator_of(const std::vector<int>& ranks, bool is_bulk) {
-    const auto [entry, is_new] = groups_.try_emplace({ranks, is_bulk}, MPI_COMM_NULL);
+  mpi::Handle communicator_of(const std::vector<int>& ranks, bool is_bulk) {
+    const auto [entry, is_new] = groups_.try_emplace({ranks, is_bulk}, 0);
     if (is_new) {
-      MPI_Group world = MPI_GROUP_NULL;
-      MPI_Group members = MPI_GROUP_NULL;
-      MPI_Comm_group(everyone_, &world);
-      MPI_Group_incl(world, count_of(ranks), ranks.data(), &members);
-      MPI_Comm_create_group(everyone_, members, 0, &entry->second);
-      MPI_Group_free(&members);
-      MPI_Group_free(&world);
+      mpi::Handle world = 0;
+      mpi::Handle members = 0;
+      mpi_.comm_group(everyone_, &world);
+      mpi_.group_incl(world, count_of(ranks), ranks.data(), &members);
+      mpi_.comm_create_group(everyone_, members, 0, &entry->second);
+      mpi_.group_free(&members);
+      mpi_.group_free(&world);
     }
     return entry->second;
   }
 
+  const mpi::Library& mpi_ = mpi::library();
   bool owns_mpi_ = !mpi_is_running();
   int rank_ = 0;
   int size_ = 1;
   int in_flight_ = 0;
-  MPI_Comm everyone_ = MPI_COMM_NULL;
-  MPI_Comm messages_ = MPI_COMM_NULL;
-  MPI_Comm failures_ = MPI_COMM_NULL;
-  std::map<std::pair<std::vector<int>, bool>, MPI_Comm> groups_;
+  mpi::Handle everyone_ = 0;
+  mpi::Handle messages_ = 0;
+  mpi::Handle failures_ = 0;
+  std::map<std::pair<std::vector<int>, bool>, mpi::Handle> groups_;
   BulkQueue bulk_;
 };
 
 }  // namespace
 
 bool mpi_is_running() {
+  const mpi::Library* mpi = mpi::loaded_library();
+  if (mpi == nullptr) return false;
   int has_begun = 0;
   int has_ended = 0;
-  MPI_Initialized(&has_begun);
-  MPI_Finalized(&has_ended);
+  mpi->initialized(&has_begun);
+  mpi->finalized(&has_ended);
   return has_begun != 0 && has_ended == 0;
 }
 
 void abort_mpi_job(int status) {
-  MPI_Abort(MPI_COMM_WORLD, status);
+  mpi::library().abort(mpi::library().comm_world, status);
   std::_Exit(status);
 }
 
 std::unique_ptr<MpiCommunicator> MpiCommunicator::create() { return std::make_unique<World>(); }
 
-std::string mpi_version() {
-  std::string text(MPI_MAX_LIBRARY_VERSION_STRING, '\0');
-  int length = 0;
-  MPI_Get_library_version(text.data(), &length);
-  return text.substr(0, text.find_first_of(std::string_view(",\n\0", 3)));
-}
+std::string mpi_version() { return mpi::library().version(); }
 
 }  // namespace tilewise

@@ -14,6 +14,7 @@ bool mpi_is_running();
 /// The ranks of an MPI job. If MPI is not running, initializes MPI and finalizes it on destruction.
 class MpiCommunicator : public Communicator {
  public:
+  /// Throws if no MPI is installed that fits the launcher.
   static std::unique_ptr<MpiCommunicator> create();
 
   /// All-gathers `numbers` over the ranks on this host. Returns the lists in rank order, and this

@@ -7,16 +7,18 @@ namespace {
 
 enum Tag : std::uint8_t { terms_tag, total_tag };
 
-MPI_Datatype mpi_type_of(DType dtype) {
-  if (dtype == DType::i64) return MPI_INT64_T;
-  return dtype == DType::f32 ? MPI_FLOAT : MPI_DOUBLE;
+mpi::Handle mpi_type_of(DType dtype) {
+  const mpi::Constants& types = mpi::library();
+  if (dtype == DType::i64) return types.int64;
+  return dtype == DType::f32 ? types.float32 : types.float64;
 }
 
 }  // namespace
 
-void Combination::post(MPI_Request& request) const {
-  MPI_Iallreduce(MPI_IN_PLACE, bytes.data(), static_cast<int>(std::ssize(bytes) / size_of(dtype)),
-                 mpi_type_of(dtype), reduction == Reduction::sum ? MPI_SUM : MPI_MAX, members,
+void Combination::post(mpi::Handle& request) const {
+  const mpi::Library& mpi = mpi::library();
+  mpi.iallreduce(mpi.in_place, bytes.data(), static_cast<int>(std::ssize(bytes) / size_of(dtype)),
+                 mpi_type_of(dtype), reduction == Reduction::sum ? mpi.sum : mpi.max, members,
                  &request);
 }
 
@@ -32,16 +34,17 @@ std::span<std::byte> BulkQueue::Slot::share(int member) const {
 
 void BulkQueue::Slot::trade(int peer, std::span<std::byte> sent, std::span<std::byte> received,
                             int tag) {
-  MPI_Irecv(received.data(), count_of(received), MPI_BYTE, peer, tag, piece.members,
+  const mpi::Library& mpi = mpi::library();
+  mpi.irecv(received.data(), count_of(received), mpi.byte, peer, tag, piece.members,
             &requests.emplace_back());
-  MPI_Isend(sent.data(), count_of(sent), MPI_BYTE, peer, tag, piece.members,
+  mpi.isend(sent.data(), count_of(sent), mpi.byte, peer, tag, piece.members,
             &requests.emplace_back());
 }
 
 void BulkQueue::Slot::scatter(const Combination& next) {
   piece = next;
-  MPI_Comm_rank(piece.members, &rank);
-  MPI_Comm_size(piece.members, &ranks);
+  mpi::library().comm_rank(piece.members, &rank);
+  mpi::library().comm_size(piece.members, &ranks);
   requests.clear();
   if (is_left_to_mpi()) {
     piece.post(requests.emplace_back());
@@ -70,11 +73,7 @@ void BulkQueue::Slot::gather() {
     trade((rank + i) % ranks, own, share((rank + i) % ranks), total_tag);
 }
 
-bool BulkQueue::Slot::is_idle() {
-  int done = 0;
-  MPI_Testall(count_of(requests), requests.data(), &done, MPI_STATUSES_IGNORE);
-  return done != 0;
-}
+bool BulkQueue::Slot::is_idle() { return mpi::library().test_all(requests); }
 
 Index BulkQueue::add(const Combination& whole) {
   for (std::size_t done = 0; done < whole.bytes.size(); done += piece_bytes) {

@@ -1,11 +1,10 @@
 #pragma once
 
-#include <mpi.h>
-
 #include <array>
 #include <deque>
 
 #include "comm/communicator.hpp"
+#include "comm/mpi_library.hpp"
 
 namespace tilewise {
 
@@ -15,10 +14,10 @@ struct Combination {
   std::span<std::byte> bytes;
   DType dtype;
   Reduction reduction;
-  MPI_Comm members;
+  mpi::Handle members;
 
   /// Starts the all-reduce as a single `MPI_Iallreduce`.
-  void post(MPI_Request& request) const;
+  void post(mpi::Handle& request) const;
 };
 
 /// Pipelines large all-reduces in pieces, with only a few in flight at a time. That bounds the
@@ -42,7 +41,7 @@ class BulkQueue {
     Combination piece;
     int rank;
     int ranks;
-    std::vector<MPI_Request> requests;
+    std::vector<mpi::Handle> requests;
     std::vector<std::byte> terms;
 
     void scatter(const Combination& next);

@@ -64,7 +64,7 @@ void show_host(Examination& report, int ranks) {
   report.show(
       "CPU", fmt::format("{} kernels, on {} processor(s) in {} NUMA node(s)", cpu_instruction_set(),
                          allowed_processors().size(), numa_nodes().size()));
-  report.show("MPI", fmt::format("{}, with {} rank(s)", mpi_version(), ranks));
+  report.attempt("MPI", [&] { return fmt::format("{}, with {} rank(s)", mpi_version(), ranks); });
   report.attempt("Cache", [] { return cache_folder("kernels").parent_path().string(); });
   for (char** entry = environ; *entry != nullptr; ++entry) {
     for (const char* prefix : {"TILEWISE_", "CUDA_VISIBLE", "NCCL_", "OMP_", "LD_"}) {

@@ -65,7 +65,7 @@ void World::require_connected() const {
 }
 
 World& World::get() {
-  static World world(has_launcher(), true);
+  static World world(needs_mpi(), true);
   return world;
 }
 

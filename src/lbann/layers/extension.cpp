@@ -13,8 +13,10 @@ namespace {
 Extension open_library(const std::string& path) {
   void* library = dlopen(std::filesystem::absolute(path).c_str(), RTLD_NOW);
   if (library == nullptr)
-    reject("cannot load the extension '{}': {}. Check the path, or build it again.", path,
-           dlerror());
+    reject(
+        "cannot load the extension '{}': {}. Check the path, or build it again. It needs the "
+        "source build of Tilewise that it was built against, and not the wheel.",
+        path, dlerror());
   void* version = dlsym(library, "tilewise_version");
   void* extend = dlsym(library, "tilewise_extend");
   if (version == nullptr || extend == nullptr) {
