@@ -5,6 +5,8 @@ channels:
   - nodefaults
 dependencies:
   - cxx-compiler
+  # The oldest C library that the wheel runs on.
+  - sysroot_linux-64 2.28.*
   - cmake >=3.25
   - ninja
   - ccache
@@ -38,7 +40,9 @@ dependencies:
   - protobuf >=5
   - tqdm
   - nanobind >=2.4,<3
-  - scikit-build-core >=0.11
+  - hatchling >=1.27
+  - patchelf >=0.18
+  - auditwheel >=6
   - pip
   - python-build
   - mpi4py
