@@ -1,38 +1,16 @@
-"""LBANN's front end: classes, modules and networks."""
+"""LBANN's front end: classes and modules."""
 
+import math
 import re
 
 import numpy as np
 import pytest
 from driver import ROOT
 from google.protobuf import text_format
+from lbann_checks import RANDOM, X, check, fix, normalized, samples, sigmoid
 
 import tilewise.lbann as lbann
 from tilewise.schema import as_text
-
-RANDOM = np.random.default_rng(8)
-X = RANDOM.normal(size=(3, 12))
-
-
-def sigmoid(x):
-    return 1 / (1 + np.exp(-x))
-
-
-def samples(*dims):
-    return lbann.Reshape(lbann.Input(data_field="samples"), dims=dims)
-
-
-def fix(weights, *shape):
-    """Gives weights known values, and returns those."""
-    values = RANDOM.normal(size=shape)
-    weights.initializer = lbann.ValueInitializer(values=values.T.flat)
-    return values
-
-
-def check(layer, expected):
-    found = lbann.evaluate(layer, X, [layer.name])
-    assert found.shape == np.shape(expected)
-    np.testing.assert_allclose(found, expected, 1e-4, 1e-5)
 
 
 def test_each_choice_of_the_schema_has_a_class_with_its_fields():
@@ -105,6 +83,7 @@ def test_operators():
 
 def test_functions():
     x, rows = samples(3, 4), X.reshape(3, 3, 4)
+    check(lbann.modules.Gelu(x), rows * (1 + np.vectorize(math.erf)(rows / 2**0.5)) / 2)
     check(lbann.modules.Silu(x), rows * sigmoid(rows))
     check(
         lbann.modules.Permute(x, (3, 2, 2), (2, 0, -2)),
@@ -147,7 +126,7 @@ def test_gru(dims):
     update = sigmoid(new[1] + old[1])
     x = samples(*dims)
     check(
-        cell(x, -x)[0],
+        cell(x, [-x] if len(dims) == 1 else -x)[0],
         (1 - update) * np.tanh(new[2] + sigmoid(new[0] + old[0]) * old[2]) - update * rows,
     )
 
@@ -169,39 +148,49 @@ def test_attention(mask_shape):
     check(module(x, x, x, lbann.WeightsLayer(weights=fixed, dims=mask_shape)), mixed @ out.T)
 
 
-def test_graph_convolution():
-    module = lbann.modules.GCNConv(4, 2, 3)
-    rows = np.maximum(X.reshape(3, 3, 4) @ fix(module.nn.weights[0], 2, 4).T, 0)
-    sources, targets = (
-        lbann.WeightsLayer(weights=lbann.Weights(lbann.ValueInitializer(values=ends)), dims=3)
-        for ends in ([0, 0, 2], [1, 2, 0])
-    )
-    check(
-        module(samples(3, 4), sources, targets),
-        np.stack([rows[:, 1] + rows[:, 2], 0 * rows[:, 0], rows[:, 0]], 1),
-    )
+def test_layers_come_depth_first_from_the_last_child():
+    x, y = lbann.Input(name="x"), lbann.Input(name="y")
+    ends = [lbann.Relu(lbann.Relu(x, name=f"{side}1"), name=f"{side}2") for side in "ab"]
+    lbann.Sum(*ends, y, y, name="sum")
+    order = [layer.name for layer in lbann.traverse_layer_graph([x, y])]
+    assert order == ["x", "b1", "b2", "a1", "a2", "y", "sum"]
 
 
-@pytest.mark.parametrize(
-    ("name", "dims"), [("LeNet", (1, 28, 28)), ("AlexNet", (3, 67, 67)), ("ResNet18", (3, 32, 32))]
-)
-def test_networks_give_probabilities(name, dims):
-    found = lbann.evaluate(
-        getattr(lbann.models, name)(7)(samples(*dims)), RANDOM.normal(size=(2, *dims))
-    )
-    assert found.shape == (2, 7)
-    np.testing.assert_allclose(found.sum(1), 1, 1e-5)
+def test_pytorchs_operations():
+    x, shape = samples(2, 1, 2, 3), (2, 1, 2, 3)
+    blocks = X.reshape(3, *shape)
+    product = lbann.modules.PytorchMatmul(x, shape, x, (2, 1, 3, 2))
+    check(product, blocks @ X.reshape(3, 2, 1, 3, 2))
+    weights, pair = lbann.Weights(), lbann.Weights()
+    w, (scale, bias) = fix(weights, 5, 3), fix(pair, 3, 2).T
+    y, dims = lbann.modules.PytorchLinear(x, shape, 5, weights, return_dims=True)
+    assert dims == (2, 1, 2, 5)
+    check(y, blocks @ w.T)
+    check(lbann.modules.PytorchLayerNorm(x, 1e-5, shape, pair), normalized(blocks) * scale + bias)
 
 
-def test_the_transformers_decoder_does_not_see_ahead():
-    x = samples(3, 4)
-    source = lbann.Constant(value=1, num_neurons=(2, 4))
-    y = lbann.models.Transformer(4, 2, 1, 2)(source, 2, x, 3)
-    first, second = lbann.evaluate(y, [X[0], [*X[0, :8], *X[1, 8:]]], y.name)
-    np.testing.assert_allclose(first[:2], second[:2], atol=1e-6)
-    assert np.abs(first[2] - second[2]).max() > 0.01
+def test_spectra():
+    images = X.reshape(3, 2, 2, 3)
+    check(lbann.contrib.modules.FFTShift()(samples(12), (2, 2, 3)), np.fft.fftshift(images, (2, 3)))
+    # The middle column is 0.5 from the centre, and the others are 1.1 from it.
+    means = [images[..., 1].mean(2), images[..., ::2].mean((2, 3)), np.zeros((3, 2))]
+    for count in (1, 3):
+        profile = lbann.contrib.modules.RadialProfile()(samples(12), (2, 2, 3), count)
+        check(profile, np.stack(means[:count], 2))
 
 
-def test_what_is_missing_names_its_remedy():
-    with pytest.raises(AttributeError, match="from_torch"):
-        lbann.models.RoBERTa()
+def test_a_strategy_selects_images():
+    kind = lbann.CategoricalAccuracyStrategy
+    strategy = kind(accuracy_layer_name="top", match_type=kind.MatchType.ALL)
+    message = lbann.CallbackSummarizeImages(selection_strategy=strategy).export_proto()
+    assert "match_type: ALL" in as_text(message.summarize_images.selection_strategy)
+    tracking = lbann.TrackSampleIDsStrategy(input_layer_name="x", num_tracked_images=3)
+    assert tracking.export_proto().track_sample_ids.num_tracked_images == 3
+
+
+def test_a_parallel_strategy_has_every_axis():
+    make = lbann.core.util.get_parallel_strategy_args
+    strategy = lbann.Relu(parallel_strategy=make(depth_groups=4)).export_proto().parallel_strategy
+    assert (strategy.depth_groups, strategy.sample_groups, strategy.filter_groups) == (4, 1, 1)
+    with pytest.raises(TypeError, match="no argument 'depth'"):
+        make(depth=2)

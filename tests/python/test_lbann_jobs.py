@@ -1,8 +1,11 @@
 """`lbann.run` and its batch scripts."""
 
+import argparse
 import json
 import os
 import shlex
+import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -128,10 +131,10 @@ def test_a_batch_job_is_submitted_and_a_set_up_is_not(slurm):
 @pytest.mark.parametrize(
     ("settings", "text"),
     [
-        ({"scheduler": "slurm", "job_name": "a\nrm x"}, "line break"),
+        ({"scheduler": "slurm", "job_name": "a\nrm x", "setup_only": True}, "line break"),
         ({"environment": {"A;B": 1}}, "environment variable"),
         ({"nodes": "1; ls"}, "nodes is"),
-        ({"scheduler": "lsf"}, "'lsf' is not supported"),
+        ({"scheduler": "pbs"}, "'pbs' is not supported"),
         ({"scheduler": "openmpi", "batch_job": True}, "no queue"),
         ({"nvprof": True}, "--profile"),
     ],
@@ -144,6 +147,118 @@ def test_what_cannot_be_launched_is_refused(settings, text):
 def test_a_setting_of_slurm_gets_a_notice_elsewhere():
     with pytest.warns(tw.Notice, match="partition has no effect"):
         lbann.run(*parts(), scheduler="openmpi", partition="gpu", setup_only=True)
+
+
+@pytest.fixture
+def no_launcher(monkeypatch):
+    """A host with a shell, and with neither an MPI nor a scheduler."""
+    Path("bin").mkdir()
+    for name in ("timeout", "sh"):
+        Path("bin", name).symlink_to(shutil.which(name))
+    monkeypatch.setenv("PATH", f"{os.getcwd()}/bin")
+    monkeypatch.setattr(sys, "executable", f"{os.getcwd()}/venv/python")
+
+
+def test_one_process_needs_no_launcher(no_launcher):
+    assert lbann.run(*parts(), "one", time_limit=5, lbann_args="--report=report.json") == 0
+    assert report_of("one")["ranks"] == 1
+    assert lbann.run(*parts(), "later", procs_per_node=2, setup_only=True) == 0
+    with pytest.raises(FileNotFoundError, match="pip install mpich"):
+        lbann.run(*parts(), "two", procs_per_node=2)
+
+
+def test_the_time_limit_ends_one_process(no_launcher):
+    script = lbann.launcher.make_batch_script(work_dir="work", time_limit=0.01)
+    script.add_parallel_command(["sh", "-c", "while :; do :; done"])
+    assert script.run() == 124
+
+
+@pytest.mark.parametrize(
+    ("version", "flags"),
+    [
+        ("HYDRA build details:", "-n 6 -ppn 3"),
+        (
+            "mpiexec (Open MPI) 5.0.8",
+            "-n 6 --bind-to none --map-by ppr:3:node -x TILEWISE_PYTHON -x TILEWISE_IN_JOB "
+            "-x PYTHONPATH -x MPIEXEC_TIMEOUT",
+        ),
+    ],
+)
+def test_each_launcher_gets_its_own_flags(no_launcher, version, flags):
+    Path("venv").mkdir()
+    Path("venv/mpiexec").write_text(f'#!/bin/sh\necho "{version}"\necho $MPIEXEC_TIMEOUT "$@"\n')
+    Path("venv/mpiexec").chmod(0o755)
+    assert lbann.run(*parts(), "work", nodes=2, procs_per_node=3, time_limit=2) == 0
+    assert f"\n120 {flags} {lbann.lbann_exe()} --proto" in Path("work/out.log").read_text()
+
+
+@pytest.mark.parametrize("scheduler", ["slurm", "lsf"])
+def test_a_script_from_another_cluster_runs_here(no_launcher, scheduler, monkeypatch):
+    monkeypatch.setattr(lbann.launcher, "_has_gpu_driver", lambda: False)
+    trainer, model, *others = parts()
+    model.layers[1].device = "GPU"
+    flags = "--procs_per_trainer=0 --vocab=None --num_io_threads=11"
+    with pytest.warns(tw.Notice) as notices:
+        assert lbann.run(trainer, model, *others, scheduler=scheduler, lbann_args=flags) == 0
+    first, second, third = (str(notice.message) for notice in notices)
+    assert f"not through the scheduler '{scheduler}'" in first
+    assert "no effect: --vocab" in second
+    assert "no GPU driver" in third
+
+
+def test_a_job_does_not_start_on_the_login_node_of_another_scheduler(no_launcher):
+    Path("bin/bsub").symlink_to("sh")
+    with pytest.raises(ValueError, match="inside one of its jobs"):
+        lbann.run(*parts(), scheduler="lsf")
+
+
+def test_flags_before_the_script_replace_its_settings(monkeypatch):
+    flags = "--nodes=1 --procs-per-node=2 --scheduler=mpi --num_epochs=1 --report=report.json"
+    monkeypatch.setenv("TILEWISE_LBANN_FLAGS", flags)
+    settings = {"nodes": 64, "scheduler": "slurm", "lbann_args": "--num_epochs 9 --report=other"}
+    assert lbann.run(*parts(), "work", **settings) == 0
+    report = report_of("work")
+    assert (report["ranks"], len(report["steps"])) == (2, 3)
+
+
+@pytest.mark.parametrize("own_flag", ["none", "before", "after"])
+def test_a_script_may_define_the_schedulers_flag_itself(own_flag):
+    parser = argparse.ArgumentParser()
+    if own_flag == "before":
+        parser.add_argument("--scheduler")
+    lbann.contrib.args.add_scheduler_arguments(parser, "job")
+    if own_flag == "after":
+        parser.add_argument("--scheduler")
+    args = parser.parse_args(["--scheduler", "mpi", "--nodes", "2"])
+    assert args.scheduler == "mpi"
+    passed = {"scheduler": "mpi"} if own_flag == "none" else {}
+    assert lbann.contrib.args.get_scheduler_kwargs(args) == {"nodes": 2, **passed}
+
+
+def test_data_sets_are_where_a_variable_says(monkeypatch):
+    paths = lbann.contrib.lc.paths
+    monkeypatch.delenv("TILEWISE_DATASETS", raising=False)
+    assert lbann.contrib.launcher.compute_center() == "unknown"
+    with pytest.raises(FileNotFoundError, match="Set TILEWISE_DATASETS"):
+        paths.cifar10_dir()
+    monkeypatch.setenv("TILEWISE_DATASETS", "/data")
+    assert lbann.contrib.launcher.compute_center() == "lc"
+    assert paths.imagenet_dir(data_set="val") == "/data/imagenet/val/"
+    assert paths.imagenet_labels(num_classes=10) == "/data/imagenet/train_10.txt"
+
+
+def test_a_grid_search_trains_each_combination():
+    def make_experiment(rate):
+        trainer, model, data, _ = parts()
+        return model, lbann.SGD(learn_rate=rate), data, trainer
+
+    script = lbann.launcher.make_batch_script(work_dir="work", scheduler="mpi", procs_per_node=2)
+    search = lbann.contrib.hyperparameter.grid_search
+    assert search(script, make_experiment, rate=[0.01, 0.02, 0.04]) == 0
+    rows = Path("work/hyperparameters.csv").read_text().split()
+    assert rows[1:] == ["0,0,model0,0.01", "0,1,model1,0.02", "1,0,model2,0.04"]
+    for name in ("model0 (instance 0)", "model1 (instance 1)", "model2 (instance 0)"):
+        assert f"{name} training epoch 2 objective" in Path("work/out.log").read_text()
 
 
 LOOP = lbann.BatchedIterativeOptimizer("loop", num_iterations=2)

@@ -1,19 +1,14 @@
-"""LBANN's Python front end: `import tilewise.lbann as lbann`.
-
-docs/reference/lbann.md has the differences.
-"""
-
-import sys
+"""LBANN's Python front end. docs/guides/lbann-scripts.md is the guide."""
 
 from tilewise.callbacks import *
 from tilewise.graph import Layer as Layer
 from tilewise.graph import Weights as Weights
-from tilewise.graph import traverse_layer_graph as traverse_layer_graph
 from tilewise.initializers import *
 from tilewise.layers import *
+from tilewise.lbann import aliases, messages
 from tilewise.lbann import contrib as contrib
+from tilewise.lbann import core as core
 from tilewise.lbann import launcher as launcher
-from tilewise.lbann import messages
 from tilewise.lbann import models as models
 from tilewise.lbann import modules as modules
 from tilewise.lbann import ops as ops
@@ -25,7 +20,8 @@ from tilewise.lbann.experiment import *
 from tilewise.lbann.launcher import lbann_exe as lbann_exe
 from tilewise.lbann.launcher import run as run
 from tilewise.lbann.optimizers import *
-from tilewise.lbann.refusals import refusing
+from tilewise.lbann.selection import *
+from tilewise.lbann.traversal import traverse_layer_graph as traverse_layer_graph
 from tilewise.settings import Callback as Callback
 from tilewise.settings import Initializer as Initializer
 from tilewise.settings import Optimizer as Optimizer
@@ -36,7 +32,7 @@ ConvTensorOpsMode = messages.ConvTensorOpsMode
 ShardingStrategy = messages.ShardingStrategy
 SubgraphCommunication = messages.SubGraphCommunication
 
-# LBANN has a module for each file of its schema. Here each has all the messages.
+# For type checkers: `aliases` also sets these.
 callbacks_pb2 = datatype_pb2 = layers_pb2 = lbann_pb2 = metrics_pb2 = model_pb2 = messages
 objective_functions_pb2 = operators_pb2 = optimizers_pb2 = reader_pb2 = trainer_pb2 = messages
 training_algorithm_pb2 = transforms_pb2 = weights_pb2 = messages
@@ -55,22 +51,4 @@ def has_feature(name: str) -> bool:
     }
 
 
-__getattr__ = refusing(__name__, {"torch": "tilewise.from_torch", "onnx": "tilewise.from_torch"})
-
-
-def _answer_to_lbanns_name() -> None:
-    """Aliases this package as `lbann`, so that a later `import lbann.modules` resolves here."""
-    if hasattr(sys.modules.get("lbann"), "__file__"):
-        return
-    own = {
-        name: module
-        for name, module in sys.modules.items()
-        if f"{name}.".startswith(f"{__name__}.")
-    }
-    own |= {f"{__name__}.{name}": messages for name in globals() if name.endswith("_pb2")}
-    sys.modules.update(
-        own | {name.removeprefix("tilewise."): module for name, module in own.items()}
-    )
-
-
-_answer_to_lbanns_name()
+aliases.register()

@@ -3,8 +3,9 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from tilewise.graph import Layer, Parents, Weights, traverse_layer_graph, weights_of
+from tilewise.graph import Layer, Parents, Weights, weights_of
 from tilewise.lbann.algorithms import TrainingAlgorithm
+from tilewise.lbann.traversal import traverse_layer_graph
 from tilewise.settings import Callback, Several, Text, build, listed
 
 __all__ = [
@@ -37,7 +38,8 @@ class L2WeightRegularization:
     scale: float = 1
 
     def __post_init__(self) -> None:
-        self.weights = listed(self.weights)
+        # Scripts often pass a set, whose order changes from run to run.
+        self.weights = sorted(listed(self.weights), key=lambda one: getattr(one, "name", one))
 
     def export_proto(self) -> Any:
         return build(
@@ -140,10 +142,7 @@ class Model:
     ) -> None:
         self.epochs, self.name, self.summary_dir, self.amp = epochs, name, summary_dir, amp
         self.layers = list(traverse_layer_graph(layers))
-        # Sorted, so that the experiment file is deterministic.
-        self.weights = sorted(
-            {*listed(weights), *weights_of(self.layers)}, key=lambda one: one.name
-        )
+        self.weights: set[Weights] = {*listed(weights), *weights_of(self.layers)}
         if not isinstance(objective_function, ObjectiveFunction):
             objective_function = ObjectiveFunction(listed(objective_function))
         self.objective_function = objective_function
@@ -158,7 +157,8 @@ class Model:
             name=self.name,
             num_epochs=self.epochs,
             layer=self.layers,
-            weights=self.weights,
+            # Sorted, so that the experiment file is deterministic.
+            weights=sorted({*self.weights, *weights_of(self.layers)}, key=lambda one: one.name),
             objective_function=self.objective_function,
             metric=self.metrics,
             callback=self.callbacks,

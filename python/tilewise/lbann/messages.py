@@ -21,4 +21,4 @@ def __getattr__(name: str) -> Any:
             return EnumTypeWrapper(kind)
         if name in kind.values_by_name:
             return kind.values_by_name[name].number
-    raise AttributeError(f"the schema has no {name!r}")
+    raise AttributeError(f"Tilewise's schema has no message or enumeration {name!r}.")

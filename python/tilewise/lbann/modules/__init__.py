@@ -1,6 +1,5 @@
 """Reusable groups of layers. All calls of one module share its weights."""
 
-from tilewise.lbann.modules.attention import MultiheadAttention
 from tilewise.lbann.modules.base import (
     ChannelwiseFullyConnectedModule,
     Convolution2dModule,
@@ -12,13 +11,27 @@ from tilewise.lbann.modules.base import (
 from tilewise.lbann.modules.functions import (
     Cumsum,
     Gelu,
+    Gelu_approx,
     PeriodicPadding2D,
     PeriodicPadding3D,
     Permute,
     Silu,
 )
-from tilewise.lbann.modules.graph import GCNConv, GraphExpand, GraphReduce
+from tilewise.lbann.modules.graph import (
+    DenseGCNConv,
+    DenseGraphConv,
+    DenseNNConv,
+    GatedGraphConv,
+    GCNConv,
+    GINConv,
+    GraphConv,
+    GraphExpand,
+    GraphReduce,
+    NNConv,
+)
+from tilewise.lbann.modules.pytorch import PytorchLayerNorm, PytorchLinear, PytorchMatmul
 from tilewise.lbann.modules.rnn import GRU, ChannelwiseGRU, LSTMCell
+from tilewise.lbann.modules.transformer import MultiheadAttention
 
 __all__ = [
     "GRU",
@@ -28,16 +41,27 @@ __all__ = [
     "Convolution3dModule",
     "ConvolutionModule",
     "Cumsum",
+    "DenseGCNConv",
+    "DenseGraphConv",
+    "DenseNNConv",
     "FullyConnectedModule",
     "GCNConv",
+    "GINConv",
+    "GatedGraphConv",
     "Gelu",
+    "Gelu_approx",
+    "GraphConv",
     "GraphExpand",
     "GraphReduce",
     "LSTMCell",
     "Module",
     "MultiheadAttention",
+    "NNConv",
     "PeriodicPadding2D",
     "PeriodicPadding3D",
     "Permute",
+    "PytorchLayerNorm",
+    "PytorchLinear",
+    "PytorchMatmul",
     "Silu",
 ]

@@ -1,14 +1,31 @@
 """The module base classes, and the modules that wrap one learned layer."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
 
 from tilewise import initializers, layers
-from tilewise.graph import Layer, Weights
+from tilewise.graph import Layer, LayerOptions, Weights, require_known
 from tilewise.settings import Initializer, Several, listed
 
 type Activation = type[Layer] | Layer | None
+
+
+def with_options(
+    output: Layer, inputs: Iterable[Layer | None], options: Mapping[str, Any]
+) -> Layer:
+    """Gives options such as `datatype` to the layers between `inputs` and `output`, unless they
+    have their own."""
+    placement = LayerOptions.__annotations__.keys() - {"parents", "children", "weights", "name"}
+    require_known(options, placement, "a module's call")
+    seen = {output, *inputs}
+    waiting = [output] if any(options.values()) else []
+    for layer in waiting:
+        for name, value in options.items():
+            setattr(layer, name, getattr(layer, name) or value)
+        waiting += [parent for parent in dict.fromkeys(layer.parents) if parent not in seen]
+        seen.update(layer.parents)
+    return output
 
 
 class Module:
@@ -29,6 +46,16 @@ class NamedModule(Module):
         self.name = name or f"{stem}{self._counts[stem]}"
         self.instance = 0
 
+    def _next_instance(self) -> str:
+        """Counts a call, and returns the start of its layers' names."""
+        self.instance += 1
+        return f"{self.name}_instance{self.instance}"
+
+    def _named(self, layer: Layer, part: str) -> Layer:
+        """Names a layer of the current call."""
+        layer.name = f"{self.name}_{part}_instance{self.instance}"
+        return layer
+
     def _filled(self, given: Several[Weights], slots: Mapping[str, Initializer]) -> list[Weights]:
         """The given weights, and new ones for the slots that are left."""
         weights = listed(given)
@@ -41,7 +68,7 @@ class NamedModule(Module):
 
 
 class LearnedModule(NamedModule):
-    """One layer with a matrix or kernel and a bias, and then an activation."""
+    """One layer with a matrix or kernel and a bias, and then an activation. Both get `options`."""
 
     def __init__(
         self,
@@ -69,8 +96,7 @@ class LearnedModule(NamedModule):
         )
 
     def _apply(self, kind: Any, suffix: str, x: Layer, **settings: Any) -> Layer:
-        self.instance += 1
-        name = f"{self.name}_instance{self.instance}"
+        name = self._next_instance()
         own = f"{name}_{suffix}" if self.activation else name
         y: Layer = kind(x, name=own, weights=self.weights, **settings, **self.options)
         if self.activation:
@@ -91,6 +117,7 @@ class FullyConnectedModule(LearnedModule):
         name: str | None = None,
         data_layout: str | None = None,
         parallel_strategy: Mapping[str, Any] | None = None,
+        **options: Any,
     ) -> None:
         super().__init__(
             "fcmodule",
@@ -101,6 +128,7 @@ class FullyConnectedModule(LearnedModule):
             activation,
             data_layout=data_layout,
             parallel_strategy=parallel_strategy,
+            **options,
         )
         self.size, self.transpose = size, transpose
 
@@ -125,6 +153,7 @@ class ChannelwiseFullyConnectedModule(LearnedModule):
         transpose: bool = False,
         name: str | None = None,
         parallel_strategy: Mapping[str, Any] | None = None,
+        **options: Any,
     ) -> None:
         super().__init__(
             "channelwisefc",
@@ -134,6 +163,7 @@ class ChannelwiseFullyConnectedModule(LearnedModule):
             bias,
             activation,
             parallel_strategy=parallel_strategy,
+            **options,
         )
         self.size, self.transpose = size, transpose
 
@@ -164,6 +194,7 @@ class ConvolutionModule(LearnedModule):
         name: str | None = None,
         transpose: bool = False,
         parallel_strategy: Mapping[str, Any] | None = None,
+        **options: Any,
     ) -> None:
         super().__init__(
             "convmodule",
@@ -173,6 +204,7 @@ class ConvolutionModule(LearnedModule):
             bias,
             activation,
             parallel_strategy=parallel_strategy,
+            **options,
         )
         self.num_dims, self.out_channels, self.kernel_size = num_dims, out_channels, kernel_size
         self.stride, self.padding, self.dilation = stride, padding, dilation

@@ -9,6 +9,10 @@ from tilewise.graph import Layer, Shape
 
 
 def Gelu(x: Layer) -> Layer:
+    return x * (layers.Erf(x * 0.5**0.5) + 1) * 0.5
+
+
+def Gelu_approx(x: Layer) -> Layer:
     """GELU with the tanh approximation."""
     return layers.Gelu(x)
 

@@ -1,13 +1,14 @@
 """Recurrent cells. Each takes an input and a state, and returns an output and the next state."""
 
 from tilewise import initializers, layers, nn
-from tilewise.graph import Layer, Weights
+from tilewise.graph import Layer, Parents, Weights
 from tilewise.lbann.modules.base import (
     ChannelwiseFullyConnectedModule,
     FullyConnectedModule,
     NamedModule,
+    with_options,
 )
-from tilewise.settings import Initializer, Several
+from tilewise.settings import Initializer, Several, listed
 
 GRU_SLOTS = ("ih_matrix", "ih_bias", "hh_matrix", "hh_bias")
 
@@ -81,13 +82,11 @@ class GRU(NamedModule):
             for part, pair in (("ih", self.weights[:2]), ("hh", self.weights[2:]))
         )
 
-    def forward(self, x: Layer, prev_state: Layer) -> tuple[Layer, Layer]:
-        state = _gru_step(self.ih_fc(x), self.hh_fc(prev_state), prev_state, self.size, 0)
-        waiting = [state] if self.datatype else []
-        for layer in waiting:
-            if layer not in (x, prev_state) and not layer.datatype:
-                layer.datatype = self.datatype
-                waiting += layer.parents
+    def forward(self, x: Layer, prev_state: Parents) -> tuple[Layer, Layer]:
+        """The state is a layer, or a list of one."""
+        (before,) = listed(prev_state)
+        state = _gru_step(self.ih_fc(x), self.hh_fc(before), before, self.size, 0)
+        with_options(state, (x, before), {"datatype": self.datatype})
         return state, state
 
 

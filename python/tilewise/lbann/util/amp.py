@@ -16,10 +16,10 @@ PRODUCTS = (
 )
 
 
-def enable_amp(model: Model, args: Namespace, **scaling: Any) -> None:
-    """Enables mixed precision if `args.amp` is set. `scaling` has other `AmpOptions` fields."""
+def enable_amp(model: Model, args: Namespace, *scales: Any, **scaling: Any) -> None:
+    """Enables mixed precision if `args.amp` is set. The others are `AmpOptions` fields."""
     if args.amp:
-        model.amp = AmpOptions(enabled=True, **scaling)
+        model.amp = AmpOptions(True, *scales, **scaling)
         for layer in model.layers:
             if isinstance(layer, PRODUCTS) and not layer.datatype:
                 layer.datatype = "FP16"

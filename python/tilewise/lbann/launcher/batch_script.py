@@ -1,21 +1,34 @@
-"""Batch scripts for Open MPI and Slurm. User-supplied text is shell-quoted."""
+"""A job's shell script. User-supplied text is shell-quoted."""
 
 import itertools
 import os
 import re
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
 import threading
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import IO, Any
 
-from tilewise import _engine
-from tilewise.display import notify
+from tilewise import _engine, options
+from tilewise.lbann.launcher import overrides
 from tilewise.settings import Several, listed
+
+COMMAND_NOT_FOUND = 127
+
+
+def lbann_exe() -> str:
+    """The `tilewise` program that came with this package."""
+    package = Path(__file__).parents[2]
+    # The roots of a wheel, a build folder and an install prefix.
+    for root in (package, *package.parents[1:4:2]):
+        if (program := root / "bin/tilewise").is_file():
+            return str(program)
+    return "tilewise"
 
 
 def words_of(arguments: Several[Any]) -> list[str]:
@@ -60,21 +73,44 @@ class Resources:
         return max(round(60 * (self.time_limit or 0)), 1)
 
 
-def _copy_lines(source: IO[str], log: Path, screen: IO[str]) -> None:
-    with log.open("w") as file:
+def _chosen(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if value is not None}
+
+
+def _copy_lines(source: IO[str], log: str, screen: IO[str]) -> None:
+    with open(log, "w") as file:
         for line in source:
             for target in (file, screen):
                 target.write(line)
                 target.flush()
 
 
-class BatchScript:
-    """A shell script that runs in `work_dir`, and logs to out.log and err.log there."""
+class BatchScript(Resources):
+    """A shell script that runs in `work_dir`, and logs to out.log and err.log there.
 
-    def __init__(self, script_file: Path, work_dir: Path, resources: Resources) -> None:
-        self.script_file, self.work_dir, self.resources = str(script_file), str(work_dir), resources
-        self.header = ["#!/bin/bash"]
+    `settings` are those of `Resources`. A subclass names the launcher of parallel commands.
+    """
+
+    # What to do if the launcher is not installed.
+    remedy = ""
+
+    def __init__(
+        self,
+        script_file: options.Path | None = None,
+        work_dir: options.Path | None = None,
+        interpreter: str = "/bin/bash",
+        **settings: Any,
+    ) -> None:
+        super().__init__(**_chosen(settings))
+        folder = Path(work_dir or "").absolute()
+        self.work_dir = str(folder)
+        self.script_file = str(Path(script_file or folder / "batch.sh").absolute())
+        self.out_log_file, self.err_log_file = str(folder / "out.log"), str(folder / "err.log")
+        self.interpreter = interpreter
+        self.header = [f"#!{interpreter}"]
         self.body = [f"cd {shlex.quote(self.work_dir)} || exit"]
+        self.exported: list[str] = []
+        self._launchers: list[str] = []
 
     def add_header_line(self, line: str) -> None:
         self.header.append(line)
@@ -91,19 +127,32 @@ class BatchScript:
             if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
                 raise ValueError(f"{name!r} cannot be the name of an environment variable.")
             self.body.append(f"export {name}={shlex.quote(str(value))}")
+            self.exported.append(name)
+
+    def add_python_path(self, folder: str) -> None:
+        """Puts `folder` first on the PYTHONPATH that the script has when it runs."""
+        self.body.append(f'export PYTHONPATH={shlex.quote(folder)}"${{PYTHONPATH:+:$PYTHONPATH}}"')
+        self.exported.append("PYTHONPATH")
 
     def add_parallel_command(
         self, command: Several[Any], work_dir: str | None = None, **changes: Any
     ) -> None:
         """Like `add_command`, under the launcher. `changes` override the script's resources."""
-        resources = replace(
-            self.resources, **{key: value for key, value in changes.items() if value is not None}
-        )
-        line = f"{shlex.join(self._launcher(resources))} {_line_of(command)}".strip()
+        own = {one.name: getattr(self, one.name) for one in fields(Resources)}
+        launcher = self._launcher(Resources(**own | _chosen(changes)))
+        self._launchers += launcher[:1]
+        if isinstance(command, str):
+            if lbann_exe() in command:
+                command = " ".join([command, *map(shlex.quote, overrides.program_flags())])
+        elif lbann_exe() in (command := list(map(str, listed(command)))):
+            command = overrides.with_program_flags(command)
+        line = f"{shlex.join(launcher)} {_line_of(command)}".strip()
         self.body.append(f"(cd {shlex.quote(str(work_dir))} && {line})" if work_dir else line)
 
     def _launcher(self, resources: Resources) -> list[str]:
-        raise NotImplementedError
+        raise NotImplementedError(
+            "a plain BatchScript has no launcher. Use lbann.launcher.make_batch_script."
+        )
 
     def require_writable(self, overwrite: bool) -> None:
         if Path(self.script_file).exists() and not overwrite:
@@ -114,15 +163,15 @@ class BatchScript:
     def write(self, overwrite: bool = False) -> None:
         self.require_writable(overwrite)
         path = Path(self.script_file)
-        path.parent.mkdir(parents=True, exist_ok=True)
+        for folder in (path.parent, Path(self.work_dir)):
+            folder.mkdir(parents=True, exist_ok=True)
         text = "\n".join([*self.header, "", *self.body, ""])
         _engine.write_output(str(path), os.fsencode(text), overwrite)
         path.chmod(0o755)
 
     def _keep_earlier_logs(self) -> None:
         """Renames existing logs with a numeric suffix, as in out.log.1."""
-        for name in ("out.log", "err.log"):
-            log = Path(self.work_dir, name)
+        for log in map(Path, (self.out_log_file, self.err_log_file)):
             if log.is_file() and log.stat().st_size > 0:
                 names = (Path(f"{log}.{number}") for number in itertools.count(1))
                 log.rename(next(one for one in names if not one.exists()))
@@ -133,7 +182,7 @@ class BatchScript:
         self._keep_earlier_logs()
         pipe = subprocess.PIPE
         with subprocess.Popen(
-            ["bash", self.script_file],
+            [*shlex.split(self.interpreter), self.script_file],
             stdout=pipe,
             stderr=pipe,
             text=True,
@@ -141,17 +190,17 @@ class BatchScript:
             process_group=0,
             stdin=subprocess.DEVNULL,
         ) as job:
-            streams = [(job.stdout, "out.log", sys.stdout), (job.stderr, "err.log", sys.stderr)]
             copiers = [
-                threading.Thread(
-                    target=_copy_lines, args=(source, Path(self.work_dir, log), screen)
+                threading.Thread(target=_copy_lines, args=stream)
+                for stream in (
+                    (job.stdout, self.out_log_file, sys.stdout),
+                    (job.stderr, self.err_log_file, sys.stderr),
                 )
-                for source, log, screen in streams
             ]
             for copier in copiers:
                 copier.start()
             try:
-                return job.wait()
+                status = job.wait()
             except KeyboardInterrupt:
                 # Forward Ctrl-C, from a terminal or a notebook, so that the job can checkpoint.
                 os.killpg(job.pid, signal.SIGINT)
@@ -159,93 +208,18 @@ class BatchScript:
             finally:
                 for copier in copiers:
                     copier.join()
+        # Checked afterwards, since the script itself may put the launcher on PATH.
+        if status == COMMAND_NOT_FOUND:
+            for program in self._launchers:
+                if not shutil.which(program):
+                    raise FileNotFoundError(f"the job needs '{program}'. {self.remedy}")
+        return status
 
     def submit(self, overwrite: bool = False) -> int:
         raise ValueError(
-            'Open MPI has no queue to submit to. Leave out batch_job, or pass scheduler="slurm".'
+            'MPI has no queue to submit to. Leave out batch_job, or pass scheduler="slurm".'
         )
 
 
 def _line_of(command: Several[Any]) -> str:
     return command if isinstance(command, str) else shlex.join(map(str, listed(command)))
-
-
-class OpenMPIBatchScript(BatchScript):
-    def _launcher(self, resources: Resources) -> list[str]:
-        for name in ("partition", "account", "reservation"):
-            if getattr(resources, name):
-                notify(f"{name} has no effect without Slurm")
-        extra = words_of(resources.launcher_args)
-        if resources.time_limit:
-            extra += ["--timeout", str(resources.seconds)]
-        if resources.nodes > 1:
-            extra += ["--map-by", f"ppr:{resources.procs_per_node}:node"]
-        if resources.ranks == 1 and not extra and not resources.launcher:
-            return []
-        # No binding by default: the ranks divide a node's cores among themselves.
-        binding = (
-            [] if any(word.startswith("--bind-to") for word in extra) else ["--bind-to", "none"]
-        )
-        return [
-            *words_of(resources.launcher or "mpirun"),
-            "-n",
-            str(resources.ranks),
-            *binding,
-            *extra,
-        ]
-
-
-class SlurmBatchScript(BatchScript):
-    def __init__(self, script_file: Path, work_dir: Path, resources: Resources) -> None:
-        super().__init__(script_file, work_dir, resources)
-        logs = _as_file_pattern(self.work_dir)
-        places = {"chdir": self.work_dir, "output": f"{logs}/out.log", "error": f"{logs}/err.log"}
-        for name, value in (places | _slurm_settings(resources)).items():
-            self.add_header_line(f"#SBATCH --{name}={_for_sbatch(name, value)}")
-
-    def _launcher(self, resources: Resources) -> list[str]:
-        # Outside an allocation, srun makes one of its own.
-        settings = [f"--{name}={value}" for name, value in _slurm_settings(resources).items()]
-        return [
-            *words_of(resources.launcher or "srun"),
-            *settings,
-            "--kill-on-bad-exit",
-            *words_of(resources.launcher_args),
-        ]
-
-    def submit(self, overwrite: bool = False) -> int:
-        self.write(overwrite)
-        self._keep_earlier_logs()
-        return subprocess.run(["sbatch", self.script_file], check=False).returncode
-
-
-def _slurm_settings(resources: Resources) -> dict[str, str]:
-    minutes, seconds = divmod(resources.seconds, 60)
-    settings = {
-        "job-name": resources.job_name,
-        "nodes": resources.nodes,
-        "ntasks": resources.ranks,
-        "ntasks-per-node": resources.procs_per_node,
-        "time": resources.time_limit and f"{minutes}:{seconds:02}",
-        "partition": resources.partition,
-        "account": resources.account,
-        "reservation": resources.reservation,
-    }
-    return {name: str(value) for name, value in settings.items() if value}
-
-
-def _as_file_pattern(path: str) -> str:
-    """Escapes a path. Slurm expands specifiers such as %j, unless the pattern has a backslash."""
-    return path.replace("\\", "\\\\") if "\\" in path else path.replace("%", "%%")
-
-
-def _for_sbatch(name: str, value: str) -> str:
-    """Quotes a directive's value. sbatch parses quotes and backslashes, but not line breaks."""
-    if re.search(r"[\x00-\x1f]", value):
-        raise ValueError(
-            f"Slurm's {name} cannot be {value!r}, "
-            "which has a line break or another control character."
-        )
-    if shlex.quote(value) == value:
-        return value
-    return '"' + re.sub(r'(["\\])', r"\\\1", value) + '"'
