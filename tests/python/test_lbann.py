@@ -69,6 +69,7 @@ def test_a_model_collects_the_connected_graph():
     assert model.layers[0] is x
     assert set(model.layers) == {x, side, end}
     assert [one.name for one in model.weights] == ["w"]
+    assert model.export_proto().layer[0].input.data_field == "samples"
     assert "l2_weight" not in as_text(model.export_proto())
 
 

@@ -153,7 +153,7 @@ def test_a_setting_of_slurm_gets_a_notice_elsewhere():
 def no_launcher(monkeypatch):
     """A host with a shell, and with neither an MPI nor a scheduler."""
     Path("bin").mkdir()
-    for name in ("timeout", "sh"):
+    for name in ("env", "timeout", "sh"):
         Path("bin", name).symlink_to(shutil.which(name))
     monkeypatch.setenv("PATH", f"{os.getcwd()}/bin")
     monkeypatch.setattr(sys, "executable", f"{os.getcwd()}/venv/python")
@@ -176,20 +176,22 @@ def test_the_time_limit_ends_one_process(no_launcher):
 @pytest.mark.parametrize(
     ("version", "flags"),
     [
-        ("HYDRA build details:", "-n 6 -ppn 3"),
+        ("HYDRA build details:", "120 -n 6 -ppn 3"),
         (
             "mpiexec (Open MPI) 5.0.8",
-            "-n 6 --bind-to none --map-by ppr:3:node -x TILEWISE_PYTHON -x TILEWISE_IN_JOB "
-            "-x PYTHONPATH -x MPIEXEC_TIMEOUT",
+            "-n 6 --timeout 120 --bind-to none --map-by ppr:3:node -x TILEWISE_PYTHON "
+            "-x TILEWISE_IN_JOB -x PYTHONPATH",
         ),
     ],
 )
 def test_each_launcher_gets_its_own_flags(no_launcher, version, flags):
     Path("venv").mkdir()
-    Path("venv/mpiexec").write_text(f'#!/bin/sh\necho "{version}"\necho $MPIEXEC_TIMEOUT "$@"\n')
+    Path("venv/mpiexec").write_text(
+        f'#!/bin/sh\necho "{version}"\necho got $MPIEXEC_TIMEOUT "$@"\n'
+    )
     Path("venv/mpiexec").chmod(0o755)
     assert lbann.run(*parts(), "work", nodes=2, procs_per_node=3, time_limit=2) == 0
-    assert f"\n120 {flags} {lbann.lbann_exe()} --proto" in Path("work/out.log").read_text()
+    assert f"got {flags} {lbann.lbann_exe()} --proto" in Path("work/out.log").read_text()
 
 
 @pytest.mark.parametrize("scheduler", ["slurm", "lsf"])

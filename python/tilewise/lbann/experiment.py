@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from tilewise.graph import Layer, Parents, Weights, weights_of
+from tilewise.layers import Input
 from tilewise.lbann.algorithms import TrainingAlgorithm
 from tilewise.lbann.traversal import traverse_layer_graph
 from tilewise.settings import Callback, Several, Text, build, listed
@@ -39,7 +40,7 @@ class L2WeightRegularization:
 
     def __post_init__(self) -> None:
         # Scripts often pass a set, whose order changes from run to run.
-        self.weights = sorted(listed(self.weights), key=lambda one: getattr(one, "name", one))
+        self.weights = sorted(listed(self.weights), key=lambda one: str(getattr(one, "name", one)))
 
     def export_proto(self) -> Any:
         return build(
@@ -152,6 +153,9 @@ class Model:
         self.subgraph_num_common_resources = subgraph_num_common_resources
 
     def export_proto(self) -> Any:
+        for layer in self.layers:
+            if isinstance(layer, Input):
+                layer.data_field = layer.data_field or "samples"
         return build(
             "Model",
             name=self.name,

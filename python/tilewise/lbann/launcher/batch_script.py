@@ -110,7 +110,8 @@ class BatchScript(Resources):
         self.header = [f"#!{interpreter}"]
         self.body = [f"cd {shlex.quote(self.work_dir)} || exit"]
         self.exported: list[str] = []
-        self._launchers: list[str] = []
+        # The launchers of its parallel commands.
+        self.needed: list[str] = []
 
     def add_header_line(self, line: str) -> None:
         self.header.append(line)
@@ -140,7 +141,6 @@ class BatchScript(Resources):
         """Like `add_command`, under the launcher. `changes` override the script's resources."""
         own = {one.name: getattr(self, one.name) for one in fields(Resources)}
         launcher = self._launcher(Resources(**own | _chosen(changes)))
-        self._launchers += launcher[:1]
         if isinstance(command, str):
             if lbann_exe() in command:
                 command = " ".join([command, *map(shlex.quote, overrides.program_flags())])
@@ -210,7 +210,7 @@ class BatchScript(Resources):
                     copier.join()
         # Checked afterwards, since the script itself may put the launcher on PATH.
         if status == COMMAND_NOT_FOUND:
-            for program in self._launchers:
+            for program in self.needed:
                 if not shutil.which(program):
                     raise FileNotFoundError(f"the job needs '{program}'. {self.remedy}")
         return status

@@ -42,12 +42,15 @@ class MPIBatchScript(BatchScript):
         words = (
             words_of(resources.launcher) if resources.launcher else [find_launcher() or "mpiexec"]
         )
+        self.needed.append(words[0])
         words += ["-n", str(resources.ranks)]
-        if resources.time_limit:
-            # Both launchers read this.
-            self.add_environment({"MPIEXEC_TIMEOUT": seconds})
         if not _is_open_mpi(words[0]):
-            return words + ["-ppn", str(resources.procs_per_node)] * (resources.nodes > 1) + extra
+            if resources.nodes > 1:
+                words += ["-ppn", str(resources.procs_per_node)]
+            limit = ["env", f"MPIEXEC_TIMEOUT={seconds}"] if resources.time_limit else []
+            return limit + words + extra
+        if resources.time_limit:
+            words += ["--timeout", seconds]
         # No binding by default: the ranks divide a node's cores among themselves.
         if not any(word.startswith("--bind-to") for word in extra):
             words += ["--bind-to", "none"]

@@ -21,12 +21,9 @@ class SlurmBatchScript(BatchScript):
     def _launcher(self, resources: Resources) -> list[str]:
         # Outside an allocation, srun makes one of its own.
         settings = [f"--{name}={value}" for name, value in _slurm_settings(resources).items()]
-        return [
-            *words_of(resources.launcher or "srun"),
-            *settings,
-            "--kill-on-bad-exit",
-            *words_of(resources.launcher_args),
-        ]
+        words = words_of(resources.launcher or "srun")
+        self.needed.append(words[0])
+        return [*words, *settings, "--kill-on-bad-exit", *words_of(resources.launcher_args)]
 
     def submit(self, overwrite: bool = False) -> int:
         self.write(overwrite)

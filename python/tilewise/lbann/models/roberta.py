@@ -86,7 +86,7 @@ class RoBERTa(_Parts):
 
     def _positions(self, tokens: Layer) -> Layer:
         """Tokens count from just after the padding's index, which the padding keeps."""
-        padding = self.config.pad_token_id
+        padding: int = self.config.pad_token_id
         counts = layers.NotEqualConstant(
             layers.Reshape(tokens, dims=self.input_shape), constant=padding
         )

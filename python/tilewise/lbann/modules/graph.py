@@ -102,7 +102,7 @@ class GraphConv(GCNConv):
         self, node_feature_mat: Layer, source_indices: Layer, target_indices: Layer
     ) -> Layer:
         messages = super().forward(node_feature_mat, source_indices, target_indices)
-        return self.id_nn(node_feature_mat) + messages
+        return self.id_nn.forward(node_feature_mat) + messages
 
 
 class GINConv(NamedModule):
@@ -210,13 +210,15 @@ class NNConv(_EdgeConditioned):
         num_edges: int,
         input_channels: int,
         output_channels: int,
-        edge_embedding_dim: int | None = None,
+        edge_input_channels: int | None = None,
         activation: Activation = layers.Relu,
         name: str | None = None,
+        parallel_strategy: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__(
             sequential_nn, num_nodes, input_channels, output_channels, activation, name
         )
+        self.node_nn.options["parallel_strategy"] = parallel_strategy
 
     def forward(
         self,
@@ -228,7 +230,7 @@ class NNConv(_EdgeConditioned):
         """For each edge: the features of its target, its own features, and its source."""
         messages = self._messages(neighbor_features, edge_features)
         dims = (self.num_nodes, self.output_channels)
-        return self.node_nn(node_features) + GraphReduce(messages, edge_index, dims)
+        return self.node_nn.forward(node_features) + GraphReduce(messages, edge_index, dims)
 
 
 class DenseNNConv(_EdgeConditioned):
@@ -246,7 +248,7 @@ class DenseNNConv(_EdgeConditioned):
             layers.Reshape(adjacency_tensor, dims=(nodes, 1, nodes)),
             layers.Reshape(messages, dims=(nodes, nodes, -1)),
         )
-        return self.node_nn(node_features_mat) + layers.Reshape(sums, dims=(nodes, -1))
+        return self.node_nn.forward(node_features_mat) + layers.Reshape(sums, dims=(nodes, -1))
 
 
 class DenseGCNConv(NamedModule):
@@ -272,4 +274,4 @@ class DenseGraphConv(DenseGCNConv):
         self.id_nn = self._transform("own", input_channels, output_channels)
 
     def forward(self, X: Layer, A: Layer) -> Layer:
-        return self.id_nn(X) + super().forward(X, A)
+        return self.id_nn.forward(X) + super().forward(X, A)
