@@ -11,9 +11,10 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
 
 import tilewise as tw
-from compiled import Does, assert_same, compilations, gradients, heavy_operations
+from compiled import Does, assert_same, compilations, gradients, heavy_operations, twins, unet
 
 X = torch.randn(3, 2, 5, 6, generator=torch.Generator().manual_seed(0))
 LOG = []
@@ -211,3 +212,15 @@ def test_pytorchs_own_transforms_see_the_modules_code():
 
     _, notices = notices_of(use, around(lambda self, x: self.inner(x)))
     assert "torch.func" in notices[0]
+
+
+def test_flops_are_counted_as_without_compiling():
+    x, counts = torch.randn(2, 4, 8, 8, 8), []
+    plain, module = twins(unet())
+    with pytest.warns(tw.Notice, match="while PyTorch counts FLOPs"):
+        for one in (plain, module):
+            with FlopCounterMode(display=False) as counter:
+                one(x).sum().backward()
+            counts.append(counter.get_total_flops())
+    assert counts[1] == counts[0] > 0
+    assert heavy_operations(lambda: module(x)) == set()

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch.nn.modules import module as torch_modules
 from torch.nn.parameter import is_lazy
+from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
 from tilewise import _engine
 from tilewise.display import notify
@@ -110,6 +111,12 @@ def _is_transformed() -> bool:
     )
 
 
+def _counts_flops() -> bool:
+    """Whether a `FlopCounterMode` is active. It sees only the operations that PyTorch runs."""
+    modes = _get_current_dispatch_mode_stack()
+    return any(type(mode).__module__ == "torch.utils.flop_counter" for mode in modes)
+
+
 class CompiledForward:
     """Takes the place of `forward` in a module's own attributes."""
 
@@ -141,6 +148,9 @@ class CompiledForward:
             return self.__wrapped__(*args, **kwargs)
         if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
             self.compiler.report("all of it, while PyTorch captures a CUDA graph")
+            return self.__wrapped__(*args, **kwargs)
+        if _counts_flops():
+            self.compiler.report("all of it, while PyTorch counts FLOPs")
             return self.__wrapped__(*args, **kwargs)
         call = Call(self.module, args, kwargs)
         with self._lock:
