@@ -36,6 +36,13 @@ def test_lenet_reaches_88_percent_on_fashion_mnist():
     assert run_files(LENET, "--threads=1")["metrics"]["test"]["accuracy"] >= 88
 
 
+@whole_run
+@pytest.mark.skipif(not FASHION.exists(), reason="needs Debian's dataset-fashion-mnist")
+def test_the_manuals_commands():
+    flags = "--num_epochs=1 --data_reader_fraction=0.05"
+    assert "Predicted step" in follow("docs/reference/command-line.md", flags)
+
+
 def test_the_fourier_operator_learns_and_agrees_across_splits():
     launch([sys.executable, ROOT / "examples/fno/make_fields.py"])
     flags = [f"--prototext={ROOT}/examples/fno/fno.prototext"]

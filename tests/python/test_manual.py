@@ -7,17 +7,23 @@ import nibabel
 import numpy as np
 import pytest
 from driver import ROOT
-from manual import NOT_RUN, PAGES, blocks, follow, steps
+from manual import NOT_RUN, PAGES, blocks, follow, is_in_the_repository, steps
 from organs import organs
 
 ELSEWHERE = {
     "README.md": "pytorch/test_tutorial.py",
+    "CONTRIBUTING.md": "pytorch/test_tutorial.py",
+    "docs/getting-started/quickstart.md": "pytorch/test_tutorial.py",
     "docs/guides/compile.md": "pytorch/test_tutorial.py",
     "docs/guides/splitting.md": "pytorch/test_tutorial.py",
     "docs/guides/predict.md": "pytorch/test_tutorial.py",
     "docs/guides/memory-limits.md": "pytorch/test_tutorial.py",
     "docs/guides/from-torch.md": "pytorch/test_tutorial.py",
-    "docs/guides/monai.md": "pytorch/test_tutorial.py",
+    "docs/guides/monai.md": "guides/test_guides.py",
+    "docs/guides/lightning.md": "guides/test_guides.py",
+    "docs/guides/slurm.md": "guides/test_guides.py",
+    "docs/guides/nnunet.md": "nnunet/test_guide.py",
+    "docs/reference/command-line.md": "test_examples.py",
     "docs/guides/brain-mri.md": "test_examples.py",
     "docs/guides/extending.md": "test_extension.py",
     "docs/getting-started/install.md": "python/test_installing.py",
@@ -60,9 +66,11 @@ def test_no_block_is_forgotten():
     every = [block for page in PAGES for block in blocks(page)]
     for start in NOT_RUN:
         assert sum(text.startswith(start) for _, _, text in every) == 1
-    shown = {title: text for _, title, text in every if title}
+    shown = {title: text for _, title, text in every if is_in_the_repository(title)}
     assert shown
-    assert shown == {title: (ROOT / title).read_text() for title in shown}
+    for title, text in shown.items():
+        source = (ROOT / title).read_text()
+        assert text == source if title.startswith("examples/") else text in source
 
 
 def anchors(page):
@@ -70,7 +78,7 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-def test_links_lead_somewhere_and_the_readme_lists_each_page():
+def test_links_work_on_a_git_host_and_each_page_is_listed():
     links = [
         (page, ((ROOT / page).parent / file if file else ROOT / page), anchor)
         for page in PAGES
@@ -84,3 +92,5 @@ def test_links_lead_somewhere_and_the_readme_lists_each_page():
     assert broken == []
     listed = {target for page, target, _ in links if page == "README.md"}
     assert {ROOT / page for page in PAGES[1:]} <= listed
+    navigation = re.findall(r"\S+\.md$", (ROOT / "mkdocs.yml").read_text(), re.MULTILINE)
+    assert sorted(navigation) == sorted(p.removeprefix("docs/") for p in [*PAGES, "CHANGELOG.md"])

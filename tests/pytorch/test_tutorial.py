@@ -1,27 +1,26 @@
 """The pages of the manual that need PyTorch."""
 
-import os
 import re
-from pathlib import Path
+import shlex
+import sys
 
 import pytest
-from driver import launch, output_of, python
-from manual import follow, steps
+from driver import ROOT, launch, output_of
+from manual import blocks, follow, steps
 
 
-@pytest.mark.skipif(
-    not Path("/usr/share/datasets/fashion-mnist").exists(),
-    reason="needs Debian's dataset-fashion-mnist",
-)
 def test_the_readme():
-    assert "Predicted step" in follow("README.md", "--num_epochs=1 --data_reader_fraction=0.05")
+    follow("README.md")
 
 
-@pytest.mark.parametrize(("place", "ranks"), [(0, 1), (1, 2)])
-def test_the_readmes_scripts_learn(place, ranks):
-    script = [text for language, text in steps("README.md") if language == "python"][place]
-    first, *_, last = map(float, re.findall(r" loss ([\d.]+)", output_of(python(script, ranks))))
-    assert last < 0.7 * first
+def test_the_quick_start_learns_and_plans_what_it_shows():
+    page = "docs/getting-started/quickstart.md"
+    text = follow(page)
+    assert int(re.search(r"(\d+)% of the voxels are right", text)[1]) > 90
+    (shown,) = (text for language, _, text in blocks(page) if not language)
+    found, expected = (list(map(float, re.findall(r"(\S+) GiB per", x))) for x in (text, shown))
+    # Workspaces depend on the host.
+    assert found == pytest.approx(expected, rel=0.2)
 
 
 def test_the_guides():
@@ -32,17 +31,13 @@ def test_the_guides():
     assert "epoch 3 train" in follow("docs/guides/from-torch.md")
 
 
-def test_the_tutorial_learns_and_its_job_resumes(monkeypatch):
-    text = follow("docs/guides/monai.md")
-    assert float(re.search(r"Dice (\S+)", text)[1]) > 0.8
-
-    monkeypatch.chdir("build/monai")
-    Path("unet.pt").unlink()
-    Path("srun").write_text(
-        '#!/bin/bash\nwhile [[ $1 = -* ]]; do shift; done\nexec mpirun -n 3 "$@"\n'
-    )
-    Path("srun").chmod(0o755)
-    programs = Path(os.environ["TILEWISE_PYTORCH"]).parent
-    monkeypatch.setenv("PATH", f"{os.getcwd()}:{programs}:{os.environ['PATH']}")
-    assert "epoch 1 " not in output_of(launch(["bash", "job.sbatch"]))
-    assert Path("unet.pt").exists()
+def test_each_command_for_contributors_runs_a_test(monkeypatch):
+    monkeypatch.setenv("PYTEST_ADDOPTS", "-p no:cacheprovider")
+    lines = "".join(text for _, text in steps("CONTRIBUTING.md")).splitlines()
+    # `./run test` has built the unit tests.
+    commands = [shlex.split(line)[2:] for line in lines if " ninja " not in line]
+    assert commands
+    for program, *arguments in commands:
+        program = sys.executable if program == "python" else program
+        text = output_of(launch(["env", "-C", ROOT, program, *arguments]))
+        assert re.search(r"\b[1-9]\d* passed", text)

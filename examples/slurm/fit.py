@@ -11,7 +11,3 @@ flip = tw.transforms.RandomFlip()
 scans = tw.readers.volumes("scans/*.npy", "masks/*.npy", classes=2, transforms=[flip])
 loss = monai.losses.DiceCELoss(to_onehot_y=True, softmax=True)
 model.fit(scans, loss=loss, optimizer=tw.AdamW(0.01), epochs=5, checkpoint_dir="checkpoints")
-
-weights = model.state_dict()
-if tw.rank() == 0:
-    torch.save(weights, "unet.pt")
