@@ -20,11 +20,6 @@ if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
 endif()
 
-if(SKBUILD)
-  # pip names the interpreter, and the libraries are in its environment.
-  cmake_path(SET environment NORMALIZE ${Python_EXECUTABLE}/../..)
-  list(APPEND CMAKE_PREFIX_PATH ${environment} $ENV{CONDA_PREFIX})
-endif()
 include(cmake/dependencies.cmake)
 
 if(TILEWISE_SANITIZE)

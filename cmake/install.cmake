@@ -1,5 +1,4 @@
-# The program, its library, and what find_package(Tilewise) needs to build against that. In a wheel
-# they all lie inside the Python package.
+# The program, its library, and what find_package(Tilewise) needs to build against that.
 include(CMakePackageConfigHelpers)
 
 set(binaries tilewise tilewise_core tilewise_formats)
@@ -32,13 +31,7 @@ if(NOT TILEWISE_PYTHON)
   return()
 endif()
 set(destination lib/python${Python_VERSION_MAJOR}.${Python_VERSION_MINOR}/site-packages/tilewise)
-set(to_library ../../..)
-if(SKBUILD)
-  set(destination .)
-  set(to_library lib)
-  install(PROGRAMS python/tilewise_program.py DESTINATION ${SKBUILD_PLATLIB_DIR})
-endif()
-set_target_properties(tilewise_engine PROPERTIES INSTALL_RPATH $ORIGIN/${to_library}
+set_target_properties(tilewise_engine PROPERTIES INSTALL_RPATH $ORIGIN/../../..
                       INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS tilewise_engine LIBRARY DESTINATION ${destination})
 install(DIRECTORY python/tilewise/ DESTINATION ${destination} PATTERN __pycache__ EXCLUDE)
