@@ -312,6 +312,20 @@ TEST_CASE("random networks keep their gradients across a yield") {
   }
 }
 
+TEST_CASE("convolutions that overlap their halo exchanges match the reference") {
+  Graph graph = graph_on_tested_device({.height = 2});
+  Value x = -batch(graph, "x", {1, 4, 48, 80});
+  for (const char* name : {"first", "second"})
+    x = -conv(x, variable(graph, name, {DType::f32, {4, 4, 3, 3}}), Windows(2, {3, 1, 1}));
+  output_with_gradients(x);
+  const auto convolves = [](const Step& step) {
+    const auto* compute = std::get_if<steps::Compute>(&step.action);
+    return compute != nullptr && compute->call.op->describe().starts_with("conv[");
+  };
+  CHECK(std::ranges::count_if(program_of(placed(graph, Device::gpu)).steps, convolves) > 2);
+  check_against_reference(graph, DType::f32);
+}
+
 TEST_CASE("random networks in narrow types stay near the reference") {
   // Rounding can flip a ReLU or a maximum, so a few networks may diverge. All must stay finite.
   int strays = 0;

@@ -2,6 +2,7 @@
 
 #include "compiler/reuse.hpp"
 #include "ir/op.hpp"
+#include "ops/convert.hpp"
 
 namespace tilewise {
 namespace {
@@ -108,6 +109,17 @@ class HaloReader {
   int loop_ = Access::no_loop;
 };
 
+/// True for a GPU's copy that may run before `wait`, as of a filter into the kernel's format.
+bool is_independent_copy(const Step& step, const Step& wait) {
+  const auto* compute = std::get_if<steps::Compute>(&step.action);
+  const auto same_buffer = [](const Tile& a, const Tile& b) { return a.buffer == b.buffer; };
+  const std::vector<Tile> used = joined(step.reads, step.writes);
+  return compute != nullptr && !compute->chain && compute->call.device != Device::cpu &&
+         dynamic_cast<const Copy*>(compute->call.op.get()) != nullptr &&
+         std::ranges::find_first_of(used, joined(wait.reads, wait.writes), same_buffer) ==
+             used.end();
+}
+
 }  // namespace
 
 void overlap_halos(Program& program) {
@@ -118,20 +130,25 @@ void overlap_halos(Program& program) {
     const auto* wait = std::get_if<steps::Wait>(&all[i].action);
     const auto* exchange =
         wait == nullptr ? nullptr : std::get_if<steps::Exchange>(&all[wait->start].action);
-    const auto* next = i + 1 < count ? std::get_if<steps::Compute>(&all[i + 1].action) : nullptr;
+    int reader = i + 1;
+    while (exchange != nullptr && reader < count && is_independent_copy(all[reader], all[i]))
+      ++reader;
+    const auto* next = reader < count ? std::get_if<steps::Compute>(&all[reader].action) : nullptr;
     const bool is_candidate = exchange != nullptr && !exchange->accumulates &&
                               !all[i].writes.empty() && next != nullptr && !next->chain &&
                               (next->call.device == Device::cpu || wait->start == i - 1);
     const std::vector<Step> parts =
-        is_candidate ? HaloReader(all[i + 1], all[i].writes).parts() : std::vector<Step>();
+        is_candidate ? HaloReader(all[reader], all[i].writes).parts() : std::vector<Step>();
     if (parts.empty()) {
       order.push_back(i);
       continue;
     }
     const int interior = count_of(all);
     all.insert(all.end(), parts.begin(), parts.end());
+    order = joined(std::move(order), axis_range(i + 1, reader));
     order =
-        joined(joined(std::move(order), {interior, i++}), axis_range(interior + 1, count_of(all)));
+        joined(joined(std::move(order), {interior, i}), axis_range(interior + 1, count_of(all)));
+    i = reader;
   }
   if (count_of(all) == count) return;
   program.select_steps(order);

@@ -101,8 +101,8 @@ class CudaCard final : public gpu::Driver {
       return;
     }
     // The 2-D call may refuse pitches that the driver has not chosen.
-    CUDA_MEMCPY3D box{};
-    box.srcMemoryType = box.dstMemoryType = CU_MEMORYTYPE_UNIFIED;
+    CUDA_MEMCPY3D box{.srcMemoryType = CU_MEMORYTYPE_UNIFIED,
+                      .dstMemoryType = CU_MEMORYTYPE_UNIFIED};
     box.srcDevice = as_pointer(source);
     box.dstDevice = as_pointer(target);
     box.srcPitch = source_pitch;

@@ -26,7 +26,13 @@ Context::Current::Current(const Context& context) {
   check(TW_DRIVER(cuCtxPushCurrent)(context.handle_.get()));
 }
 
-Context::Current::~Current() { TW_DRIVER(cuCtxPopCurrent)(nullptr); }
+Context::Current::~Current() {
+  try {
+    check(TW_DRIVER(cuCtxPopCurrent)(nullptr));
+  } catch (const std::exception& failure) {
+    report_late(failure);
+  }
+}
 
 Context::Context(int index, gpu::Allocator allocator)
     : index_(index), allocator_(std::move(allocator)), timeout_(timeout_of_waits()) {

@@ -47,11 +47,12 @@ class Context : public std::enable_shared_from_this<Context> {
 
   /// Its deleter makes the context current, and waits until no queued work can use the handle.
   template <class Handle, class Destroy> Owned<Handle> own(Handle handle, Destroy destroy) {
-    return cuda::own(handle, [self = shared_from_this(), destroy](Handle owned) {
-      const Current current(*self);
-      self->drain();
-      return destroy(owned);
-    });
+    return cuda::own(handle,
+                     [self = shared_from_this(), destroy = std::move(destroy)](Handle owned) {
+                       const Current current(*self);
+                       self->drain();
+                       return destroy(owned);
+                     });
   }
   std::shared_ptr<Communicator> adopt(ncclComm_t handle, std::function<void()> poll);
   std::shared_ptr<Graph> adopt(CUgraphExec handle);

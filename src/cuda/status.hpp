@@ -23,13 +23,14 @@ void report_late(const std::exception& failure) noexcept;
 
 /// Wraps a pointer handle in a `shared_ptr` that calls `destroy`.
 template <class Handle, class Destroy> auto own(Handle handle, Destroy destroy) {
-  return std::shared_ptr<std::remove_pointer_t<Handle>>(handle, [destroy](Handle owned) {
-    try {
-      check(destroy(owned));
-    } catch (const std::exception& failure) {
-      report_late(failure);
-    }
-  });
+  return std::shared_ptr<std::remove_pointer_t<Handle>>(
+      handle, [destroy = std::move(destroy)](Handle owned) {
+        try {
+          check(destroy(owned));
+        } catch (const std::exception& failure) {
+          report_late(failure);
+        }
+      });
 }
 
 template <class Handle> using Owned = std::shared_ptr<std::remove_pointer_t<Handle>>;

@@ -156,12 +156,12 @@ void run_checks(const Backends& backends, gpu::Driver* driver, const Precision& 
 }
 
 /// All that a pass depends on.
-std::string setup_of(const gpu::Driver& driver) {
-  const gpu::Card card = driver.card();
+std::string setup_of(const gpu::Driver& device) {
+  const gpu::Card card = device.card();
   std::string text =
       fmt::format("Tilewise {}\n{} {}\n", TILEWISE_VERSION, card.name, card.identity);
   using enum gpu::Library;
-  for (const gpu::Library library : {gpu::Library::driver, nvrtc, cublas, cudnn})
+  for (const gpu::Library library : {driver, nvrtc, cublas, cudnn})
     text += fmt::format("{} {}\n", name_of(library), gpu::load_toolkit().version(library));
   return text;
 }

@@ -180,7 +180,7 @@ Mesh Dice::mesh(int ranks) {
   return grid;
 }
 
-Device tested_device() {
+Device tested_device() noexcept {
   const char* name = std::getenv("TILEWISE_TEST_DEVICE");
   return name != nullptr && std::string_view(name) == "gpu" ? Device::gpu : Device::cpu;
 }

@@ -35,7 +35,7 @@ class Dice {
 };
 
 /// The CPU, or with TILEWISE_TEST_DEVICE=gpu, a GPU.
-Device tested_device();
+Device tested_device() noexcept;
 /// Some builders depend on the device, so it is set from the start.
 Graph graph_on_tested_device(const Mesh& mesh = {});
 

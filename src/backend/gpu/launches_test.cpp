@@ -124,7 +124,7 @@ TEST_CASE("a GPU convolves while its halos travel") {
   for (const Index samples : {1, 2}) {
     Graph graph = placed(Graph({.height = 2}), Device::gpu);
     Value x = -batch(graph, "x", {samples, 8, 64, 512});
-    for (const char* name : {"first", "second"})
+    for (const char* name : {"first", "second", "third"})
       x = -conv(x, variable(graph, name, {DType::f32, {8, 8, 3, 3}}), Windows(2, {3, 1, 1}));
     output_with_gradients(x);
     const std::vector<Step> all = program_of(graph).steps;
@@ -133,12 +133,15 @@ TEST_CASE("a GPU convolves while its halos travel") {
       const auto* wait = std::get_if<steps::Wait>(&step->action);
       if (wait == nullptr || !std::holds_alternative<steps::Exchange>(all[wait->start].action))
         continue;
-      overlapped += std::any_of(all.begin() + wait->start, step, [](const Step& between) {
-        const auto* compute = std::get_if<steps::Compute>(&between.action);
-        return compute != nullptr && compute->call.op->describe().starts_with("conv");
-      });
+      const bool is_halo = !step->writes.empty() && step->writes[0].layout.box[2].size() == 1;
+      overlapped +=
+          is_halo && std::any_of(all.begin() + wait->start, step, [](const Step& between) {
+            const auto* compute = std::get_if<steps::Compute>(&between.action);
+            return compute != nullptr && compute->call.op->describe().starts_with("conv");
+          });
     }
-    // With several samples, the forward pass has no dense interior.
+    // The first layer changes its input's format. With several samples, the forward pass has no
+    // dense interior.
     CHECK(overlapped >= (samples == 1 ? 4 : 2));
   }
 }
