@@ -25,7 +25,7 @@ PROGRAMS = [
     "lib/libtilewise_cuda.so",
 ]
 # They are in the environment.
-LAUNCHERS = ["bin/mpirun", "bin/prterun", "bin/prte"]
+MPI_BINARIES = ["bin/mpirun", "bin/prterun", "bin/prte", "lib/libmpi.so.40"]
 MPI_FOLDERS = ["share/openmpi", "share/prte", "share/pmix"]
 NETWORK_PACKAGES = "monai dynamic_network_architectures timm einops neuralop tensorly tltorch"
 ARCHITECTURES = ["80", "90"]
@@ -81,7 +81,7 @@ def add_kernels(build: Path, folder: Path) -> None:
 
 def gather(environment: Path, build: Path, folder: Path) -> None:
     files = {name: build / name for name in PROGRAMS} | {
-        name: environment / name for name in LAUNCHERS
+        name: environment / name for name in MPI_BINARIES
     }
     for program in list(files.values()):
         files |= {f"lib/{name}": path for name, path in libraries_of(program, environment).items()}

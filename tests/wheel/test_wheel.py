@@ -129,6 +129,21 @@ train()
     output_of(bare(without_mpi, "python", "-c", script))
 
 
+def test_kernels_of_all_sizes_keep_the_same_threads(without_mpi, bare):
+    script = """
+import os, numpy as np, tilewise as tw
+x = np.random.default_rng(0).normal(size=(1, 1, 16, 16, 16))
+model = tw.models.unet3d(x.shape[1:], 2, (4, 8, 16), threads=6)
+model.predict(x)
+before = set(os.listdir("/proc/self/task"))
+model.predict(x)
+print(len(before), len(set(os.listdir("/proc/self/task")) - before))
+"""
+    threads, new = map(int, output_of(bare(without_mpi, "python", "-c", script)).split()[-2:])
+    assert threads >= 6
+    assert new == 0
+
+
 def test_each_launcher_gets_its_own_mpi(with_mpich, open_mpi, bare):
     for launcher, library in (("mpiexec", "libmpi.so.12"), (open_mpi, "libmpi.so.40")):
         done = bare(with_mpich, launcher, "-n", 2, "python", "-c", TRAINING)

@@ -9,6 +9,7 @@ import os
 import re
 import shutil
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 
 from elf import exports_of, libraries_of, needed_by, output_of
@@ -16,8 +17,10 @@ from elf import exports_of, libraries_of, needed_by, output_of
 PREFIX = "tw_"
 # What Python and Tilewise look up by name.
 ENTRY_POINTS = re.compile(r"PyInit_\w+|tilewise_\w+")
-# A process has one unwinder, which is the system's.
-UNWINDER = "libgcc_s.so.1"
+# Old systems' copies lack its half-precision arithmetic. But a process must have one unwinder, so
+# that part still comes from the system's.
+GCC_RUNTIME = "libgcc_s.so.1"
+UNWINDER = re.compile(r"_Unwind_\w+|__gcc_personality_v0|__(de)?register_frame\w*")
 # It keeps its name and symbols, which PyPI's PyTorch also uses. Whichever is imported first loads
 # the one thread pool for both. With two, each would spin on the cores that the other needs.
 OPENMP = "libgomp.so.1"
@@ -40,40 +43,46 @@ def copy_library(library: Path, copy: Path) -> None:
     output_of("strip", "--strip-unneeded", copy)
 
 
+def rename_symbols(binary: Path, symbols: Iterable[str]) -> None:
+    with tempfile.NamedTemporaryFile("w") as table:
+        table.writelines(f"{symbol} {PREFIX}{symbol}\n" for symbol in symbols)
+        table.flush()
+        output_of("patchelf", "--rename-dynamic-symbols", table.name, binary)
+
+
+def relink(binary: Path, names: dict[str, str], folder: Path) -> None:
+    """Makes it load from `folder`, by the libraries' new names."""
+    needed = needed_by(binary)
+    path = f"$ORIGIN/{os.path.relpath(folder, binary.parent)}".removesuffix("/.")
+    output_of("patchelf", "--force-rpath", "--set-rpath", path, binary)
+    edits = [word for x in needed if x in names for word in ("--replace-needed", x, names[x])]
+    if binary.name in names.values():
+        edits += ["--set-soname", binary.name]
+    output_of("patchelf", *edits, binary)
+    if GCC_RUNTIME in needed:
+        output_of("patchelf", "--add-needed", GCC_RUNTIME, binary)
+
+
 def vendor_libraries(binaries: list[Path], folder: Path, environment: Path) -> dict[Path, Path]:
     """Changes `binaries` to load copies in `folder`. Returns the copy of each original."""
     loaded = {name: path for binary in binaries for name, path in libraries_of(binary).items()}
-    outside = [
-        path
-        for name, path in loaded.items()
-        if name == UNWINDER or not (path.is_relative_to(environment) or name.startswith("libtile"))
-    ]
-    private = {
-        name: path
-        for name, path in loaded.items()
-        if path.is_relative_to(environment) and name not in (UNWINDER, OPENMP)
-    }
+    del loaded[OPENMP], loaded["libtilewise.so"]
+    private = {name: path for name, path in loaded.items() if path.is_relative_to(environment)}
     names = {name: name.replace("lib", f"lib{PREFIX}", 1) for name in private}
     copies = {path: folder / names[name] for name, path in private.items()}
-    for library, copy in copies.items():
-        copy_library(library, copy)
-    changed = [*binaries, *copies.values()]
-
-    # Under that name, the environment has LLVM's runtime.
+    # Under the shorter name, the environment has LLVM's runtime.
     (openmp,) = environment.glob(f"lib/{OPENMP}.*")
-    copy_library(openmp, folder / OPENMP)
+    for library, copy in (*copies.items(), (openmp, folder / OPENMP)):
+        copy_library(library, copy)
     output_of("patchelf", "--remove-rpath", folder / OPENMP)
 
-    symbols = set().union(*map(exports_of, changed)).difference(*map(exports_of, outside))
-    with tempfile.NamedTemporaryFile("w") as table:
-        table.writelines(f"{x} {PREFIX}{x}\n" for x in symbols if not ENTRY_POINTS.fullmatch(x))
-        table.flush()
-        for binary in changed:
-            edits = [x for old in needed_by(binary) if old in names
-                     for x in ("--replace-needed", old, names[old])]  # fmt: skip
-            if binary in copies.values():
-                edits += ["--set-soname", binary.name]
-            path = f"$ORIGIN/{os.path.relpath(folder, binary.parent)}".removesuffix("/.")
-            output_of("patchelf", "--force-rpath", "--set-rpath", path, binary)
-            output_of("patchelf", *edits, "--rename-dynamic-symbols", table.name, binary)
+    changed = [*binaries, *copies.values()]
+    system = [path for name, path in loaded.items() if name not in private]
+    symbols = set().union(*map(exports_of, changed)).difference(*map(exports_of, system))
+    unwinder = set(filter(UNWINDER.fullmatch, symbols))
+    symbols -= unwinder | set(filter(ENTRY_POINTS.fullmatch, symbols))
+    rename_symbols(folder / names[GCC_RUNTIME], unwinder)
+    for binary in changed:
+        relink(binary, names, folder)
+        rename_symbols(binary, symbols)
     return copies | {openmp: folder / OPENMP}

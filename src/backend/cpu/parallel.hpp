@@ -1,5 +1,7 @@
 #pragma once
 
+#include <omp.h>
+
 #include <atomic>
 #include <span>
 
@@ -24,7 +26,8 @@ template <class Body> void on_threads(int threads, const Body& body) {
     body(0);
     return;
   }
-#pragma omp parallel for num_threads(threads) schedule(static, 1)
+  // GNU's OpenMP would end the threads that a smaller team leaves out, and start them again later.
+#pragma omp parallel for num_threads(std::max(threads, omp_get_max_threads())) schedule(static, 1)
   for (int thread = 0; thread < threads; ++thread) body(thread);
 }
 

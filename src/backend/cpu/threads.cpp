@@ -1,6 +1,7 @@
 #include "backend/cpu/threads.hpp"
 
 #include <omp.h>
+#include <pthread.h>
 #include <sched.h>
 
 #include "backend/cpu/parallel.hpp"
@@ -10,6 +11,14 @@ namespace {
 
 /// How many of this thread's OpenMP threads were last bound.
 thread_local int bound_threads = 0;
+
+/// Under GNU's OpenMP, a fork would wait for ever on threads that only its parent has.
+[[gnu::constructor]] void prepare_for_forks() {
+  const auto before = [] {
+    if (bound_threads == 0) let_cpu_threads_sleep();
+  };
+  pthread_atfork(before, nullptr, nullptr);
+}
 
 }  // namespace
 
@@ -33,7 +42,9 @@ void pin_cpu_threads(std::span<const std::vector<int>> processors) {
   cpu::on_threads(bound_threads, [&](int thread) {
     cpu_set_t set;
     CPU_ZERO(&set);
-    for (const int processor : processors[thread]) CPU_SET(processor, &set);
+    for (const std::vector<int>& own : thread == 0 ? processors : processors.subspan(thread, 1)) {
+      for (const int processor : own) CPU_SET(processor, &set);
+    }
     sched_setaffinity(0, sizeof set, &set);
   });
 }

@@ -8,7 +8,8 @@ namespace tilewise {
 /// The processors that this process's threads may use, in ascending order.
 std::vector<int> allowed_processors();
 
-/// Binds each of the calling thread's OpenMP threads to one set of processors.
+/// Binds each of the calling thread's OpenMP threads to one set of processors. The caller itself
+/// keeps all the sets, since a thread that OpenMP starts later inherits them.
 void pin_cpu_threads(std::span<const std::vector<int>> processors);
 
 /// Sets the thread count for libraries that take it from OpenMP.
