@@ -1,6 +1,6 @@
 """The architectures of `tilewise.models`, as composable functions of an input layer."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from tilewise import initializers, layers, nn
 from tilewise.graph import Layer
@@ -52,21 +52,12 @@ def lenet(x: Layer, scope: Scope, classes: int) -> Layer:
     return nn.linear(x, classes, scope=scope / "fc3")
 
 
-# Takes a layer, its scope, and whether it ends a residual branch.
-type Norm = Callable[[Layer, Scope, bool], Layer]
-
-
-def _batch_norm(x: Layer, scope: Scope, _ends_branch: bool) -> Layer:
-    return nn.batch_norm(x, scope=scope)
-
-
-def resnet_features(
-    x: Layer, scope: Scope, depth: int, norm: Norm = _batch_norm, widening: int = 1
-) -> Layer:
-    """ResNet without its linear head. `widening` multiplies the channels inside bottlenecks."""
+def resnet_features(x: Layer, scope: Scope, depth: int) -> Layer:
+    """ResNet without its linear head."""
     if depth not in RESNET_BLOCKS:
         raise ValueError(f"there is no ResNet of depth {depth}. Use one of {list(RESNET_BLOCKS)}.")
-    x = norm(nn.conv(x, 64, 7, 2, bias=False, scope=scope / "conv1"), scope / "bn1", False)
+    x = nn.conv(x, 64, 7, 2, bias=False, scope=scope / "conv1")
+    x = nn.batch_norm(x, scope=scope / "bn1")
     x = nn.pool(layers.Relu(x), "max", 3, 2, 1)
     for stage, blocks in enumerate(RESNET_BLOCKS[depth]):
         width = 64 << stage
@@ -76,16 +67,16 @@ def resnet_features(
             # Each convolution's channels, kernel and stride.
             steps = [(width, 3, stride), (width, 3, 1)]
             if depth >= 50:
-                steps = [(width * widening, 1, 1), (width * widening, 3, stride), (4 * width, 1, 1)]
+                steps = [(width, 1, 1), (width, 3, stride), (4 * width, 1, 1)]
             y = x
             for i, step in enumerate(steps, 1):
                 y = nn.conv(
                     layers.Relu(y) if i > 1 else y, *step, bias=False, scope=own / f"conv{i}"
                 )
-                y = norm(y, own / f"bn{i}", i == len(steps))
+                y = nn.batch_norm(y, scope=own / f"bn{i}")
             if not block and (stage or depth >= 50):
                 x = nn.conv(x, steps[-1][0], 1, stride, bias=False, scope=own / "downsample" / 0)
-                x = norm(x, own / "downsample" / 1, False)
+                x = nn.batch_norm(x, scope=own / "downsample" / 1)
             x = layers.Relu(x + y)
     return layers.ChannelwiseMean(x)
 

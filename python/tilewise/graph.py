@@ -244,18 +244,6 @@ def _operate(name: str, *parents: Layer, **settings: float | None) -> Layer:
     return kind(*parents, **settings)
 
 
-def traverse_layer_graph(layers: Parents) -> Iterator[Layer]:
-    """All layers that are connected to these, each after its parents and its hint layer."""
-    connected = dict.fromkeys(_all_of(Layer, layers, "neighbours"))
-    waiting = list(connected)
-    for layer in waiting:
-        for other in (*layer.parents, *layer.children, *listed(layer.hint_layer)):
-            if other not in connected:
-                connected[other] = None
-                waiting.append(other)
-    return iter(in_running_order(connected))
-
-
 def in_running_order(ends: Iterable[Layer]) -> list[Layer]:
     """These layers and all that they read. The engine reports a cycle."""
     order: list[Layer] = []

@@ -56,19 +56,20 @@ def checkout(monkeypatch):
 
 
 @pytest.fixture
-def like_the_present_build(monkeypatch):
-    cache = (ROOT / "build/release/CMakeCache.txt").read_text()
-    strict = re.search(r"CMAKE_COMPILE_WARNING_AS_ERROR:\w+=(\w+)", cache)[1]
+def with_the_environments_libraries(monkeypatch):
     for name, value in {
         "CONDA_PREFIX": sys.prefix,
         "CMAKE_PREFIX_PATH": sys.prefix,
         "CC": f"{sys.prefix}/bin/cc",
         "CXX": f"{sys.prefix}/bin/c++",
-        "CXXFLAGS": "-Werror" if strict == "ON" else "",
         "CMAKE_CXX_COMPILER_LAUNCHER": "ccache",
-        "SKBUILD_BUILD_DIR": "build/release",
     }.items():
         monkeypatch.setenv(name, value)
+
+
+def leave_the_environment(monkeypatch):
+    own = [folder for folder in os.get_exec_path() if not folder.startswith(sys.prefix)]
+    monkeypatch.setenv("PATH", ":".join(own))
 
 
 def type_in(checkout, heading):
@@ -90,32 +91,32 @@ def assert_trains(checkout, prefix, *environment):
     succeed(*mpirun, "tilewise", experiment, "--num_epochs=1", "--data_reader_fraction=0.125")
 
 
-@pytest.mark.parametrize("source", ["sdist", pytest.param("git", marks=whole_build)])
-def test_pip_in_an_environment_that_has_the_libraries(source, checkout, like_the_present_build):
+@whole_build
+@pytest.mark.parametrize("source", ["sdist", "git"])
+def test_pip_builds_in_a_bare_environment(source, checkout, monkeypatch):
     venv = Path("venv").absolute()
-    succeed(sys.executable, "-m", "venv", "--system-site-packages", "--without-pip", venv)
-    pip = [venv / "bin/python", "-m", "pip", "install", "--no-build-isolation", "--no-index"]
+    succeed(sys.executable, "-m", "venv", venv)
     if source == "git":
-        succeed(*pip, f"git+{checkout.as_uri()}")
+        package = f"git+{checkout.as_uri()}"
     else:
         succeed(sys.executable, "-m", "build", "--sdist", "--no-isolation", "-o", "dist", checkout)
-        succeed(*pip, *Path("dist").iterdir())
+        (package,) = Path("dist").iterdir()
+    leave_the_environment(monkeypatch)
+    succeed(venv / "bin/pip", "install", package, "mpich")
     assert next(venv.glob("lib/*/site-packages/tilewise/py.typed"))
     assert_trains(checkout, venv)
 
 
 @whole_build
-@pytest.mark.parametrize("heading", ["With pip", "As a conda package"])
-def test_the_manuals_new_environment(heading, checkout, monkeypatch):
-    own = [folder for folder in os.get_exec_path() if not folder.startswith(sys.prefix)]
-    monkeypatch.setenv("PATH", ":".join(own))
-    type_in(checkout, heading)
+def test_the_conda_package(checkout, monkeypatch):
+    leave_the_environment(monkeypatch)
+    type_in(checkout, "As a conda package")
     prefix = Path("mamba/envs/tilewise").absolute()
     assert_trains(checkout, prefix, "micromamba", "run", "--name", "tilewise")
 
 
 @whole_build
-def test_plain_cmake(checkout, like_the_present_build, monkeypatch):
+def test_plain_cmake(checkout, with_the_environments_libraries, monkeypatch):
     monkeypatch.setenv("HOME", os.getcwd())
     type_in(checkout, "With a site's own libraries")
     checkout.rename("moved")
