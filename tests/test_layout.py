@@ -32,7 +32,13 @@ BUILDS_ON = {
 }
 # Concrete back ends and communicators, and the libraries behind them.
 PRIVATE = {
-    "backend/cpu/": ("backend/cpu/", "engine/", "cli/", "inference/blender.cpp"),
+    "backend/cpu/": (
+        "backend/cpu/",
+        "engine/",
+        "cli/",
+        "inference/blender.cpp",
+        "inference/half_sums.cpp",
+    ),
     "backend/gpu/": ("backend/gpu/", "engine/"),
     "cu": ("cuda/",),
     "nccl.h": ("cuda/",),

@@ -3,11 +3,8 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
-#include "backend/cpu/cpu_backend.hpp"
-#include "backend/cpu/threads.hpp"
 #include "base/installation.hpp"
 #include "base/text.hpp"
-#include "comm/mpi.hpp"
 #include "device/toolkit.hpp"
 #include "engine/host.hpp"
 #include "engine/self_check.hpp"
@@ -61,10 +58,8 @@ void show_host(Examination& report, int ranks) {
   report.show("System",
               fmt::format("{} {} {}, with {}", system.sysname, system.release, system.machine,
                           format_bytes(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGE_SIZE))));
-  report.show(
-      "CPU", fmt::format("{} kernels, on {} processor(s) in {} NUMA node(s)", cpu_instruction_set(),
-                         allowed_processors().size(), numa_nodes().size()));
-  report.attempt("MPI", [&] { return fmt::format("{}, with {} rank(s)", mpi_version(), ranks); });
+  report.show("CPU", describe_cpu());
+  report.attempt("MPI", [&] { return fmt::format("{}, with {} rank(s)", describe_mpi(), ranks); });
   report.attempt("Cache", [] { return cache_folder("kernels").parent_path().string(); });
   for (char** entry = environ; *entry != nullptr; ++entry) {
     for (const char* prefix : {"TILEWISE_", "CUDA_VISIBLE", "NCCL_", "OMP_", "LD_"}) {

@@ -9,10 +9,12 @@
 #include <map>
 #include <ranges>
 
+#include "backend/cpu/cpu_backend.hpp"
 #include "backend/cpu/threads.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "comm/launcher.hpp"
+#include "comm/mpi.hpp"
 
 namespace tilewise {
 namespace {
@@ -108,6 +110,13 @@ int threads_if_run_here(const std::vector<int>& processors, int ranks, std::opti
   if (!wanted) wanted = threads_from_environment();
   return wanted.value_or(std::max(count_of(cores_of(processors)) / ranks, 1));
 }
+
+std::string describe_cpu() {
+  return fmt::format("{} kernels, on {} processor(s) in {} NUMA node(s)", cpu_instruction_set(),
+                     allowed_processors().size(), numa_nodes().size());
+}
+
+std::string describe_mpi() { return mpi_version(); }
 
 bool output_is_terminal() {
   if (const char* kind = std::getenv("TERM"); kind != nullptr && std::string_view(kind) == "dumb")

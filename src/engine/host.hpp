@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <string>
 #include <vector>
 
 /// What the program needs to know about the machine that it runs on.
@@ -32,6 +33,12 @@ void use_threads(int threads);
 
 /// The threads that each of `ranks` ranks would get here, if they shared all processors.
 int threads_if_run_here(const std::vector<int>& processors, int ranks, std::optional<int> wanted);
+
+/// The kernels' instruction set, and the processors that they may use.
+std::string describe_cpu();
+
+/// The name and version of the MPI that a job would load. Throws if there is none.
+std::string describe_mpi();
 
 /// Whether a person is watching the output, also through a launcher on this host.
 bool output_is_terminal();

@@ -12,7 +12,7 @@ IN_DOCS = [str(page.relative_to(ROOT)) for page in sorted(ROOT.glob("docs/**/*.m
 PAGES = ["README.md", "CONTRIBUTING.md", *IN_DOCS]
 # The start of a block, and why it is left out.
 NOT_RUN = {
-    "./run wheel\npip install build/wheel/*.whl torch": "the tests of installing have it",
+    "./run wheel\npip install build/wheel/*.whl torch": "tests/wheel has it",
     "tilewise train --prototext=FILE --device=gpu": "it needs a GPU",
     "tar xf tilewise-gpu": "it needs a GPU",
 }

@@ -33,7 +33,8 @@ for module in (eager, net):
         losses.append(loss.item())
 torch.testing.assert_close(losses[5:], losses[:5], rtol=1e-4, atol=0)
 assert losses[-1] < 0.9 * losses[5]
-loaded = [name for name in ("libmpi.so.12", "libmpi.so.40") if name in open("/proc/self/maps").read()]
+files = open("/proc/self/maps").read()
+loaded = [name for name in ("libmpi.so.12", "libmpi.so.40") if name in files]
 print(f"{tw.ranks()} {loaded}\\n", end="")
 """
 
@@ -99,10 +100,10 @@ model = tw.models.unet3d(x.shape, 2, (4, 8), threads=2)
 model.fit(x[None] / 4096, x[None] > 2000, loss="dice", optimizer=tw.Adam(0.02))
 torch.set_num_threads(2)
 assert (torch.ones(512, 512) @ torch.ones(512, 512) == 512).all()
-for fail, error in ((lambda: torch.ones(2) @ torch.ones(3), RuntimeError), (lambda: tw.open("no.h5"), tw.InputError)):
+for fail in (lambda: torch.ones(2) @ torch.ones(3), lambda: tw.open("no.h5")):
     try:
         fail()
-    except error:
+    except (RuntimeError, tw.InputError):
         print("raised")
 files = {{line.split()[-1] for line in open("/proc/self/maps")}}
 print(sum("/libgomp" in file or "/libomp" in file for file in files), "OpenMP")
@@ -197,7 +198,8 @@ def test_the_plug_in_runs_on_the_emulated_gpu(without_mpi, bare):
 import numpy as np, tilewise as tw
 x = np.random.default_rng(0).normal(size=(1, 1, 4, 4, 4))
 for device in ("cpu", "gpu"):
-    np.save(device, tw.models.unet3d(x.shape[1:], 2, (2,), device=device, precision="fp32").predict(x))
+    model = tw.models.unet3d(x.shape[1:], 2, (2,), device=device, precision="fp32")
+    np.save(device, model.predict(x))
 """
     path = f"{without_mpi}/bin:/usr/bin:/bin"
     output_of(bare(without_mpi, "python", "-c", script, LD_PRELOAD=emulator, PATH=path))

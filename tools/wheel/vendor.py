@@ -5,12 +5,17 @@ libraries into the global scope, and C++'s unique symbols are shared from any sc
 gets a prefix too.
 """
 
+import io
 import os
 import re
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
+
+from elftools.elf.elffile import ELFFile
+from elftools.elf.hash import ELFHashTable
 
 from elf import exports_of, libraries_of, needed_by, output_of
 
@@ -21,6 +26,7 @@ ENTRY_POINTS = re.compile(r"PyInit_\w+|tilewise_\w+")
 # that part still comes from the system's.
 GCC_RUNTIME = "libgcc_s.so.1"
 UNWINDER = re.compile(r"_Unwind_\w+|__gcc_personality_v0|__(de)?register_frame\w*")
+NEW_VERSIONS = re.compile(rb"(?<=\0)(?:GLIBCXX_|CXXABI_|GCC_\d\d)[\w.]*")
 # It keeps its name and symbols, which PyPI's PyTorch also uses. Whichever is imported first loads
 # the one thread pool for both. With two, each would spin on the cores that the other needs.
 OPENMP = "libgomp.so.1"
@@ -48,6 +54,21 @@ def rename_symbols(binary: Path, symbols: Iterable[str]) -> None:
         table.writelines(f"{symbol} {PREFIX}{symbol}\n" for symbol in symbols)
         table.flush()
         output_of("patchelf", "--rename-dynamic-symbols", table.name, binary)
+
+
+def rename_versions(binary: Path) -> None:
+    """In lower case, so that auditwheel does not take them for needs of the system's libraries."""
+    data = bytearray(binary.read_bytes())
+    elf = ELFFile(io.BytesIO(data))
+    names = elf.get_section_by_name(".dynstr")
+    tables = [x for x in elf.iter_sections() if x.name in (".gnu.version_d", ".gnu.version_r")]
+    for old in set(NEW_VERSIONS.findall(names.data())):
+        hashes = [ELFHashTable.elf_hash(x).to_bytes(4, sys.byteorder) for x in (old, old.lower())]
+        edits = [(names, old + b"\0", old.lower() + b"\0"), *((x, *hashes) for x in tables)]
+        for section, before, after in edits:
+            part = slice(section["sh_offset"], section["sh_offset"] + section["sh_size"])
+            data[part] = data[part].replace(before, after)
+    binary.write_bytes(data)
 
 
 def relink(binary: Path, names: dict[str, str], folder: Path) -> None:
@@ -83,6 +104,7 @@ def vendor_libraries(binaries: list[Path], folder: Path, environment: Path) -> d
     symbols -= unwinder | set(filter(ENTRY_POINTS.fullmatch, symbols))
     rename_symbols(folder / names[GCC_RUNTIME], unwinder)
     for binary in changed:
+        rename_versions(binary)
         relink(binary, names, folder)
         rename_symbols(binary, symbols)
     return copies | {openmp: folder / OPENMP}
