@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
 import tilewise as tw
@@ -100,6 +101,25 @@ def test_untraceable_code_runs_as_it_is_around_compiled_children(reason):
     assert reason in notice
     assert "the code of middle (Does)" in notice
     assert heavy_operations(lambda: module(X).sum().backward()) == set()
+
+
+class Double(torch.autograd.Function):
+    forward = staticmethod(lambda x, factor=2: x * factor)
+    setup_context = staticmethod(lambda context, inputs, output: None)
+
+
+def passing_through(self, x):
+    y, same, bias = checkpoint(
+        lambda x, b: (x * b[0], x, b), x, self.inner.bias, use_reentrant=True
+    )
+    return self.inner(y + same) * bias[1]
+
+
+@pytest.mark.parametrize(
+    "function", [passing_through, lambda self, x: self.inner(x) * Double.apply(x.detach())]
+)
+def test_functions_that_need_no_backward_of_their_own_are_compiled(function):
+    assert notices_of(steps, around(function))[1] == []
 
 
 def test_each_call_prints_and_logs(capsys, caplog):

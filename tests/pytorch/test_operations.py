@@ -125,6 +125,7 @@ CASES = {
         ),
     ),
     "clamp at its bound": (IMAGE, lambda x: (x - x.detach()).clamp(0, 1)),
+    "clamp at a tensor": (IMAGE, lambda x: x.clamp(min=2 * x - x.detach())),
     "conditions": (
         IMAGE,
         lambda x: torch.where((x > 0) & ~(x >= 1) | (x < -1), x, 2.0).masked_fill(

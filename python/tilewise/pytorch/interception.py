@@ -1,14 +1,16 @@
 """Catches the calls that never reach ATen's dispatcher, and would otherwise be lost in a trace."""
 
 import contextlib
+import functools
 import threading
 from collections.abc import Iterator
 from typing import Any
 
 import torch
-from torch.autograd.function import FunctionCtx, _SingleLevelFunction
+from torch.autograd.function import FunctionCtx, FunctionMeta, _SingleLevelFunction
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import _disable_current_modes
+from torch.utils._pytree import tree_map_only
 from torch.utils.checkpoint import CheckpointFunction
 
 from tilewise.pytorch.aten.gradients import custom_gradient
@@ -52,6 +54,8 @@ class Interceptor(TorchFunctionMode):  # type: ignore[misc]
     def __init__(self, tracer: Tracer, traces_backward: bool) -> None:
         super().__init__()
         self.tracer, self.traces_backward = tracer, traces_backward
+        # The grad mode of an `apply` that has begun, until it calls `forward`.
+        self.applying: list[bool] = []
 
     def __torch_function__(self, call: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
         # The dispatcher hides this from the tracer.
@@ -85,8 +89,32 @@ class Interceptor(TorchFunctionMode):  # type: ignore[misc]
         hooked = custom_gradient(tensor, [tensor], placeholder, gradients)
         slot.ref = self.tracer.read(hooked.slot)
 
-    def apply(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        """Stands in for the `apply` of a custom `autograd.Function`."""
+    def attribute_of(self, function: Any, name: str) -> Any:
+        """Diverts a custom `autograd.Function`.
+
+        Its `apply` is C++, and may have been bound long ago. But that looks up `_backward_cls`, and
+        then `forward` with gradients off.
+        """
+        if this_thread.tracer is self.tracer:
+            if name == "_backward_cls":
+                self.applying = [torch.is_grad_enabled()]
+            elif name == "forward" and self.applying:
+                return functools.partial(self._forward, function, self.applying.pop())
+        return type.__getattribute__(function, name)
+
+    def _forward(self, function: Any, has_gradient: bool, /, *args: Any, **kwargs: Any) -> Any:
+        if function.setup_context is _SingleLevelFunction.setup_context:
+            args = args[1:]
+
+        def as_new(x: Any) -> Any:
+            # `apply` would cut an operand's gradient off, and give a real tensor a history.
+            is_new = isinstance(x, Traced) and all(x is not operand for operand in args)
+            return x if is_new else x.view_as(x)
+
+        with torch.set_grad_enabled(has_gradient):
+            return tree_map_only(Tensor, as_new, self._apply(function, args, kwargs))
+
+    def _apply(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         needed = tuple(
             torch.is_grad_enabled() and torch.is_tensor(one) and one.requires_grad for one in args
         )
@@ -133,20 +161,13 @@ one_at_a_time = threading.RLock()
 def intercepting(tracer: Tracer, traces_backward: bool, is_compiling: bool) -> Iterator[None]:
     """Sends this thread's tensor operations to `tracer`, and sets `torch.compiler.is_compiling`."""
     interceptor = Interceptor(tracer, traces_backward)
-
-    def apply(function: Any, *args: Any, **kwargs: Any) -> Any:
-        if this_thread.tracer is tracer:
-            return interceptor.apply(function, args, kwargs)
-        return super(_SingleLevelFunction, function).apply(*args, **kwargs)
-
     with one_at_a_time, _disable_current_modes():
         caches_casts = torch.is_autocast_cache_enabled()
         was_compiling, torch.compiler._is_compiling_flag = (
             torch.compiler.is_compiling(),
             is_compiling,
         )
-        # `Function.apply` finds this through super(), even if it was bound long ago.
-        _SingleLevelFunction.apply = classmethod(apply)
+        FunctionMeta.__getattribute__ = lambda kind, name: interceptor.attribute_of(kind, name)
         torch.set_autocast_cache_enabled(False)
         this_thread.tracer = tracer
         try:
@@ -156,4 +177,4 @@ def intercepting(tracer: Tracer, traces_backward: bool, is_compiling: bool) -> I
             this_thread.tracer = None
             torch.compiler._is_compiling_flag = was_compiling
             torch.set_autocast_cache_enabled(caches_casts)
-            del _SingleLevelFunction.apply
+            del FunctionMeta.__getattribute__

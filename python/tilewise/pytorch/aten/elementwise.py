@@ -159,11 +159,38 @@ rule(aten.maximum, promotes="same")(lambda a, b: _with_nan_of(b, ops.max(a, b)))
 rule(aten.minimum, promotes="same")(lambda a, b: _with_nan_of(b, ops.min(a, b)))
 
 
+def _shares_ties() -> bool:
+    """Later releases of PyTorch pass no gradient at a constant bound, and half at a tensor's."""
+    with torch.inference_mode(False), torch.enable_grad(), torch.device("cpu"):
+        x = torch.zeros((), requires_grad=True)
+        # Not through autograd's engine, after whose start a fork cannot use it.
+        return not x.clamp(min=0).grad_fn(torch.ones(()))
+
+
+SHARES_TIES = _shares_ties()
+
+
 @rule(aten.clamp, promotes="same")
 def _clamp(x: Value, low: Term = None, high: Term = None) -> Any:
-    """The gradient passes at the bounds too."""
-    x = x if low is None else _with_nan_of(low, ops.where(x < low, low, x))
-    return x if high is None else _with_nan_of(high, ops.where(x > high, high, x))
+    y = x
+    for bound, beyond, extreme in ((low, ops.less, ops.max), (high, ops.greater, ops.min)):
+        if bound is None:
+            continue
+        if not SHARES_TIES or not is_float(x):
+            y = ops.where(beyond(y, bound), bound, y)
+        elif isinstance(bound, Value):
+            y = extreme(y, bound)
+        else:
+            y = ops.where(beyond(y, bound) | (y == bound), bound, y)
+        y = _with_nan_of(bound, y)
+    if SHARES_TIES and is_float(x) and isinstance(low, Value) and isinstance(high, Value):
+        # Bounds that meet or cross share nothing.
+        y = ops.where(low >= high, ops.where(low > high, high, _between(x, low, high)), y)
+    return y
+
+
+def _between(x: Value, low: Value, high: Value) -> Any:
+    return ops.where(x < low, low, ops.where(x > high, high, x))
 
 
 rule(aten.clamp_min, promotes="same")(_clamp)
