@@ -40,7 +40,7 @@ def tilewise(*arguments, ranks=1):
 def python(script, ranks=1):
     """Runs the text of a script."""
     Path("script.py").write_text(textwrap.dedent(script))
-    launcher = ["mpirun", "--timeout", 100, "-n", ranks] if ranks > 1 else []
+    launcher = ["env", "MPIEXEC_TIMEOUT=100", "mpirun", "-n", ranks] if ranks > 1 else []
     return launch([*launcher, sys.executable, "script.py"], 120)
 
 

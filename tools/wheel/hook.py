@@ -17,7 +17,7 @@ class Hook(BuildHookInterface[Any]):
         folder = Path(self.scratch.name)
         # pip isolates a build through PYTHONPATH, which would hide the environment's packages.
         variables = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-        stage = ["python", "-B", f"{self.root}/tools/wheel/stage.py", folder]
+        stage = ["python", "-B", f"{self.root}/tools/wheel/stage.py", str(folder)]
         subprocess.run(["bash", f"{self.root}/run", "exec", *stage], env=variables, check=True)
         licences = f"tilewise-{self.metadata.version}.dist-info/licenses/bundled"
         build_data["force_include"] |= {

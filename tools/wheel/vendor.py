@@ -100,8 +100,8 @@ def vendor_libraries(binaries: list[Path], folder: Path, environment: Path) -> d
     changed = [*binaries, *copies.values()]
     system = [path for name, path in loaded.items() if name not in private]
     symbols = set().union(*map(exports_of, changed)).difference(*map(exports_of, system))
-    unwinder = set(filter(UNWINDER.fullmatch, symbols))
-    symbols -= unwinder | set(filter(ENTRY_POINTS.fullmatch, symbols))
+    unwinder = {x for x in symbols if UNWINDER.fullmatch(x)}
+    symbols -= unwinder | {x for x in symbols if ENTRY_POINTS.fullmatch(x)}
     rename_symbols(folder / names[GCC_RUNTIME], unwinder)
     for binary in changed:
         rename_versions(binary)
