@@ -109,7 +109,7 @@ cudnnBackendDescriptor_t describe_card() {
       "maxThreadsPerBlock": 1024, "maxThreadsPerSM": 2048, "maxSharedMemoryPerBlock": 49152,
       "reservedSharedMemoryPerBlock": 1024, "isTccDriver": 0, "supportCoopLaunch": 1,
       "totalGlobalMem": 85000000000, "smClockRateKHz": 1500000, "memClockRateKHz": 2000000,
-      "l2CacheSize": 41943040}})",
+      "memoryBusWidth": 5120, "l2CacheSize": 41943040}})",
       is_hopper ? 900 : 800, is_hopper ? 132 : 108, is_hopper ? 232448 : 166912, CUDA_VERSION);
   cudnnBackendDescriptor_t card = nullptr;
   require(
