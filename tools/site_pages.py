@@ -24,7 +24,8 @@ def page_of(path: Path) -> str:
     if path.is_relative_to(DOCS):
         return str(path.relative_to(DOCS))
     name = path.relative_to(ROOT)
-    return str(name) if path.suffix == ".md" else f"source/{name}.md"
+    # Zensical leaves hidden files out.
+    return str(name) if path.suffix == ".md" else f"source/{name}.md".replace("/.", "/_")
 
 
 def markdown_of(path: Path) -> str:

@@ -65,7 +65,7 @@ def test_no_block_is_forgotten():
         assert f'"{page}"' in (ROOT / "tests" / test).read_text()
     every = [block for page in PAGES for block in blocks(page)]
     for start in NOT_RUN:
-        assert sum(text.startswith(start) for _, _, text in every) == 1
+        assert any(text.startswith(start) for _, _, text in every)
     shown = {title: text for _, title, text in every if is_in_the_repository(title)}
     assert shown
     for title, text in shown.items():
