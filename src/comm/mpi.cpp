@@ -74,6 +74,14 @@ bool becomes_true(std::chrono::seconds patience, const std::function<bool()>& ho
   return true;
 }
 
+bool is_running(const mpi::Library& mpi) {
+  int has_begun = 0;
+  int has_ended = 0;
+  mpi.initialized(&has_begun);
+  mpi.finalized(&has_ended);
+  return has_begun != 0 && has_ended == 0;
+}
+
 class World final : public MpiCommunicator {
  public:
   World() {
@@ -90,7 +98,7 @@ class World final : public MpiCommunicator {
     mpi_.comm_dup(everyone_, &messages_);
   }
   ~World() override {
-    if (owns_mpi_ && mpi_is_running()) mpi_.finalize();
+    if (owns_mpi_ && is_running(mpi_)) mpi_.finalize();
   }
 
   int rank() const override { return rank_; }
@@ -219,7 +227,7 @@ class World final : public MpiCommunicator {
   }
 
   const mpi::Library& mpi_ = mpi::library();
-  bool owns_mpi_ = !mpi_is_running();
+  bool owns_mpi_ = !is_running(mpi_);
   int rank_ = 0;
   int size_ = 1;
   int in_flight_ = 0;
@@ -234,12 +242,7 @@ class World final : public MpiCommunicator {
 
 bool mpi_is_running() {
   const mpi::Library* mpi = mpi::loaded_library();
-  if (mpi == nullptr) return false;
-  int has_begun = 0;
-  int has_ended = 0;
-  mpi->initialized(&has_begun);
-  mpi->finalized(&has_ended);
-  return has_begun != 0 && has_ended == 0;
+  return mpi != nullptr && is_running(*mpi);
 }
 
 void abort_mpi_job(int status) {

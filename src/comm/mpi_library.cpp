@@ -25,11 +25,6 @@ struct Family {
   Names files;
 };
 
-const Family open_mpi{"Open MPI", {"libmpi.so.40"}};
-/// Intel MPI, MVAPICH and Cray's MPI have MPICH's binary interface.
-const Family mpich{"MPICH",
-                   {"libmpi.so.12", "libmpich.so.12", "libmpi_cray.so.12", "libmpi_gnu.so.12"}};
-
 constexpr Constants mpich_constants{.comm_world = 0x44000000,
                                     .info_null = 0x1c000000,
                                     .errors_are_fatal = 0x54000000,
@@ -74,6 +69,10 @@ Constants open_mpi_constants(void* library) {
 
 /// The families that the launcher can connect, the likelier first.
 std::vector<Family> families_of_launcher() {
+  const Family open_mpi{"Open MPI", {"libmpi.so.40"}};
+  // Intel MPI, MVAPICH and Cray's MPI have MPICH's binary interface.
+  const Family mpich{"MPICH",
+                     {"libmpi.so.12", "libmpich.so.12", "libmpi_cray.so.12", "libmpi_gnu.so.12"}};
   if (std::getenv("OMPI_COMM_WORLD_SIZE") != nullptr) return {open_mpi};
   for (const char* variable : {"PMI_RANK", "PALS_RANKID", "MV2_COMM_WORLD_SIZE", "ALPS_APP_PE"}) {
     if (std::getenv(variable) != nullptr) return {mpich, open_mpi};

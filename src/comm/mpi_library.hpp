@@ -41,6 +41,7 @@ class Library : public Constants {
   /// Converts to a pointer of any function type.
   struct Symbol {
     void* address;
+    // NOLINTNEXTLINE(google-explicit-constructor)
     template <class... Arguments> operator Function<Arguments...>() const {
       return reinterpret_cast<Function<Arguments...>>(address);
     }

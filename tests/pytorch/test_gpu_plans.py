@@ -61,6 +61,8 @@ def test_the_bundles_race_fails_on_wrong_gradients(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "bench")
     import gpu_speed
 
+    # Importing PyTorch's operator database freezes these settings.
+    monkeypatch.setitem(torch.backends.flags_frozen.__globals__, "flags_frozen", lambda: False)
     for settings in (torch.backends.cudnn.conv, torch.backends.cuda.matmul):
         monkeypatch.setattr(settings, "fp32_precision", settings.fp32_precision)
     monkeypatch.setattr(torch.backends.cudnn, "benchmark", False)
