@@ -163,15 +163,15 @@ struct Spaced {
   Index size() const { return count; }
 };
 
-/// Loads 16 bytes of row `i` and, for a 32-byte vector, 16 bytes of row `i + lanes / 2`.
+/// Fills a vector with 16 bytes from each of several rows, which begin at `i`, evenly spaced.
 template <class D, class Offsets>
-HWY_INLINE hn::Vec<D> load_halves(D d, const hn::TFromD<D>* source, const Offsets& rows, Index i) {
+HWY_INLINE hn::Vec<D> load_blocks(D d, const hn::TFromD<D>* source, const Offsets& rows, Index i) {
   if constexpr (HWY_MAX_LANES_D(D) * sizeof(*source) == 16) {
     return hn::LoadU(d, source + rows[i]);
   } else {
     const hn::Half<D> half;
-    return hn::Combine(d, hn::LoadU(half, source + rows[i + hn::Lanes(half)]),
-                       hn::LoadU(half, source + rows[i]));
+    return hn::Combine(d, load_blocks(half, source, rows, i + hn::Lanes(half)),
+                       load_blocks(half, source, rows, i));
   }
 }
 
@@ -179,14 +179,14 @@ HWY_INLINE hn::Vec<D> load_halves(D d, const hn::TFromD<D>* source, const Offset
 template <class D, class T, class Offsets>
 HWY_INLINE void transpose_strip(D d, const T* source, const Offsets& rows, Index i, T* target,
                                 const Offsets& columns, Index j) {
-  const auto r0 = load_halves(d, source + j, rows, i);
-  const auto r1 = load_halves(d, source + j, rows, i + 1);
+  const auto r0 = load_blocks(d, source + j, rows, i);
+  const auto r1 = load_blocks(d, source + j, rows, i + 1);
   if constexpr (sizeof(T) == 8) {
     hn::StoreU(hn::InterleaveLower(d, r0, r1), d, target + columns[j] + i);
     hn::StoreU(hn::InterleaveUpper(d, r0, r1), d, target + columns[j + 1] + i);
   } else {
-    const auto r2 = load_halves(d, source + j, rows, i + 2);
-    const auto r3 = load_halves(d, source + j, rows, i + 3);
+    const auto r2 = load_blocks(d, source + j, rows, i + 2);
+    const auto r3 = load_blocks(d, source + j, rows, i + 3);
     const auto low02 = hn::InterleaveLower(d, r0, r2);
     const auto low13 = hn::InterleaveLower(d, r1, r3);
     const auto high02 = hn::InterleaveUpper(d, r0, r2);
@@ -199,7 +199,7 @@ HWY_INLINE void transpose_strip(D d, const T* source, const Offsets& rows, Index
 }
 
 /// `target[columns[j] + i] = source[rows[i] + j]`. Reads a few whole rows at a time.
-template <class T, class Offsets, std::size_t VectorBytes = 32>
+template <class T, class Offsets, std::size_t VectorBytes = HWY_MIN(HWY_MAX_BYTES, 64)>
 void transpose_by(const T* source, Offsets rows, T* target, Offsets columns) {
   const hn::CappedTag<T, VectorBytes / sizeof(T)> d;
   const Index height = hn::Lanes(d);
@@ -215,7 +215,7 @@ void transpose_by(const T* source, Offsets rows, T* target, Offsets columns) {
       }
     }
   } else if (VectorBytes > 16) {
-    transpose_by<T, Offsets, 16>(source, rows, target, columns);
+    transpose_by<T, Offsets, HWY_MAX(VectorBytes / 2, 16)>(source, rows, target, columns);
   } else if (row_count < column_count) {
     for (Index i = 0; i < row_count; ++i) {
       for (Index j = 0; j < column_count; ++j) target[columns[j] + i] = source[rows[i] + j];
