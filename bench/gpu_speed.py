@@ -77,7 +77,7 @@ def train(module: Any, x: Any, way: str, precision: str, steps: int) -> tuple[Gr
         order = torch.channels_last if x.dim() == 4 else torch.channels_last_3d
         x = x.contiguous(memory_format=order)
         for weights in (one for one in module.parameters() if one.dim() == x.dim()):
-            weights.data = weights.data.contiguous(memory_format=order)
+            weights.data = weights.data.to(memory_format=order)
     forward = tw.compile(module) if way == "tilewise" else module
     if way == "compile":
         torch.compiler.reset()

@@ -101,7 +101,7 @@ def train(net: Network, mode: str) -> list[dict[str, float]]:
     layouts = {4: torch.channels_last, 5: torch.channels_last_3d}
     for name, tensor in tensors.items():
         if puts_channels_last and tensor.dim() in layouts:
-            tensors[name] = tensor.contiguous(memory_format=layouts[tensor.dim()])
+            tensors[name] = tensor.to(memory_format=layouts[tensor.dim()])
     weights = {
         layer.name: [torch.nn.Parameter(tensors[name]) for name in layer.weights]
         for layer in net.layers

@@ -38,7 +38,8 @@ def prepared(module: Any, x: Any, way: str, trains: bool) -> Callable[[], Any]:
     if way in ("channels_last", "compile") and x.dim() > 3:
         order = torch.channels_last if x.dim() == 4 else torch.channels_last_3d
         for weights in (x, *(one for one in module.parameters() if one.dim() == x.dim())):
-            weights.data = weights.data.contiguous(memory_format=order)
+            # Unlike `contiguous`, `to` also sets the strides of a tensor with one channel.
+            weights.data = weights.data.to(memory_format=order)
     if way == "compile":
         module = torch.compile(module, options={"freezing": not trains})
     elif way == "tilewise":
