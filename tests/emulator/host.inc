@@ -2,7 +2,7 @@
 
 #define __global__
 #define __forceinline__ inline
-#define __launch_bounds__(threads)
+#define __launch_bounds__(threads, blocks)
 #define __shared__ static thread_local
 #define HUGE_VAL __builtin_huge_val()
 #define NAN __builtin_nan("")

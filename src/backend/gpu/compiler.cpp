@@ -102,8 +102,9 @@ std::pair<std::vector<Module>, std::vector<int>> Compiler::build(
     std::vector<Entry>& entries = modules.back().entries;
     entries.push_back(
         {fmt::format("kernel{}", entries.size()), std::get<Routine>(action->work).blocks});
+    // Without the 1, the assembler spills registers to fit more blocks on a multiprocessor.
     sources.back() +=
-        fmt::format("extern \"C\" __global__ void __launch_bounds__(block_threads) {}{}",
+        fmt::format("extern \"C\" __global__ void __launch_bounds__(block_threads, 1) {}{}",
                     entries.back().name, kernel->first);
   }
   counts_.kernels += std::ssize(known);
