@@ -90,7 +90,9 @@ def gather(environment: Path, build: Path, folder: Path) -> None:
     for name, source in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(source, folder / name)
-        output_of("strip", "--strip-debug", folder / name)
+        # Tilewise's own binaries keep their symbols, for backtraces.
+        level = "--strip-debug" if name in PROGRAMS else "--strip-unneeded"
+        output_of("strip", level, folder / name)
         set_search_path(folder / name, folder / "lib")
     for name in MPI_FOLDERS:
         if (environment / name).exists():
@@ -108,8 +110,8 @@ def main(environment: Path, build: Path, archive: Path, python: Path | None = No
         if python:
             add_networks(python, Path(scratch, "tilewise-gpu"))
             add_kernels(build, Path(scratch, "tilewise-gpu"))
-        packing = ["--use-compress-program=xz -T0 --x86 --lzma2=preset=6", "-C", scratch]
-        output_of("tar", "-cf", archive.resolve(), *packing, "tilewise-gpu")
+        packing = ["--sort=name", "--use-compress-program=xz -T0 --x86 --lzma2=preset=9"]
+        output_of("tar", "-cf", archive.resolve(), *packing, "-C", scratch, "tilewise-gpu")
     size = archive.stat().st_size
     print(f"{archive}: {size / (1 << 20):.1f} MiB")
     if size >= LIMIT:
