@@ -19,7 +19,7 @@ from typing import Any
 import torch
 
 import tilewise as tw
-from published_networks import NETWORKS, example
+from published_networks import NETWORKS, example, to_channels_last
 
 STEPS, WARM_UPS = 12, 4
 # Mini-batches that keep a data-centre GPU busy, and fit in 40 GiB.
@@ -73,11 +73,8 @@ def train(module: Any, x: Any, way: str, precision: str, steps: int) -> tuple[Gr
     torch.backends.cudnn.conv.fp32_precision = "ieee" if precision == "fp32" else "tf32"
     torch.backends.cuda.matmul.fp32_precision = "tf32" if precision == "tf32" else "ieee"
     torch.backends.cudnn.benchmark = steps > 1
-    if way in ("channels_last", "compile") and x.dim() > 3:
-        order = torch.channels_last if x.dim() == 4 else torch.channels_last_3d
-        x = x.contiguous(memory_format=order)
-        for weights in (one for one in module.parameters() if one.dim() == x.dim()):
-            weights.data = weights.data.to(memory_format=order)
+    if way in ("channels_last", "compile"):
+        x = to_channels_last(module, x)
     forward = tw.compile(module) if way == "tilewise" else module
     if way == "compile":
         torch.compiler.reset()

@@ -16,7 +16,7 @@ from typing import Any
 import torch
 
 import tilewise as tw
-from published_networks import NETWORKS, example
+from published_networks import NETWORKS, example, to_channels_last
 from runs import mebibytes
 
 STEPS, MANY_THREADS = 6, 64
@@ -35,11 +35,8 @@ def prepared(module: Any, x: Any, way: str, trains: bool) -> Callable[[], Any]:
         hints = {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY"}
         request = openvino.compile_model(model, "CPU", hints)
         return lambda: torch.from_numpy(request(x.numpy(), share_outputs=True)[0])
-    if way in ("channels_last", "compile") and x.dim() > 3:
-        order = torch.channels_last if x.dim() == 4 else torch.channels_last_3d
-        for weights in (x, *(one for one in module.parameters() if one.dim() == x.dim())):
-            # Unlike `contiguous`, `to` also sets the strides of a tensor with one channel.
-            weights.data = weights.data.to(memory_format=order)
+    if way in ("channels_last", "compile"):
+        x = to_channels_last(module, x)
     if way == "compile":
         module = torch.compile(module, options={"freezing": not trains})
     elif way == "tilewise":

@@ -93,3 +93,14 @@ def example(name: str) -> tuple[Any, Any]:
     build, shape = NETWORKS[name]
     torch.manual_seed(0)
     return build(), torch.randint(2048, shape) if len(shape) == 2 else torch.randn(shape)
+
+
+def to_channels_last(module: Any, x: Any) -> Any:
+    """Converts the module's filters in place, and returns the converted input."""
+    if x.dim() < 4:
+        return x
+    order = torch.channels_last if x.dim() == 4 else torch.channels_last_3d
+    # Unlike `contiguous`, `to` also sets the strides of a tensor with one channel.
+    for weights in (one for one in module.parameters() if one.dim() == x.dim()):
+        weights.data = weights.data.to(memory_format=order)
+    return x.to(memory_format=order)
